@@ -1,0 +1,36 @@
+"""The `drive-leo` command: mounts every command, and turns errors into one line."""
+
+import os
+import sys
+
+import typer
+
+from drive_leo.data_prep.commands import app as data_commands
+from drive_leo.errors import DriveLeoError
+
+from .commands import answering, dashboard, scoring, training
+
+app = typer.Typer(
+    help="Teach a model to answer questions about driving video.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for commands in (data_commands, training.app, answering.app, scoring.app, dashboard.app):
+    app.add_typer(commands)
+
+
+def main() -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    try:
+        app(prog_name="drive-leo")
+    except DriveLeoError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"error: {where}{error.strerror or error}; check the path, its permissions and free space.")
+
+
+if __name__ == "__main__":
+    main()

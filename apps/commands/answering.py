@@ -1,0 +1,5 @@
+"""Commands that run a model: ask, predict and evaluate."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands that open the browser: dashboard and demo."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,1 @@
+"""Model presets, training recipes, DeepSpeed settings and sweeps."""

@@ -1,0 +1,1 @@
+"""One module a source, each giving scenes; and tools for scene files."""

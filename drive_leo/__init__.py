@@ -1,0 +1,1 @@
+"""Teach a model to answer questions about driving video."""

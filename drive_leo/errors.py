@@ -1,0 +1,19 @@
+"""The error that users see, and the wording shared by those who raise it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class DriveLeoError(Exception):
+    """Bad input or a missing requirement. The message is one line: what, where, and how to mend it."""
+
+
+def first_line(error: BaseException) -> str:
+    """A library's reason for failing, short enough to quote in a message."""
+    lines = str(error).strip().splitlines()
+    return lines[0].strip() if lines else type(error).__name__
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """The known name that is most like a mistyped one."""
+    return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]

@@ -1,0 +1,1 @@
+"""Encode a scene once, then answer its questions."""

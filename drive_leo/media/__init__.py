@@ -1,0 +1,1 @@
+"""Images and video: reading them, and writing previews for a browser."""

@@ -1,0 +1,45 @@
+"""Reading any still image as upright 8-bit RGB."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from drive_leo.errors import DriveLeoError, first_line
+from drive_leo.files import StrPath
+
+MAX_PIXELS = 80_000_000
+_QUARTER_TURNS = (5, 6, 7, 8)
+
+
+@contextmanager
+def _opened(path: StrPath) -> Iterator[Image.Image]:
+    too_large = f"{path} has over {MAX_PIXELS:,} pixels; scale it down."
+    try:
+        with Image.open(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise DriveLeoError(too_large)
+            yield image
+    except FileNotFoundError:
+        raise DriveLeoError(f"The image {path} does not exist; check the path.") from None
+    except Image.DecompressionBombError:
+        raise DriveLeoError(too_large) from None
+    except (OSError, ValueError, SyntaxError) as error:
+        raise DriveLeoError(f"{path} is not a readable image ({first_line(error)}); replace it.") from None
+
+
+def image_size(path: StrPath) -> tuple[int, int]:
+    """The upright width and height, from the header alone."""
+    with _opened(path) as image:
+        turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
+        return (image.height, image.width) if turned else image.size
+
+
+def read_image(path: StrPath) -> Image.Image:
+    with _opened(path) as image:
+        upright = ImageOps.exif_transpose(image)
+        if upright.mode.startswith("I"):
+            # Pillow's own conversion clips 16-bit values, which turns the picture white.
+            upright = Image.fromarray((np.asarray(upright).clip(0, 65535) >> 8).astype(np.uint8))
+        return upright.convert("RGB")

@@ -1,0 +1,1 @@
+"""The networks: Leo, ROSE and their parts."""

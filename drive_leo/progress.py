@@ -1,0 +1,30 @@
+"""Notices and progress bars. Both go to standard error, which leaves standard output to results."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from tqdm import tqdm
+
+Item = TypeVar("Item")
+
+
+def notify(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
+
+
+def progress_bar(label: str, total: int | None, unit: str, *, done: int = 0, show: bool = True) -> tqdm:
+    """A bar that appears once work has taken a second, and that redraws rarely in a log file."""
+    interval = 0.2 if sys.stderr.isatty() else 15
+    return tqdm(
+        desc=label, total=total, unit=unit, initial=done, delay=1, mininterval=interval, disable=not show
+    )
+
+
+def track(items: Iterable[Item], label: str, unit: str, total: int | None = None) -> Iterator[Item]:
+    if total is None and hasattr(items, "__len__"):
+        total = len(items)  # type: ignore[arg-type]
+    with progress_bar(label, total, unit) as bar:
+        for item in items:
+            yield item
+            bar.update()

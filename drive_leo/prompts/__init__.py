@@ -1,0 +1,1 @@
+"""From frames and questions to tiles and token trees."""

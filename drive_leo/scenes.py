@@ -1,0 +1,238 @@
+"""Scenes and their file: one JSON line a scene. Paths are absolute in memory and relative on disk."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+
+from drive_leo.errors import DriveLeoError
+from drive_leo.files import StrPath, check_version, replacing
+
+SCENE_FORMAT_VERSION = 1
+FRONT_CAMERA = "front"
+MAX_TEXT_LENGTH = 20_000
+
+_checked = with_config(ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False))
+
+
+@_checked
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """One image. Frames that share a `time`, in seconds, are one moment seen by several cameras."""
+
+    path: str
+    time: float = 0.0
+    camera: str = FRONT_CAMERA
+
+
+@_checked
+@dataclass(frozen=True, slots=True)
+class Question:
+    """`parent` is the id of an earlier question that this one follows up.
+
+    `source` says who wrote the answers where it was not the data set's authors: `derived` (by rule),
+    `model` (a model's answer, accepted in review) or `user`.
+    """
+
+    id: str
+    question: str
+    answers: tuple[str, ...] = ()
+    category: str | None = None
+    parent: str | None = None
+    source: str | None = None
+
+
+@_checked
+@dataclass(frozen=True, slots=True)
+class Recording:
+    """The video that a scene was cut from, and its stretch, in seconds from the first frame."""
+
+    path: str
+    start: float
+    end: float
+
+
+@_checked
+@dataclass(frozen=True, slots=True)
+class Scene:
+    id: str
+    frames: tuple[Frame, ...]
+    questions: tuple[Question, ...] = ()
+    drive: str | None = None
+    recording: Recording | None = None
+
+
+_SCENE = TypeAdapter(Scene)
+
+
+def frames_from_images(paths: Iterable[StrPath]) -> tuple[Frame, ...]:
+    """Images in time order, as a front-camera clip at 1 Hz."""
+    return tuple(Frame(os.path.abspath(path), float(second)) for second, path in enumerate(paths))
+
+
+def check_scene(scene: Scene, where: str) -> None:
+    """Refuse what the types alone allow but no command could use."""
+    where = f"{where}: scene {scene.id!r}"
+    if not scene.id.strip():
+        raise DriveLeoError(f"{where} has an empty id; give it one.")
+    earlier: set[str] = set()
+    for question in scene.questions:
+        if question.id in earlier:
+            raise DriveLeoError(f"{where} has two questions with the id {question.id!r}; rename one.")
+        if not question.question.strip():
+            raise DriveLeoError(f"{where}: question {question.id!r} is empty; write it or remove it.")
+        if question.parent is not None and question.parent not in earlier:
+            raise DriveLeoError(
+                f"{where}: the parent {question.parent!r} of question {question.id!r} "
+                "must be the id of an earlier question."
+            )
+        if max(map(len, (question.question, *question.answers))) > MAX_TEXT_LENGTH:
+            raise DriveLeoError(
+                f"{where}: question {question.id!r} has a text of over {MAX_TEXT_LENGTH:,} characters; "
+                "shorten it."
+            )
+        earlier.add(question.id)
+
+
+def scene_folder(path: StrPath) -> str:
+    """The folder that a scene file's paths are relative to."""
+    return os.path.dirname(os.path.realpath(path))
+
+
+def parse_scene(line: str | bytes, folder: str, where: str) -> Scene:
+    """Read one line of a scene file that lies in `folder`; `where` names the line in messages."""
+    try:
+        record = json.loads(line)
+    except ValueError as error:
+        raise DriveLeoError(
+            f"{where} is not a scene ({error}); make a scene file with `drive-leo prepare`."
+        ) from None
+    if not isinstance(record, dict):
+        raise DriveLeoError(f"{where} is not a scene; each line must be one JSON object.")
+    check_version(record.pop("version", SCENE_FORMAT_VERSION), SCENE_FORMAT_VERSION, where)
+    try:
+        scene = _SCENE.validate_python(record)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        reason = "no such key" if problem["type"] == "unexpected_keyword_argument" else problem["msg"]
+        field = ".".join(map(str, problem["loc"]))
+        raise DriveLeoError(f"{where}: {field}: {reason}; docs/data.md gives the scene format.") from None
+    check_scene(scene, where)
+
+    def absolute(path: str) -> str:
+        return os.path.normpath(os.path.join(folder, path))
+
+    # Frames written without times are in order, a second apart, unless they name their cameras.
+    untimed = not any("time" in frame or "camera" in frame for frame in record["frames"])
+    frames = tuple(
+        Frame(absolute(frame.path), float(index) if untimed else frame.time, frame.camera)
+        for index, frame in enumerate(scene.frames)
+    )
+    recording = scene.recording and replace(scene.recording, path=absolute(scene.recording.path))
+    return Scene(scene.id, frames, scene.questions, scene.drive, recording)
+
+
+def iter_scenes(path: StrPath) -> Iterator[Scene]:
+    if not Path(path).is_file():
+        problem = "is a folder" if Path(path).is_dir() else "does not exist"
+        raise DriveLeoError(f"{path} {problem}; give a .jsonl scene file made by `drive-leo prepare`.")
+    folder = scene_folder(path)
+    first_seen: dict[str, int] = {}
+    with open(path, "rb") as file:
+        for number, line in enumerate(file, 1):
+            if not line.strip():
+                continue
+            scene = parse_scene(line, folder, f"{path}, line {number}")
+            if first_seen.setdefault(scene.id, number) != number:
+                raise DriveLeoError(
+                    f"{path}, line {number}: the id {scene.id!r} is also on line {first_seen[scene.id]}; "
+                    "rename one."
+                )
+            yield scene
+
+
+def read_scenes(path: StrPath) -> list[Scene]:
+    scenes = list(iter_scenes(path))
+    if not scenes:
+        raise DriveLeoError(f"{path} holds no scenes; make it again with `drive-leo prepare`.")
+    return scenes
+
+
+@lru_cache(maxsize=1024)
+def _relative_folder(folder: str, start: str) -> str:
+    return os.path.relpath(folder, start).replace(os.sep, "/")
+
+
+def _relative(path: str, start: str) -> str:
+    folder, name = os.path.split(path)
+    folder = _relative_folder(folder or os.getcwd(), start)
+    return name if folder == "." else f"{folder}/{name}"
+
+
+def _question_record(question: Question) -> dict[str, Any]:
+    optional = {"category": question.category, "parent": question.parent, "source": question.source}
+    record = {"id": question.id, "question": question.question, "answers": question.answers}
+    return record | {key: value for key, value in optional.items() if value is not None}
+
+
+def format_scene(scene: Scene, folder: str) -> str:
+    """One line, without its ending, for a scene file that lies in `folder`."""
+    record: dict[str, Any] = {
+        "version": SCENE_FORMAT_VERSION,
+        "id": scene.id,
+        "frames": [
+            {"path": _relative(frame.path, folder), "time": frame.time, "camera": frame.camera}
+            for frame in scene.frames
+        ],
+        "questions": [_question_record(question) for question in scene.questions],
+    }
+    if scene.drive is not None:
+        record["drive"] = scene.drive
+    if recording := scene.recording:
+        path = _relative(recording.path, folder)
+        record["recording"] = {"path": path, "start": recording.start, "end": recording.end}
+    # ASCII keeps U+2028 and its kin from breaking a line in other programs' readers.
+    return json.dumps(record)
+
+
+def write_scenes(path: StrPath, scenes: Iterable[Scene]) -> int:
+    """Write all of the scenes or leave the file as it was. Returns how many there were."""
+    written: set[str] = set()
+    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
+        folder = scene_folder(partial)
+        for scene in scenes:
+            check_scene(scene, str(path))
+            if scene.id in written:
+                raise DriveLeoError(f"{path}: two scenes would have the id {scene.id!r}; rename one.")
+            written.add(scene.id)
+            file.write(format_scene(scene, folder) + "\n")
+    return len(written)
+
+
+def fingerprint(scenes: Iterable[Scene]) -> str:
+    """Identifies the scenes' text and their frames' names and sizes, wherever the files have moved.
+
+    Frames are not read, since that would take minutes on a full data set.
+    """
+    digest = hashlib.sha256()
+    for scene in scenes:
+        frames = [
+            (os.path.basename(frame.path), _size(frame.path), frame.time, frame.camera)
+            for frame in scene.frames
+        ]
+        questions = [(q.id, q.question, q.answers, q.parent) for q in scene.questions]
+        digest.update(json.dumps([scene.id, frames, questions]).encode())
+    return digest.hexdigest()[:16]
+
+
+def _size(path: str) -> int | None:
+    try:
+        return os.path.getsize(path)
+    except OSError:
+        return None

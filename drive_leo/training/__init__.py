@@ -1,0 +1,1 @@
+"""Fine-tuning: recipes, the step plan, the Trainer and launching."""
