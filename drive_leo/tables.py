@@ -1,0 +1,317 @@
+"""The one reader of users' tables: CSV, TSV, xlsx, JSONL, JSON and Parquet. Every cell is text."""
+
+import csv
+import datetime
+import json
+import math
+import os
+import re
+import unicodedata
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from drive_leo.errors import DriveLeoError, first_line
+from drive_leo.files import StrPath
+from drive_leo.progress import notify
+
+HEADER_SEARCH_ROWS = 50
+MAX_WORKBOOK_BYTES = 2 * 1024**3
+_SEPARATORS = ",;\t|"
+_PROSE = {"question", "answer"}
+
+Cell = str | tuple[str, ...]
+OnBad = Callable[[DriveLeoError], None]
+
+
+@dataclass(slots=True)
+class Row:
+    """`line` counts from 1, as an editor or a spreadsheet does. `cells` has the columns that were found."""
+
+    path: str
+    line: int
+    cells: dict[str, Cell]
+    unit: str = "line"
+
+    @property
+    def where(self) -> str:
+        return f"{self.path}, {self.unit} {self.line}"
+
+    def __getitem__(self, column: str) -> str:
+        """A cell's text, stripped. It is empty for an empty cell or an absent column."""
+        cell = self.cells.get(column, "")
+        if isinstance(cell, str):
+            return cell
+        if len(cell) > 1:
+            raise DriveLeoError(f"{self.where}: {column} holds a list; give one value.")
+        return cell[0] if cell else ""
+
+    def texts(self, column: str) -> tuple[str, ...]:
+        """The items of a list cell, or a plain cell as a list of one. An empty cell has none."""
+        cell = self.cells.get(column, "")
+        return cell if isinstance(cell, tuple) else (cell,) if cell else ()
+
+
+def clean_text(text: str) -> str:
+    """Strip a text and compose its accents, so that what looks the same is the same."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def _clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds, 3), 60)
+    return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}".removesuffix(".000")
+
+
+def _text(value: object) -> str:
+    if isinstance(value, str):
+        return clean_text(value)
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, datetime.time):
+        return _clock(value.hour * 3600 + value.minute * 60 + value.second + value.microsecond / 1e6)
+    if isinstance(value, datetime.timedelta):
+        return _clock(value.total_seconds())
+    return clean_text(value.decode()) if isinstance(value, bytes) else str(value)
+
+
+def _cell(value: object) -> Cell:
+    return tuple(map(_text, value)) if isinstance(value, list) else _text(value)
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+class _Columns:
+    """The columns that a caller wants, and how to find them in a header."""
+
+    def __init__(
+        self,
+        path: str,
+        required: Sequence[str],
+        optional: Sequence[str],
+        aliases: Mapping[str, Sequence[str]],
+    ) -> None:
+        self.path, self.required = path, required
+        self.names = {_key(alias): name for name, others in aliases.items() for alias in others}
+        self.exact = {_key(name): name for name in (*required, *optional)}
+        self.names |= self.exact
+
+    def fit(self, header: Sequence[str]) -> tuple[bool, int, int, int]:
+        """Sorts candidate headers, the likeliest last."""
+        keys = {_key(cell) for cell in header}
+        found = {self.names[key] for key in keys if key in self.names}
+        return found.issuperset(self.required), len(found), len(keys & self.exact.keys()), len(keys - {""})
+
+    def locate(self, header: Sequence[str], where: str | None = None) -> dict[str, int]:
+        where = where or self.path
+        keys = [_key(cell) for cell in header]
+        found: dict[str, int] = {}
+        for index, key in enumerate(keys):
+            name = self.names.get(key)
+            if name is None or (key not in self.exact and _key(name) in keys):
+                continue
+            if found.setdefault(name, index) != index:
+                both = f"{header[found[name]]!r} and {header[index]!r}"
+                raise DriveLeoError(f"{where} has two columns for {name} ({both}); remove one.")
+        if missing := [name for name in self.required if name not in found]:
+            seen = ", ".join(repr(cell[:30]) for cell in header[:12] if cell) or "nothing"
+            raise DriveLeoError(
+                f"{where} has no column named {' or '.join(missing)} (found {seen}); "
+                f"name the columns {', '.join(self.required)}."
+            )
+        return found
+
+
+def _grid_rows(
+    columns: _Columns, header: list[str], body: Iterator[tuple[int, list[str]]], unit: str
+) -> Iterator[Row]:
+    found = columns.locate(header)
+    names = {name: clean_text(header[index]) for name, index in found.items()}
+    for line, values in body:
+        cells: dict[str, Cell] = {
+            name: clean_text(values[index]) if index < len(values) else "" for name, index in found.items()
+        }
+        # Files joined end to end repeat their header.
+        if any(cells.values()) and cells != names:
+            yield Row(columns.path, line, cells, unit)
+
+
+def _delimited(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
+    with open(columns.path, encoding="utf-8-sig", newline="") as file:
+        top = list(islice(file, HEADER_SEARCH_ROWS)) or [""]
+        if "\0" in top[0]:
+            raise UnicodeError
+        candidates = [
+            (next(csv.reader([line], delimiter=separator, skipinitialspace=True), []), skipped, separator)
+            for skipped, line in enumerate(top, 1)
+            for separator in _SEPARATORS
+        ]
+        header, skipped, separator = max(candidates, key=lambda candidate: columns.fit(candidate[0]))
+        padded = f"{separator} " in top[skipped - 1]
+        last = max((index for index, cell in enumerate(header) if cell.strip()), default=0)
+        # Stray separators can be put back only where a single column could have held them.
+        prose = [index for index, cell in enumerate(header) if columns.names.get(_key(cell)) in _PROSE]
+        file.seek(0)
+        lines = islice(file, skipped, None)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=True)
+
+        def body() -> Iterator[tuple[int, list[str]]]:
+            line = skipped + 1
+            try:
+                for values in reader:
+                    while len(values) > len(header) and not values[-1].strip():
+                        values.pop()
+                    if len(values) > len(header) and prose == [last]:
+                        end = len(values) - (len(header) - 1 - last)
+                        if len(header) - 1 > last and values[-1].strip():
+                            end = len(values)
+                        values[last:] = [(separator + " " * padded).join(values[last:end])]
+                    if len(values) > len(header):
+                        problem = f"has {len(values)} cells, but the header has {len(header)}"
+                        remedy = f"put quotes around text that holds {separator!r}"
+                        on_bad(DriveLeoError(f"{columns.path}, line {line} {problem}; {remedy}."))
+                    else:
+                        yield line, values
+                    line = skipped + reader.line_num + 1
+            except csv.Error as error:
+                raise DriveLeoError(
+                    f"{columns.path}, line {line} has an unmatched quote or an overlong cell ({error}); "
+                    'put the whole cell in quotes, and write a quote inside it as "".'
+                ) from None
+
+        yield from _grid_rows(columns, header, body(), "line")
+
+
+def _shown(cell: Any) -> str:
+    text = _text(cell.value)
+    # A typed 1:23 is stored as an hour and 23 minutes, but is shown, and meant, as typed.
+    if isinstance(cell.value, datetime.time | datetime.timedelta):
+        return text if "s" in cell.number_format.lower() else text.removesuffix(":00")
+    return text
+
+
+def _workbook(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
+    import openpyxl
+
+    with zipfile.ZipFile(columns.path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
+            raise DriveLeoError(f"{columns.path} unpacks to over 2 GiB; save it as CSV or Parquet.")
+    with closing(openpyxl.load_workbook(columns.path, read_only=True, data_only=True)) as book:
+        headers = []
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # Some programs store a wrong size, which would hide rows.
+            top = [list(map(_shown, row)) for row in sheet.iter_rows(max_row=HEADER_SEARCH_ROWS)]
+            number, header = max(enumerate(top or [[]], 1), key=lambda row: columns.fit(row[1]))
+            headers.append((sheet, number, header))
+        usable = [entry for entry in headers if columns.fit(entry[2])[0]]
+        sheet, number, header = (usable or headers)[0]
+        if len(usable) > 1:
+            notify(
+                f"{columns.path} has {len(usable)} sheets with such a table; reading {sheet.title!r} only."
+            )
+        body = (list(map(_shown, row)) for row in sheet.iter_rows(min_row=number + 1))
+        yield from _grid_rows(columns, header, enumerate(body, number + 1), "row")
+
+
+def _record_row(columns: _Columns, record: object, line: int, unit: str) -> Row:
+    where = f"{columns.path}, {unit} {line}"
+    if not isinstance(record, dict):
+        raise DriveLeoError(f"{where} is not a JSON object; give one object a row.")
+    values = list(record.values())
+    cells = {name: _cell(values[index]) for name, index in columns.locate(list(record), where).items()}
+    return Row(columns.path, line, cells, unit)
+
+
+def _loads(text: str, where: str) -> Any:
+    try:
+        # Numbers stay as they were typed, so that the id 1.10 is not 1.1.
+        return json.loads(text, parse_int=str, parse_float=str)
+    except ValueError as error:
+        raise DriveLeoError(f"{where} is not valid JSON ({error}); mend it.") from None
+
+
+def _json(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
+    with open(columns.path, encoding="utf-8-sig") as file:
+        is_list = file.read(256).lstrip().startswith("[")
+        file.seek(0)
+        for number, entry in enumerate(_loads(file.read(), columns.path) if is_list else file, 1):
+            try:
+                if is_list:
+                    yield _record_row(columns, entry, number, "item")
+                elif entry.strip():
+                    yield _record_row(
+                        columns, _loads(entry, f"{columns.path}, line {number}"), number, "line"
+                    )
+            except DriveLeoError as error:
+                on_bad(error)
+
+
+def _parquet(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
+    import pyarrow.parquet as pq
+
+    with pq.ParquetFile(columns.path) as file:
+        header = file.schema_arrow.names
+        found = {name: header[index] for name, index in columns.locate(header).items()}
+        number = 0
+        for batch in file.iter_batches(4096, columns=list(found.values()), use_threads=False):
+            for values in zip(*(map(_cell, batch[name].to_pylist()) for name in found.values()), strict=True):
+                number += 1
+                if any(values):
+                    yield Row(columns.path, number, dict(zip(found, values, strict=True)), "row")
+
+
+_READERS = {
+    ".xlsx": _workbook,
+    ".xlsm": _workbook,
+    ".jsonl": _json,
+    ".ndjson": _json,
+    ".json": _json,
+    ".parquet": _parquet,
+    ".pq": _parquet,
+}
+
+
+def _raise(error: DriveLeoError) -> None:
+    raise error
+
+
+def iter_table(
+    path: StrPath,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    *,
+    aliases: Mapping[str, Sequence[str]] | None = None,
+    on_bad: OnBad = _raise,
+) -> Iterator[Row]:
+    """Yield the rows that are not empty, with the wanted columns under the names given here.
+
+    Letter case, spaces and punctuation in the header don't matter; `aliases` gives a column's other
+    names. `on_bad` gets each row that can't be split into cells, and by default raises.
+    """
+    path = os.fspath(path)
+    suffix = os.path.splitext(path)[1].lower()
+    formats = "give a CSV, TSV, xlsx, JSONL or Parquet file"
+    if not os.path.isfile(path):
+        raise DriveLeoError(
+            f"{path} {'is a folder' if os.path.isdir(path) else 'does not exist'}; {formats}."
+        )
+    if suffix in (".xls", ".ods", ".numbers"):
+        raise DriveLeoError(f"{path}: {suffix} files are not read; save it as xlsx or CSV.")
+    columns = _Columns(path, required, optional, aliases or {})
+    try:
+        yield from _READERS.get(suffix, _delimited)(columns, on_bad)
+    except UnicodeError:
+        raise DriveLeoError(f"{path} is not UTF-8 text; save it as UTF-8 (in Excel, CSV UTF-8).") from None
+    except (ValueError, KeyError, SyntaxError, OSError, csv.Error, zipfile.BadZipFile) as error:
+        raise DriveLeoError(f"{path} is not a readable table ({first_line(error)}); {formats}.") from None
+
+
+def read_table(path: StrPath, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
+    """All of a table's rows; `iter_table` streams them."""
+    return list(iter_table(path, required, optional))
