@@ -1,0 +1,89 @@
+"""The options that several commands share, and the settings that they stand for."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from drive_leo.errors import DriveLeoError
+
+DEFAULT_MODEL = "leo-small"
+
+Model = Annotated[
+    str, typer.Option("--model", metavar="MODEL", help="A preset, a YAML file, a run's folder or hf:NAME.")
+]
+Device = Annotated[str, typer.Option("--device", metavar="DEVICE", help="auto, cpu, cuda or mps.")]
+Frames = Annotated[
+    str | None,
+    typer.Option(
+        "--frames", metavar="N|I,J", help="How many frames to show (2), or which ones (0,2,4; for one, '4,')."
+    ),
+]
+MaxTiles = Annotated[int | None, typer.Option("--max-tiles", help="The tile budget that the frames share.")]
+SystemPrompt = Annotated[str | None, typer.Option("--system-prompt", help="Replaces the model's own.")]
+Seed = Annotated[int | None, typer.Option("--seed", help="Seeds assembly and sampling.")]
+MaxNewTokens = Annotated[int | None, typer.Option("--max-new-tokens", help="The longest answer, in tokens.")]
+Temperature = Annotated[float | None, typer.Option("--temperature", help="0, the default, decodes greedily.")]
+TopP = Annotated[float | None, typer.Option("--top-p", help="Nucleus sampling, with a temperature above 0.")]
+FeatureCache = Annotated[
+    Path | None,
+    typer.Option(
+        "--feature-cache", metavar="FOLDER", help="Keep the frozen encoders' outputs here for reuse."
+    ),
+]
+Judge = Annotated[
+    str | None,
+    typer.Option("--judge", metavar="NAME_OR_FOLDER", help="The judge.  [default: wayveai/Lingo-Judge]"),
+]
+Metrics = Annotated[
+    str | None,
+    typer.Option(
+        "--metrics",
+        metavar="A,B",
+        help="Any of lingo_judge, bleu, meteor, cider, rouge_l, meteor_nltk, match, choice, balanced_choice."
+        "  [default: all that can be had]",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+
+
+def parse_frames(text: str) -> int | list[int]:
+    """`3` is a count. A comma or brackets make a list of indices."""
+    text = text.strip()
+    try:
+        if "," in text or text.startswith("["):
+            return [int(part) for part in text.strip("[]").split(",") if part.strip()]
+        return int(text)
+    except ValueError:
+        raise DriveLeoError(
+            f"--frames {text!r} is neither a count (2) nor indices (0,2,4); give one."
+        ) from None
+
+
+def settings_from(
+    frames: str | None = None,
+    max_tiles: int | None = None,
+    system_prompt: str | None = None,
+    seed: int | None = None,
+    max_new_tokens: int | None = None,
+    temperature: float | None = None,
+    top_p: float | None = None,
+    feature_cache: Path | None = None,
+) -> dict[str, Any]:
+    """The overrides for `load_predictor`: only those that were given, so that a run keeps its own."""
+    settings = {
+        "frames": None if frames is None else parse_frames(frames),
+        "max_tiles": max_tiles,
+        "system_prompt": system_prompt,
+        "seed": seed,
+        "max_new_tokens": max_new_tokens,
+        "temperature": temperature,
+        "top_p": top_p,
+        "feature_cache": None if feature_cache is None else str(feature_cache),
+    }
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))

@@ -1,0 +1,109 @@
+"""Lingo-Judge's protocol: a one-logit classifier says whether an answer agrees with a reference."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import exp
+from typing import Any
+
+from drive_leo.errors import DriveLeoError, first_line
+from drive_leo.progress import progress_bar
+
+LINGO_JUDGE = "wayveai/Lingo-Judge"
+MAX_TOKENS = 128
+_BATCH = 32
+# What the real judge gives for this text, which is how a copy under another name is recognised.
+_CHECK_TEXT = ("Are there any pedestrians crossing the road? If yes, how many?", "1", "Yes, there is one")
+_CHECK_PROBABILITY = 0.95467
+
+Case = tuple[str, Sequence[str], str]
+"""A question, its references and the answer to be judged."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`logit` is the highest over the references. `truncated` says that the judge missed the answer's end."""
+
+    logit: float
+    truncated: bool = False
+
+    @property
+    def correct(self) -> bool:
+        return self.logit > 0
+
+    @property
+    def probability(self) -> float:
+        return 1 / (1 + exp(min(-self.logit, 700)))
+
+
+class Judge:
+    """Made by `load_judge`. Threads may share it. Show `label` wherever its verdicts are shown."""
+
+    def __init__(self, name: str, tokenizer: Any, classifier: Any) -> None:
+        self.name = name
+        self._tokenizer = tokenizer
+        self._classifier = classifier
+        self._lock = threading.Lock()
+        self.is_lingo_judge = name == LINGO_JUDGE or abs(self.check_value() - _CHECK_PROBABILITY) < 1e-4
+        self.label = "Lingo-Judge" if self.is_lingo_judge else f"{name} (not Lingo-Judge)"
+
+    def check_value(self) -> float:
+        """The probability for a fixed text. The real judge gives 0.95467."""
+        return self._classify([self._text(*_CHECK_TEXT)])[0].probability
+
+    def verdicts(self, cases: Sequence[Case]) -> list[Verdict]:
+        """One verdict a case; each needs at least one reference."""
+        texts = [
+            [
+                self._text(question, reference.lower().strip(), answer.lower().strip())
+                for reference in references
+            ]
+            for question, references, answer in cases
+        ]
+        distinct = sorted({text for group in texts for text in group}, key=lambda text: (len(text), text))
+        judged: dict[str, Verdict] = {}
+        with progress_bar("Judging", len(distinct), "pair", show=len(distinct) > _BATCH) as bar:
+            for start in range(0, len(distinct), _BATCH):
+                batch = distinct[start : start + _BATCH]
+                judged.update(zip(batch, self._classify(batch), strict=True))
+                bar.update(len(batch))
+        return [max((judged[text] for text in group), key=lambda verdict: verdict.logit) for group in texts]
+
+    def _text(self, question: str, reference: str, answer: str) -> str:
+        return f"{self._tokenizer.cls_token}\nQuestion: {question}\nAnswer: {reference}\nStudent: {answer}"
+
+    def _classify(self, texts: list[str]) -> list[Verdict]:
+        import torch
+
+        with self._lock, torch.inference_mode():
+            lengths = map(len, self._tokenizer(texts, verbose=False)["input_ids"])
+            inputs = self._tokenizer(
+                texts, return_tensors="pt", padding=True, truncation=True, max_length=MAX_TOKENS
+            )
+            logits = self._classifier(**inputs.to(self._classifier.device)).logits[:, 0]
+        if not logits.isfinite().all():
+            raise DriveLeoError(f"The judge {self.name} gave a logit that is not finite; download it again.")
+        return [Verdict(logit, n > MAX_TOKENS) for logit, n in zip(logits.tolist(), lengths, strict=True)]
+
+
+def load_judge(name: str | None = None, device: str = "auto") -> Judge:
+    """Load a judge from the hub or a folder; by default Lingo-Judge. Raises DriveLeoError with the reason."""
+    import torch
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    from drive_leo.checkpoints.devices import choose_device
+
+    name = str(name or LINGO_JUDGE)
+    place, _ = choose_device(device)
+    advice = f"give --judge a folder that holds a copy of {LINGO_JUDGE}"
+    try:
+        # Verdicts turn on a logit's sign, so they are computed in full precision on every device.
+        classifier, loading = AutoModelForSequenceClassification.from_pretrained(
+            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except Exception as error:  # The hub, safetensors and the tokenizers each raise their own kinds.
+        raise DriveLeoError(f"The judge {name} cannot be loaded ({first_line(error)}); {advice}.") from None
+    if loading["missing_keys"] or classifier.config.num_labels != 1 or tokenizer.cls_token is None:
+        raise DriveLeoError(f"The judge {name} is not a trained one-logit classifier; {advice}.")
+    return Judge(name, tokenizer, classifier.to(place).eval())
