@@ -1,0 +1,190 @@
+"""Predictions and their files: LingoQA's CSV, the record and details beside it, and spreadsheet tables."""
+
+import csv
+import io
+import json
+import platform
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from drive_leo.errors import DriveLeoError
+from drive_leo.files import StrPath, check_version, read_json, replacing, write_json
+from drive_leo.scenes import Scene
+from drive_leo.tables import Row, clean_text, iter_table
+
+RECORD_FORMAT_VERSION = 1
+OFFICIAL_COLUMNS = ("question_id", "segment_id", "answer")
+TABLE_COLUMNS = ("recording", "time", "question", "answer", "yes_probability", "segment_id", "question_id")
+_ALIASES = {"segment_id": ("scene_id",), "answer": ("prediction",)}
+_DETAILS = ("yes_probability", "cut_short", "visual_contribution", "reordered")
+# Apostrophes in front count too, so that removing one always gives back the text as it was.
+_FORMULA = re.compile(r"['\s]*[=+\-@＝＋－＠]|'*[\t\r]")
+
+Key = tuple[str, str]
+"""A scene's id and a question's id. A question's id alone is unique only within its scene."""
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """`reordered` holds the question's answer in each ordering of a Latin square, where one was run."""
+
+    segment_id: str
+    question_id: str
+    answer: str
+    yes_probability: float | None = None
+    cut_short: bool = False
+    visual_contribution: float | None = None
+    reordered: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> Key:
+        return key_of(self.segment_id, self.question_id)
+
+
+def key_of(scene_id: str, question_id: str) -> Key:
+    """The ids as they come back from a table, which strips them and composes their accents."""
+    return clean_text(scene_id), clean_text(question_id)
+
+
+def record_path(predictions: StrPath) -> Path:
+    return Path(predictions).with_suffix(".run.json")
+
+
+def details_path(predictions: StrPath) -> Path:
+    return Path(predictions).with_suffix(".details.jsonl")
+
+
+def versions() -> dict[str, str]:
+    """The installed versions of all that decides an answer or a score."""
+    names = ("drive-leo", "torch", "transformers", "peft", "pillow", "numpy", "pycocoevalcap", "nltk")
+    return {"python": platform.python_version()} | {name: metadata.version(name) for name in names}
+
+
+def read_record(predictions: StrPath) -> dict[str, Any] | None:
+    """What produced a predictions file, or None where it was not `drive-leo predict`."""
+    path = record_path(predictions)
+    if not path.is_file():
+        return None
+    record = read_json(path)
+    if not isinstance(record, dict) or not {"version", "model", "scenes"} <= record.keys():
+        raise DriveLeoError(f"{path} is not the record of a prediction run; remove or rename it.")
+    check_version(record["version"], RECORD_FORMAT_VERSION, path)
+    return record
+
+
+def write_record(predictions: StrPath, record: Mapping[str, Any]) -> None:
+    write_json(record_path(predictions), {"version": RECORD_FORMAT_VERSION, **record})
+
+
+def format_rows(predictions: Iterable[Prediction], *, header: bool = False) -> str:
+    """Lines of the official CSV."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    if header:
+        writer.writerow(OFFICIAL_COLUMNS)
+    writer.writerows((row.question_id, row.segment_id, row.answer) for row in predictions)
+    return text.getvalue()
+
+
+def format_details(predictions: Iterable[Prediction]) -> str:
+    """Lines of the details file, for the answers that have more to them than the official columns hold."""
+    lines = []
+    for row in predictions:
+        values = {name: getattr(row, name) for name in _DETAILS}
+        details = {name: value for name, value in values.items() if value or isinstance(value, float)}
+        if details:
+            ids = {"segment_id": row.segment_id, "question_id": row.question_id, "answer": row.answer}
+            lines.append(json.dumps({"version": RECORD_FORMAT_VERSION} | ids | details) + "\n")
+    return "".join(lines)
+
+
+def write_predictions(path: StrPath, predictions: Sequence[Prediction]) -> None:
+    """Write the official CSV, and the details beside it if there are any."""
+    if details := format_details(predictions):
+        with replacing(details_path(path)) as partial:
+            partial.write_bytes(details.encode())
+    else:
+        details_path(path).unlink(missing_ok=True)
+    with replacing(path) as partial:
+        partial.write_bytes(format_rows(predictions, header=True).encode())
+
+
+def with_details(path: StrPath, predictions: Iterable[Prediction]) -> list[Prediction]:
+    """Add the details kept beside `path` to each answer that is still the one they were recorded for."""
+    source = details_path(path)
+    known: dict[tuple[Key, str], dict[str, Any]] = {}
+    # What follows the last line break is a line that an interruption tore.
+    lines = source.read_bytes().split(b"\n")[:-1] if source.is_file() else []
+    for number, line in enumerate(lines, 1):
+        try:
+            entry = json.loads(line)
+            check_version(entry["version"], RECORD_FORMAT_VERSION, source)
+            entry["reordered"] = tuple(entry.get("reordered", ()))
+            answered = key_of(entry["segment_id"], entry["question_id"]), clean_text(entry["answer"])
+        except (ValueError, KeyError, TypeError):
+            raise DriveLeoError(f"{source}, line {number} is damaged; remove that line.") from None
+        known[answered] = {name: entry[name] for name in _DETAILS if name in entry}
+    return [replace(row, **known.get((row.key, clean_text(row.answer)), {})) for row in predictions]
+
+
+def _prediction(row: Row) -> Prediction:
+    texts = [row[name] for name in ("segment_id", "question_id", "answer")]
+    if not texts[1]:
+        raise DriveLeoError(f"{row.where} has no question_id; fill it in or remove the row.")
+    if "yes_probability" in row.cells:
+        texts = [text[1:] if text.startswith("'") and _FORMULA.match(text) else text for text in texts]
+    written = row["yes_probability"]
+    try:
+        probability = float(written.replace(",", ".")) if written else None
+        if probability is not None and not 0 <= probability <= 1:
+            raise ValueError
+    except ValueError:
+        raise DriveLeoError(
+            f"{row.where}: yes_probability is {written!r}; give a number from 0 to 1."
+        ) from None
+    return Prediction(texts[0], texts[1], texts[2], probability)
+
+
+def read_predictions(path: StrPath) -> list[Prediction]:
+    """Every row of a predictions file or of a `predict --table` table, duplicates included.
+
+    `segment_id` is empty where the file has no such column.
+    """
+    rows = iter_table(path, ("question_id", "answer"), ("segment_id", "yes_probability"), aliases=_ALIASES)
+    return with_details(path, map(_prediction, rows))
+
+
+def as_text(cell: object) -> object:
+    """Put an apostrophe before a text that a spreadsheet would run as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def write_spreadsheet(path: StrPath, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A CSV, or by its name a TSV, that spreadsheets open with its accents whole and no formula in it."""
+    separator = "\t" if Path(path).suffix.lower() == ".tsv" else ","
+    with replacing(path) as partial, partial.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file, delimiter=separator).writerow(map(as_text, columns))
+        writer = csv.writer(file, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerows(map(as_text, row) for row in rows)
+
+
+def write_table(path: StrPath, scenes: Iterable[Scene], predictions: Iterable[Prediction]) -> None:
+    """A row an answer, with the recording and the second at which its clip ends."""
+    answered = {row.key: row for row in predictions}
+    rows = []
+    for scene in scenes:
+        if scene.recording:
+            recording, time = scene.recording.path, scene.recording.end
+        else:
+            recording, time = scene.id, max((frame.time for frame in scene.frames), default=0.0)
+        for question in scene.questions:
+            if row := answered.get(key_of(scene.id, question.id)):
+                yes = "" if row.yes_probability is None else round(row.yes_probability, 6)
+                rows.append(
+                    (recording, round(time, 3), question.question, row.answer, yes, scene.id, question.id)
+                )
+    write_spreadsheet(path, TABLE_COLUMNS, rows)
