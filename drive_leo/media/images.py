@@ -43,3 +43,9 @@ def read_image(path: StrPath) -> Image.Image:
             # Pillow's own conversion clips 16-bit values, which turns the picture white.
             upright = Image.fromarray((np.asarray(upright).clip(0, 65535) >> 8).astype(np.uint8))
         return upright.convert("RGB")
+
+
+def fitted_size(size: tuple[int, int], max_side: int | None) -> tuple[int, int]:
+    """The size with the same shape whose longer side is at most `max_side`. It never grows."""
+    scale = min(1.0, max_side / max(size)) if max_side else 1.0
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))

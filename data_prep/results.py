@@ -1,0 +1,96 @@
+"""What every source shares at its end: the bad rows that were left out, and writing the scene files."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from drive_leo.errors import DriveLeoError
+from drive_leo.files import StrPath, write_text
+from drive_leo.progress import notify, track
+from drive_leo.scenes import Scene, write_scenes
+
+SKIPPED_FILE = "skipped.txt"
+_SKIPS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class SceneFile:
+    path: Path
+    scenes: int
+    questions: int
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The files written, by name (`train`, `val`, `scenes`, ...), and why anything was left out."""
+
+    files: dict[str, SceneFile]
+    skipped: tuple[str, ...] = ()
+
+    def __getitem__(self, name: str) -> Path:
+        return self.files[name].path
+
+
+class BadInput:
+    """Stops at a bad row or frame, or with `skip` notes it and goes on."""
+
+    def __init__(self, skip: bool) -> None:
+        self.skip = skip
+        self.skipped: list[str] = []
+
+    def __call__(self, error: DriveLeoError, where: str | None = None) -> None:
+        message = f"{where}: {error}" if where else str(error)
+        if not self.skip:
+            raise DriveLeoError(f"{message} To leave it out, add --skip-bad.") from None
+        self.skipped.append(message)
+
+    @contextmanager
+    def guard(self, where: str | None = None) -> Iterator[None]:
+        try:
+            yield
+        except DriveLeoError as error:
+            self(error, where)
+
+
+def output_folder(out: StrPath) -> Path:
+    if os.path.isfile(out):
+        raise DriveLeoError(f"{out} is a file; --out takes a folder.")
+    return Path(os.path.realpath(out))
+
+
+def refuse_overwriting(target: Path, sources: Sequence[StrPath]) -> None:
+    if any(os.path.realpath(source) == os.path.realpath(target) for source in sources):
+        raise DriveLeoError(f"{target} is both read and written; give another --out.")
+
+
+def write_splits(
+    out: StrPath,
+    splits: Mapping[str, Sequence[Scene]],
+    sources: Sequence[StrPath],
+    skipped: Sequence[str] = (),
+) -> Prepared:
+    """Write `<name>.jsonl` for each split that has scenes. `sources` are the files that were read."""
+    targets = {name: Path(out, f"{name}.jsonl") for name, scenes in splits.items() if scenes}
+    if not targets:
+        reason = f"All was left out, first: {skipped[0]}" if skipped else "Check that it is the right one."
+        raise DriveLeoError(f"{sources[0]} gave no scenes. {reason}")
+    for target in targets.values():
+        refuse_overwriting(target, sources)
+    files = {}
+    for name, target in targets.items():
+        count = write_scenes(target, track(splits[name], f"Writing {target.name}", "scene"))
+        files[name] = SceneFile(target, count, sum(len(scene.questions) for scene in splits[name]))
+    _list_skipped(Path(out, SKIPPED_FILE), skipped)
+    return Prepared(files, tuple(skipped))
+
+
+def _list_skipped(listing: Path, skipped: Sequence[str]) -> None:
+    if not skipped:
+        listing.unlink(missing_ok=True)
+        return
+    write_text(listing, "".join(f"{message}\n" for message in skipped))
+    for message in skipped[:_SKIPS_SHOWN]:
+        notify(f"Left out: {message}")
+    notify(f"{len(skipped):,} left out in all, listed in {listing}.")
