@@ -1,0 +1,173 @@
+"""Answering one scene's questions behind one encoding, with the controls and probes that ask if it looked."""
+
+import random
+import resource
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from drive_leo.errors import DriveLeoError
+from drive_leo.evaluation.latin_square import FILLER_QUESTION, conversations, orderings
+from drive_leo.inference.interface import Encoded, Exchange, Predictor, Query
+from drive_leo.predictions import Prediction
+from drive_leo.scenes import Frame, Question, Scene
+
+CONTROLS = ("blind", "shuffled", "last-frame")
+
+
+@dataclass(frozen=True)
+class Method:
+    """How a run asks its questions."""
+
+    control: str | None = None
+    visual_contribution: bool = False
+    latin_square: bool = False
+    skip_bad: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    """A scene, the frames that stand for it, and the answers that an earlier run gave, by question id."""
+
+    scene: Scene
+    frames: tuple[Frame, ...]
+    answered: Mapping[str, str]
+
+
+@dataclass
+class Outcome:
+    """`skipped` says why for each question left out. `memory` is the answering process's peak, in bytes."""
+
+    scene_id: str
+    predictions: list[Prediction] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    tiles: int | None = None
+    memory: dict[str, int] = field(default_factory=dict)
+
+
+def shown_frames(scenes: Sequence[Scene], control: str | None, seed: int) -> list[tuple[Frame, ...]]:
+    """The frames that each scene's questions are asked about."""
+    if control != "shuffled":
+        return [() if control == "blind" else scene.frames for scene in scenes]
+    if len(scenes) < 2:
+        raise DriveLeoError("--control shuffled shows each scene another's frames; give at least two scenes.")
+    # One cycle through all of the scenes leaves none with its own frames.
+    cycle = random.Random(seed).sample(range(len(scenes)), len(scenes))
+    donors = dict(zip(cycle, cycle[1:] + cycle[:1], strict=True))
+    return [scenes[donors[index]].frames for index in range(len(scenes))]
+
+
+def peak_memory() -> dict[str, int]:
+    unit = 1 if sys.platform == "darwin" else 1024
+    peaks = {"host": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit}
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
+        peaks["gpu"] = max(map(torch.cuda.max_memory_allocated, range(torch.cuda.device_count())))
+    return peaks
+
+
+class Answerer:
+    """Runs jobs on one model."""
+
+    def __init__(self, predictor: Predictor, method: Method) -> None:
+        self.predictor = predictor
+        self.method = method
+
+    def __call__(self, job: Job) -> Outcome:
+        outcome = Outcome(job.scene.id)
+        try:
+            if not job.frames and self.method.control != "blind" and job.scene.frames:
+                raise DriveLeoError("it drew a scene that has no frames; remove those for this control.")
+            encoded = self.predictor.encode(job.frames, last_only=self.method.control == "last-frame")
+            self._answer(job, encoded, outcome)
+            if self.method.latin_square:
+                self._reorder(job.scene, encoded, outcome)
+            views = self.predictor.view(job.frames).frames
+            if self.method.control == "last-frame":
+                views = tuple(view for view in views if view.frame.time == views[-1].frame.time)
+            outcome.tiles = sum(view.tiles for view in views)
+        except DriveLeoError as error:
+            if not self.method.skip_bad:
+                raise DriveLeoError(
+                    f"Scene {job.scene.id!r}: {error} --skip-bad goes on without it."
+                ) from None
+            left = (question.id for question in job.scene.questions if question.id not in job.answered)
+            outcome = Outcome(job.scene.id, skipped=dict.fromkeys(left, str(error)))
+        outcome.memory = peak_memory()
+        return outcome
+
+    @cached_property
+    def _blind(self) -> Encoded:
+        return self.predictor.encode(())
+
+    def _answer(self, job: Job, encoded: Encoded, outcome: Outcome) -> None:
+        """Ask in waves: first the questions with no parent, then those whose parents have been answered."""
+        turns: dict[str | None, tuple[Exchange, ...]] = {None: ()}
+        waiting = list(job.scene.questions)
+        while wave := [question for question in waiting if question.parent in turns]:
+            waiting = [question for question in waiting if question.parent not in turns]
+            fresh = [(q, Query(q.question, turns[q.parent])) for q in wave if q.id not in job.answered]
+            rows = self._ask_together(job.scene, encoded, fresh, outcome)
+            outcome.predictions += rows
+            answers = {**job.answered, **{row.question_id: row.answer for row in rows}}
+            for question in wave:
+                if question.id in answers:
+                    turns[question.id] = (*turns[question.parent], (question.question, answers[question.id]))
+        for question in waiting:
+            if question.id not in job.answered:
+                outcome.skipped[question.id] = f"it follows {question.parent!r}, which was left out."
+
+    def _ask_together(
+        self, scene: Scene, encoded: Encoded, asked: list[tuple[Question, Query]], outcome: Outcome
+    ) -> list[Prediction]:
+        try:
+            return self._predictions(scene, encoded, asked) if asked else []
+        except DriveLeoError as error:
+            if len(asked) > 1:
+                # Find the question at fault by asking each alone.
+                return [row for one in asked for row in self._ask_together(scene, encoded, [one], outcome)]
+            if not self.method.skip_bad:
+                raise DriveLeoError(f"question {asked[0][0].id!r}: {error}") from None
+            outcome.skipped[asked[0][0].id] = str(error)
+            return []
+
+    def _predictions(
+        self, scene: Scene, encoded: Encoded, asked: list[tuple[Question, Query]]
+    ) -> list[Prediction]:
+        questions, queries = zip(*asked, strict=True)
+        rows = [
+            Prediction(scene.id, question.id, answer.text, answer.yes_probability, answer.cut_short)
+            for question, answer in zip(questions, self.predictor.answer(encoded, queries), strict=True)
+        ]
+        if not self.method.visual_contribution:
+            return rows
+        texts = [q.answers[0] if q.answers else row.answer for q, row in zip(questions, rows, strict=True)]
+        seeing = self.predictor.log_prob(encoded, queries, texts)
+        blind = self.predictor.log_prob(self._blind, queries, texts)
+        return [
+            replace(row, visual_contribution=a - b) for row, a, b in zip(rows, seeing, blind, strict=True)
+        ]
+
+    def _reorder(self, scene: Scene, encoded: Encoded, outcome: Outcome) -> None:
+        """Hold each conversation in all of its orders at once, a turn at a time."""
+        # A follow-up means nothing before its parent, so it takes no part.
+        movable = [q for q in scene.questions if q.parent is None and q.id not in outcome.skipped]
+        reordered: dict[str, tuple[str, ...]] = {}
+        for questions in conversations(movable):
+            texts = [*(question.question for question in questions), FILLER_QUESTION]
+            square = orderings(len(questions))
+            histories: list[list[Exchange]] = [[] for _ in square]
+            for turn in zip(*square, strict=True):
+                queries = [
+                    Query(texts[index], tuple(past)) for index, past in zip(turn, histories, strict=True)
+                ]
+                answers = self.predictor.answer(encoded, queries)
+                for past, query, answer in zip(histories, queries, answers, strict=True):
+                    past.append((query.question, answer.text))
+            for index, question in enumerate(questions):
+                held = zip(square, histories, strict=True)
+                reordered[question.id] = tuple(past[order.index(index)][1] for order, past in held)
+        outcome.predictions = [
+            replace(row, reordered=reordered.get(row.question_id, ())) for row in outcome.predictions
+        ]
