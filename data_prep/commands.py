@@ -42,3 +42,11 @@ def lingoqa(
     from .lingoqa import prepare_lingoqa
 
     _report(prepare_lingoqa(source, out, root=root, skip_bad=skip_bad), as_json)
+
+
+@prepare.command()
+def sample(out: Out, as_json: Json = False) -> None:
+    """Synthetic clips in LingoQA's layout, with their scene files; they need no licence."""
+    from .sample import prepare_sample
+
+    _report(prepare_sample(out), as_json)
