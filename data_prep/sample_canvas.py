@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
@@ -85,7 +86,7 @@ def _image(pixels: np.ndarray) -> Image.Image:
 def _sky(light: Lighting, seed: int) -> Image.Image:
     """A gradient, clouds on a plane overhead, and two ranges of hills."""
     noise, chance = np.random.default_rng(seed), random.Random(seed)
-    rows, columns = np.mgrid[:HEIGHT, :WIDTH].astype(np.float32)
+    rows, columns = np.mgrid[: int(HORIZON) + 1, :WIDTH].astype(np.float32)
     height = ((HORIZON - rows) / HORIZON).clip(0, 1)
     pixels = np.array(light.horizon) + np.subtract(light.zenith, light.horizon) * height[..., None] ** 0.62
     octaves = (
@@ -102,7 +103,8 @@ def _sky(light: Lighting, seed: int) -> Image.Image:
         0, 1.4
     ) / 1.4
     pixels += (light.cloud - pixels) * (density * (height * 5).clip(0, 0.85))[..., None]
-    sky = _image(pixels).resize((WIDTH * _SCALE, HEIGHT * _SCALE), Image.Resampling.BILINEAR)
+    sky = Image.new("RGB", (WIDTH * _SCALE, HEIGHT * _SCALE))
+    sky.paste(_image(pixels).resize((sky.width, len(pixels) * _SCALE), Image.Resampling.NEAREST))
     for tall, share in ((62, 0.2), (30, 0.38)):
         waves = [(chance.uniform(0, 7), k / 170, 0.4 / k) for k in (1, 2.3, 5.1, 11.7)]
         ridge = [
@@ -156,12 +158,18 @@ class Canvas:
         for patch in patches:
             if len(outline := self._project(patch, 1)) > 2:
                 draw.polygon(outline, 255)
-        return mask.filter(ImageFilter.GaussianBlur(blur))
+        return mask.filter(ImageFilter.BoxBlur(blur))
 
-    def _shadow(self, shape: Shape) -> list[Point]:
+    def _shadow(self, shape: Shape) -> list[list[Point]]:
         across, up, ahead = self.light.sun
         cast = [(x - y * across / up, 0.0, z - y * ahead / up) for x, y, z in shape.points]
-        return [point for x, _, z in cast for point in ring(x, z, shape.radius)] if shape.radius else cast
+        if not (half := shape.radius):
+            return [cast]
+        strips = [
+            [(x - half, 0.0, z), (x + half, 0.0, z), (u + half, 0.0, w), (u - half, 0.0, w)]
+            for (x, _, z), (u, _, w) in pairwise(cast)
+        ]
+        return strips or [ring(cast[0][0], cast[0][2], half)]
 
     def ground(
         self, surface: Iterable[Shape], things: Iterable[Thing], pools: Iterable[Sequence[Point]]
@@ -174,21 +182,26 @@ class Canvas:
                 draw.polygon(outline, _ink(shape.colour)[:3])
         top, light = int(HORIZON), self.light
         pixels = np.asarray(flat.reduce(_SCALE), np.float32)[top:]
-        near = (thing for thing in things if -15 < thing.z - self.eye[2] < 90)
-        shadows = self._mask((self._shadow(shape) for thing in near for shape in thing.shapes), 1.4)
+        near = (thing for thing in things if -15 < thing.z - self.eye[2] < 50)
+        shadows = self._mask(
+            (part for thing in near for shape in thing.shapes for part in self._shadow(shape)), 1.2
+        )
         sunlit = 1 - np.asarray(shadows, np.float32)[top:, :, None] / 255
         brightness = np.float32(light.ambient) + np.float32(light.direct) * 0.85 * sunlit
         if light.lamps:
-            brightness += np.asarray(self._mask(pools, 13), np.float32)[top:, :, None] * [
+            brightness += np.asarray(self._mask(pools, 24), np.float32)[top:, :, None] * [
                 0.0026,
                 0.0022,
                 0.0014,
             ]
-        grain = np.random.default_rng(0).normal(1, 0.022, (HEIGHT - top, WIDTH, 1))
-        distance = FOCAL * self.eye[1] / (np.arange(HEIGHT - top) + 0.5)
+        grain = 1 + 0.07 * (np.random.default_rng(0).random((HEIGHT - top, WIDTH, 1), np.float32) - 0.5)
+        distance = FOCAL * self.eye[1] / (np.arange(HEIGHT - top, dtype=np.float32) + 0.5)
         clear = np.exp(-distance / light.haze).clip(0.35)[:, None, None]
         land = _image(pixels * brightness * grain * clear + np.float32(light.horizon) * (1 - clear))
-        self.image.paste(land.resize((land.width * _SCALE, land.height * _SCALE), 0), (0, top * _SCALE))
+        self.image.paste(
+            land.resize((land.width * _SCALE, land.height * _SCALE), Image.Resampling.NEAREST),
+            (0, top * _SCALE),
+        )
 
     def paint(self, things: Iterable[Thing]) -> None:
         self.image.putalpha(0)  # The fourth channel records what glows, and is covered like the others.
@@ -231,9 +244,9 @@ class Canvas:
             colour = mix(paint, sheen, 0.42 * 0.72**step)
             draw.ellipse((-0.2 * width, top, 1.2 * width, top + 0.4 * height), _ink(colour)[:3])
         picture = picture.reduce(_SCALE)
-        glow = self.image.getchannel("A").reduce(2 * _SCALE).convert("RGB")
-        lamps = ImageChops.multiply(picture.reduce(2), glow)
-        tight, wide = (lamps.filter(ImageFilter.GaussianBlur(blur)) for blur in (2, 8))
+        glow = self.image.getchannel("A").reduce(4 * _SCALE).convert("RGB")
+        lamps = ImageChops.multiply(picture.reduce(4), glow)
+        tight, wide = (lamps.filter(ImageFilter.GaussianBlur(blur)) for blur in (1, 4))
         halo = ImageChops.add(tight, wide, scale=0.55 if self.light.lamps else 1.2)
         picture = ImageChops.screen(picture, halo.resize(picture.size, Image.Resampling.BILINEAR))
         return ImageChops.multiply(picture, _lens())

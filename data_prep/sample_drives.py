@@ -11,7 +11,7 @@ _VEHICLES = ("car", "van", "bus")
 
 @dataclass(frozen=True)
 class Actor:
-    """Its place in the last frame, from the road's centre and the camera, and its speed in metres a second."""
+    """Its place in the last frame, from the road's centre and the camera, and its speed in m/s."""
 
     kind: str
     colour: str
@@ -110,7 +110,7 @@ DRIVES = (
         topics=("cyclist", "direction", "signal", "change", "moving"),
     ),
     Drive("green-light", "day", (5, 5), (_ahead("van", "white", 13, 6),), signal=("green", "green")),
-    Drive("night-crossing", "night", (3, 0), (_walker("white", 0.8, -1.2),), signal=("amber", "red")),
+    Drive("night-crossing", "night", (3, 0), (_walker("orange", 0.8, -1.2),), signal=("amber", "red")),
     Drive("behind-a-bus", "overcast", (7, 5), (_ahead("bus", "red", 14, 4), _oncoming("car", "grey", 20))),
     Drive("country-sunset", "sunset", (13, 13), (_ahead("car", "yellow", 10, 10),), town=False),
     Drive("country-roadworks", "day", (8, 1), _CONES, town=False),

@@ -113,7 +113,7 @@ def _town(drive: Drive, start: float, chance: random.Random, lit: bool) -> Itera
 
 def _lamps(drive: Drive) -> list[Pose]:
     poses = (Pose(side * 4.7, z) for side in (-1, 1) for z in _steps(-41.5 + 13 * (side > 0), 150, 26))
-    return [pose for pose in poses if not (drive.signal and pose.x > 0 and 0 < pose.z < _SIDE_STREET[1])]
+    return [pose for pose in poses if not (drive.signal and 0 < pose.z < _SIDE_STREET[1])]
 
 
 def _countryside(start: float, chance: random.Random) -> Iterator[Thing]:
@@ -132,6 +132,8 @@ def _countryside(start: float, chance: random.Random) -> Iterator[Thing]:
 
 def _actor(actor: Actor, drive: Drive, time: float, lamps: bool) -> Thing:
     pose, paint = Pose(*actor.place(time), math.atan2(actor.across, actor.along)), PAINTS[actor.colour]
+    if drive.lighting == "night" and actor.across:
+        paint = shade(paint, 2.4)  # In the headlights.
     if actor.kind == "pedestrian":
         return shapes.pedestrian(pose, paint, (1.0, -0.6)[int(time) % 2])
     if actor.kind == "cyclist":
