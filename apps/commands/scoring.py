@@ -1,5 +1,120 @@
 """Commands that need no model: score, compare and report."""
 
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from . import options
+
 app = typer.Typer()
+
+References = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="SCENES_OR_PARQUET",
+        help="A scene file or LingoQA's table.  [default: the scenes that predict was given]",
+    ),
+]
+AllowMissing = Annotated[bool, typer.Option("--allow-missing", help="Count a question with no row as wrong.")]
+AllowDuplicates = Annotated[
+    bool, typer.Option("--allow-duplicates", help="Score the first row of an id that has several.")
+]
+Resamples = Annotated[int, typer.Option(help="How many times the bootstrap draws the scenes.")]
+Seed = Annotated[int, typer.Option(help="Seeds the bootstrap.")]
+
+Result = dict[str, Any]
+
+
+def show(work: Callable[[], Result], as_text: Callable[[Result], str], as_json: bool) -> None:
+    """Print a result, even one that lacks a metric asked for by name, before failing for that."""
+    from drive_leo.evaluation.results import without_rows
+    from drive_leo.evaluation.scoring import IncompleteScores
+
+    def emit(result: Result) -> None:
+        if as_json:
+            options.print_json(without_rows(result))
+        else:
+            print(as_text(result))
+
+    try:
+        emit(work())
+    except IncompleteScores as error:
+        emit(error.result)
+        raise
+
+
+@app.command()
+def score(
+    predictions: Annotated[Path, typer.Argument(metavar="PREDICTIONS", help="A table of answers.")],
+    references: References = None,
+    metrics: options.Metrics = None,
+    judge: options.Judge = None,
+    allow_missing: AllowMissing = False,
+    allow_duplicates: AllowDuplicates = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.json", help="Keep the result, a row a question, for `report`."),
+    ] = None,
+    resamples: Resamples = 2000,
+    seed: Seed = 0,
+    device: options.Device = "auto",
+    as_json: options.AsJson = False,
+) -> None:
+    """Score predictions, with 95% intervals and a breakdown by kind of question."""
+    from drive_leo.evaluation import scoring
+    from drive_leo.evaluation.results import format_result
+
+    show(
+        lambda: scoring.score(
+            predictions,
+            references,
+            metrics,
+            judge=judge,
+            allow_missing=allow_missing,
+            allow_duplicates=allow_duplicates,
+            resamples=resamples,
+            seed=seed,
+            device=device,
+            out=out,
+        ),
+        format_result,
+        as_json,
+    )
+
+
+@app.command()
+def compare(
+    a: Annotated[Path, typer.Argument(metavar="A", help="The baseline's predictions.")],
+    b: Annotated[Path, typer.Argument(metavar="B", help="The other run's predictions.")],
+    references: References = None,
+    metrics: options.Metrics = None,
+    judge: options.Judge = None,
+    allow_missing: AllowMissing = False,
+    allow_duplicates: AllowDuplicates = False,
+    flips: Annotated[int, typer.Option(min=0, help="How many flipped questions to print, each way.")] = 10,
+    resamples: Resamples = 2000,
+    seed: Seed = 0,
+    device: options.Device = "auto",
+    as_json: options.AsJson = False,
+) -> None:
+    """Say whether B beats A, by a paired bootstrap, and list the questions that flipped."""
+    from drive_leo.evaluation import comparison
+
+    show(
+        lambda: comparison.compare(
+            a,
+            b,
+            references,
+            metrics,
+            judge=judge,
+            allow_missing=allow_missing,
+            allow_duplicates=allow_duplicates,
+            resamples=resamples,
+            seed=seed,
+            device=device,
+        ),
+        lambda result: comparison.format_comparison(result, flips),
+        as_json,
+    )

@@ -82,7 +82,7 @@ def predict(
                 resuming.check_same_model(out, earlier["model"], record["model"])
                 notify(f"Resuming {out}: {len(done):,} of {len(keys):,} questions are answered.")
             if jobs:
-                spent = {"seconds": 0.0, "peak_memory": {}, "tiles": {}} if not earlier else earlier
+                spent = earlier or {"seconds": 0.0, "peak_memory": {}, "tiles": {}}
                 record |= {name: spent[name] for name in ("seconds", "peak_memory", "tiles")}
                 record |= {"nproc": nproc, "versions": files.versions(), "complete": False, "skipped": []}
                 run = _Run(out, record, done, (settings or {}).get("feature_cache"))
@@ -198,9 +198,8 @@ class _Run:
         scale = left / measured
         disk = (self.written + max(0, _folder_bytes(self.cache) - cached)) * scale
         notify(
-            f"Estimated from the first {'scene' if measured == 1 else f'{measured} scenes'}: the other {left:,} "
-            f"need about {timedelta(seconds=round(seconds * scale))} (h:mm:ss) "
-            f"and {tqdm.format_sizeof(disk, 'B')} of disk."
+            f"Estimate: the {left:,} scenes left need about {timedelta(seconds=round(seconds * scale))} "
+            f"(h:mm:ss) and {tqdm.format_sizeof(disk, 'B')} of disk."
         )
 
     def _save_record(self) -> None:

@@ -1,0 +1,119 @@
+"""Whether one run beats another: a paired bootstrap over scenes, and the questions that flipped."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from drive_leo.evaluation.bootstrap import RESAMPLES, Bootstrap, Measure, difference
+from drive_leo.evaluation.judge import Judge
+from drive_leo.evaluation.metrics import Marker
+from drive_leo.evaluation.results import Result, aligned, metric_label, metrics_in, one_line, verdict_metric
+from drive_leo.evaluation.scoring import Scoring, rows_by_kind
+from drive_leo.files import StrPath
+from drive_leo.predictions import read_record
+
+
+def _differences(marker: Marker, rows: Sequence[int], bootstrap: Bootstrap) -> Result:
+    first, second = (marks.measures for marks in marker.marks)
+    pairs: dict[str, tuple[Measure, Measure]] = {}
+    values: Result = {}
+    for name in filter(second.__contains__, first):
+        a, b = first[name].of(rows), second[name].of(rows)
+        if a.value is not None and b.value is not None:
+            pairs[name] = a, b
+            values[name] = {"a": a.value, "b": b.value, "difference": b.value - a.value}
+    scene_ids = [marker.items[row].key[0] for row in rows]
+    intervals = bootstrap.intervals(scene_ids, [difference(a, b) for a, b in pairs.values()])
+    for name, interval in zip(pairs, intervals, strict=True):
+        values[name]["low"], values[name]["high"] = interval or (None, None)
+    return values
+
+
+def _flipped(marker: Marker) -> dict[str, list[dict[str, Any]]]:
+    flips: dict[str, list[dict[str, Any]]] = {"gained": [], "lost": []}
+    verdicts = (marks.correct for marks in marker.marks)
+    for item, a, b, was_right, is_right in zip(marker.items, *marker.runs, *verdicts, strict=True):
+        if was_right != is_right:
+            flips["gained" if is_right else "lost"].append(
+                {
+                    "segment_id": item.key[0],
+                    "question_id": item.key[1],
+                    "question": item.question,
+                    "references": list(item.answers),
+                    "a": a and a.answer,
+                    "b": b and b.answer,
+                }
+            )
+    return flips
+
+
+def compare(
+    a: StrPath,
+    b: StrPath,
+    references: StrPath | None = None,
+    metrics: str | Iterable[str] | None = None,
+    *,
+    judge: StrPath | Judge | None = None,
+    allow_missing: bool = False,
+    allow_duplicates: bool = False,
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+    device: str = "auto",
+) -> Result:
+    """Under each metric's name: `a`, `b`, `difference` (B − A) and its 95% interval, `low` and `high`.
+
+    `flipped` lists the questions that B `gained` and `lost`. The other arguments are those of `score`.
+    """
+    scoring = Scoring(metrics, judge, device, allow_missing, allow_duplicates, Bootstrap(resamples, seed))
+    wanted, marker = scoring.mark([a, b], references)
+    result = _differences(marker, range(len(wanted.items)), scoring.bootstrap) | scoring.summary(
+        wanted, marker
+    )
+    result["by_kind"] = {
+        kind: {"questions": len(rows)} | _differences(marker, rows, scoring.bootstrap)
+        for kind, rows in rows_by_kind(wanted.items).items()
+    }
+    result["flipped"] = _flipped(marker)
+    result["runs"] = {}
+    for side, path, marks, run in zip("ab", (a, b), marker.marks, marker.runs, strict=True):
+        result["runs"][side] = {"predictions": os.path.abspath(path), "run": read_record(path)}
+        if missing := sum(row is None for row in run):
+            marks.notes.append(f"{missing:,} questions have no answer and count as wrong.")
+        result["notes"] += [f"{side.upper()}: {note}" for note in marks.notes]
+    return scoring.settle(result)
+
+
+def _cells(scores: Mapping[str, Any]) -> list[str]:
+    low, high = scores["low"], scores["high"]
+    if low is None:
+        interval = reading = ""
+    else:
+        interval = f"{low:+.2f} to {high:+.2f}"
+        reading = "B is higher" if low > 0 else "A is higher" if high < 0 else "within noise"
+    return [f"{scores['a']:.2f}", f"{scores['b']:.2f}", f"{scores['difference']:+.2f}", interval, reading]
+
+
+def format_comparison(result: Result, flips_shown: int) -> str:
+    heads = ["A", "B", "B - A", "95% interval", ""]
+    lines = [f"{side.upper()}: {run['predictions']}" for side, run in result["runs"].items()]
+    lines += [f"{result['questions']:,} questions on {result['scenes']:,} scenes", ""]
+    rows = [[metric_label(name, result), *_cells(result[name])] for name in metrics_in(result)]
+    lines += aligned([["Metric", *heads], *rows])
+    if (main := verdict_metric(result)) and len(result["by_kind"]) > 1:
+        rows = [[one_line(kind), *_cells(s[main])] for kind, s in result["by_kind"].items() if main in s]
+        lines += ["", *aligned([[f"{metric_label(main, result)} by kind", *heads], *rows])]
+    lines += ["", f"Verdicts: {result['verdicts']}."]
+    for way, title in (("gained", "Wrong in A, right in B"), ("lost", "Right in A, wrong in B")):
+        flips = result["flipped"][way]
+        lines += ["", f"{title}: {len(flips):,}"]
+        for flip in flips[:flips_shown]:
+            lines.append(
+                f"  {one_line(flip['question'])}  ({one_line(flip['question_id'])} in {one_line(flip['segment_id'])})"
+            )
+            said = {"Reference": flip["references"][0], "A": flip["a"], "B": flip["b"]}
+            lines += [
+                f"    {who}: {'(no row)' if text is None else one_line(text)}" for who, text in said.items()
+            ]
+        if len(flips) > flips_shown:
+            lines.append(f"  and {len(flips) - flips_shown:,} more; --flips N or --json lists them.")
+    return "\n".join([*lines, "", *result["notes"]]).rstrip()

@@ -1,0 +1,180 @@
+"""The metrics by name, and the marking of one or more runs on the same questions."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from drive_leo.errors import DriveLeoError, nearest
+from drive_leo.evaluation import rules
+from drive_leo.evaluation.bootstrap import Array, Measure, mean_of
+from drive_leo.evaluation.captions import Captions
+from drive_leo.evaluation.judge import MAX_TOKENS, Case, Judge, load_judge
+from drive_leo.evaluation.references import Reference
+from drive_leo.files import StrPath
+from drive_leo.predictions import Prediction
+
+JUDGE = "lingo_judge"
+METRICS = {
+    JUDGE: "Lingo-Judge",
+    "match": "Match",
+    "choice": "Choice",
+    "balanced_choice": "Balanced choice",
+    "bleu": "BLEU-4",
+    "meteor": "METEOR (COCO)",
+    "meteor_nltk": "METEOR (NLTK)",
+    "rouge_l": "ROUGE-L",
+    "cider": "CIDEr",
+}
+PROBES = {"cra": "CRA", "cra_plus": "CRA+", "visual_contribution": "Visual Contribution (nats)"}
+"""Given wherever `predict` has measured what they need."""
+
+_LEAST_IN_CLASS = 3
+
+Answers = Sequence[Prediction | None]
+
+
+def chosen_metrics(metrics: str | Iterable[str] | None) -> list[str]:
+    """Names from a list or from text with commas; all of them for None."""
+    if metrics is None:
+        return list(METRICS)
+    typed = metrics.split(",") if isinstance(metrics, str) else metrics
+    names = [name.strip().lower().replace("-", "_") for name in typed if name.strip()]
+    for name in names or [""]:
+        if name not in METRICS | PROBES:
+            raise DriveLeoError(
+                f"There is no metric named {name!r}; did you mean {nearest(name, METRICS)}? "
+                f"The metrics are {', '.join(METRICS)}."
+            )
+    return [name for name in METRICS | PROBES if name in names]
+
+
+@dataclass
+class Marks:
+    """One run's metrics, its verdict on each question, and further values by question for the report."""
+
+    measures: dict[str, Measure] = field(default_factory=dict)
+    correct: list[bool] = field(default_factory=list)
+    columns: dict[str, list[Any]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def _balanced(weights: Array, statistics: Array) -> Array:
+    """From each question's hit, class and wording: the mean over wordings of their classes' mean recall."""
+    rows = np.flatnonzero(statistics[:, 1] >= 0)
+    if not len(rows):
+        return np.full(len(weights), np.nan)
+    rows = rows[np.lexsort((statistics[rows, 1], statistics[rows, 2]))]
+    hits, classes, wordings = statistics[rows].T
+    class_starts = np.flatnonzero(np.diff(classes, prepend=-1))
+    wording_starts = np.flatnonzero(np.diff(wordings[class_starts], prepend=-1))
+    asked = np.add.reduceat(weights[:, rows], class_starts, axis=1)
+    recalls = np.nan_to_num(np.add.reduceat(weights[:, rows] * hits, class_starts, axis=1) / asked)
+    present = np.add.reduceat((asked > 0).astype(float), wording_starts, axis=1)
+    means = np.where(present > 1, np.add.reduceat(recalls, wording_starts, axis=1) / present, 0)
+    scores: Array = 100 * means.sum(axis=1) / (present > 1).sum(axis=1)
+    return scores
+
+
+class Marker:
+    """Marks runs on the same questions. `unavailable` says why for each metric that could not be had."""
+
+    def __init__(self, items: Sequence[Reference], runs: Sequence[Answers]) -> None:
+        self.items, self.runs = items, runs
+        self.marks = [Marks() for _ in runs]
+        self.judge: Judge | None = None
+        self.unavailable: dict[str, str] = {}
+
+    def mark(self, names: Sequence[str], judge: StrPath | Judge | None, device: str) -> None:
+        texts = [[row.answer if row else "" for row in run] for run in self.runs]
+        captions = Captions([item.answers for item in self.items], texts)
+        makers: dict[str, Callable[[], list[Measure]]] = {
+            JUDGE: partial(self._judged, judge, device),
+            "match": lambda: [
+                mean_of(self._hits(run, lambda _, r, a: rules.matches(a, r))) for run in self.runs
+            ],
+            "choice": lambda: [mean_of(self._hits(run, rules.chooses_right)) for run in self.runs],
+            "balanced_choice": self._balanced_choice,
+            "bleu": captions.bleu,
+            "meteor": captions.meteor,
+            "meteor_nltk": captions.meteor_nltk,
+            "rouge_l": captions.rouge_l,
+            "cider": captions.cider,
+        }
+        for name in filter(makers.__contains__, names):
+            try:
+                for marks, measure in zip(self.marks, makers[name](), strict=True):
+                    marks.measures[name] = measure
+            except DriveLeoError as error:
+                self.unavailable[name] = str(error)
+        for marks, run in zip(self.marks, self.runs, strict=True):
+            marks.correct = marks.correct or self._hits(run, rules.chooses_right)
+            self._probe(marks, run)
+        for name in PROBES.keys() & names:
+            if not all(name in marks.measures for marks in self.marks):
+                flag = "--latin-square" if name.startswith("cra") else "--visual-contribution"
+                self.unavailable[name] = f"It was not measured; run predict with {flag}."
+
+    def _hits(self, run: Answers, rule: Callable[[str, Sequence[str], str], bool]) -> list[bool]:
+        pairs = zip(self.items, run, strict=True)
+        return [row is not None and rule(item.question, item.answers, row.answer) for item, row in pairs]
+
+    def _judged(self, judge: StrPath | Judge | None, device: str) -> list[Measure]:
+        self.judge = judge if isinstance(judge, Judge) else load_judge(judge and str(judge) or None, device)
+        for marks, run in zip(self.marks, self.runs, strict=True):
+            pairs = zip(self.items, run, strict=True)
+            given = iter(
+                self.judge.verdicts([(item.question, item.answers, r.answer) for item, r in pairs if r])
+            )
+            verdicts = [next(given) if row else None for row in run]
+            marks.correct = [bool(verdict and verdict.correct) for verdict in verdicts]
+            marks.columns["judge_probability"] = [verdict and verdict.probability for verdict in verdicts]
+            if cut := sum(verdict.truncated for verdict in verdicts if verdict):
+                marks.notes.append(
+                    f"The judge reads {MAX_TOKENS} tokens, and missed the end of {cut:,} answers."
+                )
+        return [mean_of(marks.correct) for marks in self.marks]
+
+    def _balanced_choice(self) -> list[Measure]:
+        classes = []
+        for item in self.items:
+            picked = rules.choices(item.question, item.answers, "")
+            classes.append((" ".join(rules.words(item.question)), picked[0] if picked else None))
+        common = [c for c, count in Counter(classes).items() if c[1] and count >= _LEAST_IN_CLASS]
+        rivals = Counter(wording for wording, _ in common)
+        wordings = {wording: number for number, wording in enumerate(rivals)}
+        numbers = {c: (number, wordings[c[0]]) for number, c in enumerate(common) if rivals[c[0]] > 1}
+        if not numbers:
+            raise DriveLeoError(
+                f"No closed question recurs with two right answers, {_LEAST_IN_CLASS} times each."
+            )
+        places = [numbers.get(c, (-1, -1)) for c in classes]
+        return [
+            Measure(np.column_stack([self._hits(run, rules.chooses_right), places]).astype(float), _balanced)
+            for run in self.runs
+        ]
+
+    def _verdicts(self, cases: Sequence[Case]) -> list[bool]:
+        if self.judge:
+            return [verdict.correct for verdict in self.judge.verdicts(cases)]
+        return [rules.chooses_right(*case) for case in cases]
+
+    def _probe(self, marks: Marks, run: Answers) -> None:
+        """CRA, CRA+ and Visual Contribution, from what `predict` kept beside the answers."""
+        pairs = [(item, row) for item, row in zip(self.items, run, strict=True) if row]
+        if cases := [(item.question, item.answers, text) for item, row in pairs for text in row.reordered]:
+            verdicts = iter(self._verdicts(cases))
+            held = [[next(verdicts) for _ in row.reordered] if row else [False] for row in run]
+            marks.measures["cra"] = mean_of([np.mean(hits) if hits else np.nan for hits in held])
+            marks.measures["cra_plus"] = mean_of([all(hits) if hits else np.nan for hits in held])
+        if any(row.visual_contribution is not None for _, row in pairs):
+            values: list[Any] = [row and row.visual_contribution for row in run]
+            marks.measures["visual_contribution"] = mean_of(values, scale=1)
+        for name in ("cra", "visual_contribution"):
+            if name in marks.measures and (absent := np.isnan(marks.measures[name].statistics).sum()):
+                marks.notes.append(
+                    f"{PROBES[name]} leaves out {absent:,} questions on which it was not measured."
+                )
