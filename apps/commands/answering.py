@@ -8,6 +8,7 @@ import typer
 from drive_leo.errors import DriveLeoError
 
 from . import options
+from .scoring import show
 
 app = typer.Typer()
 
@@ -121,3 +122,53 @@ def predict(
         nproc=nproc,
     )
     print(f"Wrote {len(answers):,} answers to {out}" + (f" and {table}" if table else ""))
+
+
+@app.command()
+def evaluate(
+    scenes: Scenes,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the predictions, the result and the report.")],
+    model: options.Model = options.DEFAULT_MODEL,
+    metrics: options.Metrics = None,
+    judge: options.Judge = None,
+    control: Control = None,
+    visual_contribution: VisualContribution = False,
+    latin_square: LatinSquare = False,
+    skip_bad: SkipBad = False,
+    nproc: Nproc = 1,
+    device: options.Device = "auto",
+    frames: options.Frames = None,
+    max_tiles: options.MaxTiles = None,
+    system_prompt: options.SystemPrompt = None,
+    seed: options.Seed = None,
+    max_new_tokens: options.MaxNewTokens = None,
+    temperature: options.Temperature = None,
+    top_p: options.TopP = None,
+    feature_cache: options.FeatureCache = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Predict, score and report in one step."""
+    from drive_leo.evaluation.results import format_result
+    from drive_leo.workflows.evaluate import evaluate as run
+
+    settings = options.settings_from(
+        frames, max_tiles, system_prompt, seed, max_new_tokens, temperature, top_p, feature_cache
+    )
+    show(
+        lambda: run(
+            scenes,
+            model,
+            out,
+            metrics=metrics,
+            judge=judge,
+            device=device,
+            settings=settings,
+            control=control,
+            visual_contribution=visual_contribution,
+            latin_square=latin_square,
+            skip_bad=skip_bad,
+            nproc=nproc,
+        ),
+        lambda result: f"{format_result(result)}\n\nThe report is {out / 'report.html'}",
+        as_json,
+    )

@@ -118,3 +118,43 @@ def compare(
         lambda result: comparison.format_comparison(result, flips),
         as_json,
     )
+
+
+@app.command()
+def report(
+    results: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="RESULTS...", help="Folders of `evaluate`, files of `score --out`, or predictions."
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page, or a folder for it.")] = Path(
+        "report.html"
+    ),
+    names: Annotated[
+        list[str] | None, typer.Option("--name", help="What to call a result; give it once for each.")
+    ] = None,
+    failures: Annotated[int, typer.Option(min=0, help="How many failed scenes to show, with frames.")] = 40,
+    references: References = None,
+    metrics: options.Metrics = None,
+    judge: options.Judge = None,
+    allow_missing: AllowMissing = False,
+    allow_duplicates: AllowDuplicates = False,
+    device: options.Device = "auto",
+) -> None:
+    """Write one page of scores, plots and failures, with Markdown, LaTeX and CSV tables beside it."""
+    from drive_leo.evaluation.report import report as run
+
+    written = run(
+        results,
+        out,
+        names=names,
+        failures=failures,
+        references=references,
+        metrics=metrics,
+        judge=judge,
+        allow_missing=allow_missing,
+        allow_duplicates=allow_duplicates,
+        device=device,
+    )
+    print("\n".join(f"Wrote {path}" for path in written))

@@ -108,7 +108,7 @@ def format_comparison(result: Result, flips_shown: int) -> str:
         lines += ["", f"{title}: {len(flips):,}"]
         for flip in flips[:flips_shown]:
             lines.append(
-                f"  {one_line(flip['question'])}  ({one_line(flip['question_id'])} in {one_line(flip['segment_id'])})"
+                "  " + one_line(f"{flip['question']} ({flip['question_id']} in {flip['segment_id']})")
             )
             said = {"Reference": flip["references"][0], "A": flip["a"], "B": flip["b"]}
             lines += [

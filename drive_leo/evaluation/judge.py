@@ -7,6 +7,7 @@ from math import exp
 from typing import Any
 
 from drive_leo.errors import DriveLeoError, first_line
+from drive_leo.files import StrPath
 from drive_leo.progress import progress_bar
 
 LINGO_JUDGE = "wayveai/Lingo-Judge"
@@ -86,7 +87,7 @@ class Judge:
         return [Verdict(logit, n > MAX_TOKENS) for logit, n in zip(logits.tolist(), lengths, strict=True)]
 
 
-def load_judge(name: str | None = None, device: str = "auto") -> Judge:
+def load_judge(name: StrPath | None = None, device: str = "auto") -> Judge:
     """Load a judge from the hub or a folder; by default Lingo-Judge. Raises DriveLeoError with the reason."""
     import torch
     from transformers import AutoModelForSequenceClassification, AutoTokenizer

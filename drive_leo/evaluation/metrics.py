@@ -123,7 +123,7 @@ class Marker:
         return [row is not None and rule(item.question, item.answers, row.answer) for item, row in pairs]
 
     def _judged(self, judge: StrPath | Judge | None, device: str) -> list[Measure]:
-        self.judge = judge if isinstance(judge, Judge) else load_judge(judge and str(judge) or None, device)
+        self.judge = judge if isinstance(judge, Judge) else load_judge(judge, device)
         for marks, run in zip(self.marks, self.runs, strict=True):
             pairs = zip(self.items, run, strict=True)
             given = iter(

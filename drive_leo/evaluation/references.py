@@ -1,4 +1,4 @@
-"""The questions to be scored, from a scene file or LingoQA's table, and the predictions lined up with them."""
+"""The questions to be scored, from a scene file or LingoQA's table, and predictions lined up with them."""
 
 import hashlib
 import json
