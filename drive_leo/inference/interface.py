@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from drive_leo.scenes import Frame
+from drive_leo.views import Box, FrameView, SceneView
+
+__all__ = ["Answer", "Box", "Encoded", "Exchange", "FrameView", "Predictor", "Query", "SceneView"]
 
 Exchange = tuple[str, str]
 """An earlier question and its answer."""
-
-Box = tuple[float, float, float, float]
-"""Left, top, right and bottom, as fractions of the upright frame."""
 
 
 @dataclass(frozen=True)
@@ -28,24 +28,6 @@ class Answer:
     text: str
     yes_probability: float | None = None
     cut_short: bool = False
-
-
-@dataclass(frozen=True)
-class FrameView:
-    """A chosen frame and its tiles. `boxes` leaves the thumbnail out, and `tiles` counts it."""
-
-    frame: Frame
-    boxes: tuple[Box, ...]
-    tiles: int
-
-
-@dataclass(frozen=True)
-class SceneView:
-    """What the model sees: `tokens` is the length of the prompt before any question."""
-
-    frames: tuple[FrameView, ...]
-    tokens: int
-    context: int
 
 
 class Encoded(Protocol):

@@ -1,0 +1,89 @@
+"""Saving a model with its processor, whole or as an adapter."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+from drive_leo.checkpoints.assembly import weights_fingerprint
+from drive_leo.checkpoints.loading import LoadedModel, load_model, resolve_model
+from drive_leo.checkpoints.manifest import ADAPTER_NAME, MANIFEST_NAME, Manifest
+from drive_leo.checkpoints.sources import Weights
+from drive_leo.errors import DriveLeoError
+from drive_leo.files import StrPath, write_json
+from drive_leo.spec import BASE_ENCODER, ModelSpec
+
+
+def names_to_save(loaded: LoadedModel) -> list[str]:
+    """Every parameter or, for an adapter, what is trained and the whole bridge, trained or not."""
+    return [
+        name
+        for name, parameter in loaded.model.named_parameters()
+        if loaded.lora is None or parameter.requires_grad or name.startswith("bridge.")
+    ]
+
+
+def save_model(loaded: LoadedModel, folder: StrPath, weights: Weights | None = None) -> None:
+    """Write a folder that `--model` takes. `weights` stands in for parameters that are sharded."""
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    if weights is None:
+        weights = {name: loaded.model.get_parameter(name).detach() for name in names_to_save(loaded)}
+    if loaded.lora is None:
+        loaded.model.save_pretrained(folder, state_dict=dict(weights), save_original_format=False)
+    else:
+        loaded.model.config.save_pretrained(folder)
+        # Copies, because an optimizer may hold parameters as views of one buffer.
+        save_file(
+            {name: value.to("cpu", copy=True) for name, value in weights.items()}, folder / ADAPTER_NAME
+        )
+    loaded.processor.chat.tokenizer.save_pretrained(folder)
+    manifest = Manifest(
+        spec=_portable(loaded.processor.spec),
+        weights=weights_fingerprint(weights, torch.float32),
+        untrained=loaded.untrained,
+        lora=loaded.lora,
+        origin=loaded.origin if loaded.lora else None,
+    )
+    write_json(folder / MANIFEST_NAME, manifest.model_dump(mode="json"))
+
+
+def _portable(spec: ModelSpec) -> ModelSpec:
+    """The spec as it must read from any working folder, and without this machine's cache."""
+
+    def anchored(source: str) -> str:
+        return os.path.abspath(source) if source != BASE_ENCODER and os.path.isdir(source) else source
+
+    encoders = tuple(each.model_copy(update={"source": anchored(each.source)}) for each in spec.encoders)
+    return spec.model_copy(update={"base": anchored(spec.base), "encoders": encoders, "feature_cache": None})
+
+
+@contextmanager
+def _staged(folder: Path) -> Iterator[Path]:
+    staging = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(staging, ignore_errors=True)
+    try:
+        yield staging
+        staging.replace(folder)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def merge(run: StrPath, out: StrPath | None = None, *, bf16: bool = False) -> Path:
+    """Fold a LoRA run into a plain checkpoint that needs nothing else; by default in `RUN-merged`."""
+    source = resolve_model(run)
+    if source.folder is None or source.manifest is None or source.manifest.lora is None:
+        raise DriveLeoError(f"{run} has no adapter to fold in; give the folder of a LoRA run.")
+    out = Path(out or f"{source.folder}-merged").absolute()
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise DriveLeoError(f"{out} is not empty; give a new folder with --out.")
+    loaded = load_model(source)
+    if bf16:
+        loaded.model.to(torch.bfloat16)
+    with _staged(out) as staging:
+        save_model(loaded, staging)
+    return out

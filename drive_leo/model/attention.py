@@ -1,0 +1,143 @@
+"""One rule for training and decoding: a token sees its segment's ancestors, and its own segment so far.
+
+Queries are [1, heads, tokens, width]; keys and values are [1, key heads, tokens, width].
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any, Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from drive_leo.spec import NO_PARENT
+
+ATTENTION_NAME = "drive_leo_tree"
+QUERY_BLOCK = 512
+
+KeysAndValues = tuple[tuple[Tensor, Tensor], ...]
+
+
+class Attention(Protocol):
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor: ...
+
+
+def dispatch_attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, scaling: float, **kwargs: Any
+) -> tuple[Tensor, None]:
+    """What transformers' attention layers call. The rule arrives as the keyword `attention`."""
+    attention: Attention = kwargs["attention"]
+    # Under autocast, rotary embeddings can leave queries and keys in a wider type than values.
+    output = attention.attend(module.layer_idx, query.to(value.dtype), key.to(value.dtype), value, scaling)
+    return output.transpose(1, 2), None
+
+
+def _causal(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    return F.scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale, enable_gqa=True)
+
+
+def _additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, -torch.inf)
+
+
+@dataclass(frozen=True)
+class _Block:
+    """The next `length` queries. With no mask they are a plain causal run that sees only itself."""
+
+    length: int
+    keys: slice | Tensor
+    mask: Tensor | None = None
+
+
+class TreeAttention:
+    """Attention over a row of trees, with no tokens × tokens mask.
+
+    A root, which holds nearly all of the tokens, goes through the fused causal kernel unmasked. Turns go
+    through the masked kernel a block at a time, against just the keys that the block can see.
+    """
+
+    def __init__(
+        self, lengths: Sequence[int], parents: Sequence[int], device: torch.device, dtype: torch.dtype
+    ) -> None:
+        self.blocks: list[_Block] = []
+        starts = [0, *accumulate(lengths)]
+        roots = [segment for segment, parent in enumerate(parents) if parent == NO_PARENT]
+        self.tree_lengths = [starts[after] - starts[root] for root, after in pairwise([*roots, len(parents)])]
+        for root, after in pairwise([*roots, len(parents)]):
+            local_parents = [parent - root for parent in parents[root + 1 : after]]
+            if local_parents == list(range(len(local_parents))):
+                self.blocks.append(_Block(starts[after] - starts[root], slice(starts[root], starts[after])))
+                continue
+            self.blocks.append(_Block(lengths[root], slice(starts[root], starts[root + 1])))
+            sees = torch.eye(after - root, dtype=torch.bool)
+            for segment, parent in enumerate(local_parents, 1):
+                sees[segment] |= sees[parent]
+            segments = torch.repeat_interleave(torch.tensor(lengths[root:after]))
+            for first in range(lengths[root], len(segments), QUERY_BLOCK):
+                queries = torch.arange(first, min(first + QUERY_BLOCK, len(segments)))
+                seen = sees[segments[queries]]
+                keys = seen.any(0)[segments[: queries[-1] + 1]].nonzero()[:, 0]
+                visible = seen[:, segments[keys]] & (keys <= queries[:, None])
+                mask = _additive(visible.to(device), dtype)
+                self.blocks.append(_Block(len(queries), (keys + starts[root]).to(device), mask))
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        groups = query.shape[1] // key.shape[1]
+        outputs = []
+        for block, queries in zip(self.blocks, query.split([b.length for b in self.blocks], 2), strict=True):
+            keys, values = key[:, :, block.keys], value[:, :, block.keys]
+            if block.mask is None:
+                outputs.append(_causal(queries, keys, values, scale))
+            else:
+                # CUDA's masked kernel does not share key heads.
+                keys, values = keys.repeat_interleave(groups, 1), values.repeat_interleave(groups, 1)
+                mask = block.mask.to(query.dtype)
+                outputs.append(F.scaled_dot_product_attention(queries, keys, values, mask, scale=scale))
+        return outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=2)
+
+
+class RootAttention:
+    """Causal attention that keeps each layer's keys and values, for the questions to come."""
+
+    def __init__(self) -> None:
+        self.layers: list[tuple[Tensor, Tensor]] = []
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        self.layers.append((key.contiguous(), value.contiguous()))
+        return _causal(query, key, value, scale)
+
+
+class BranchAttention:
+    """Grows branches from a root as one tree. They share one copy of its keys and values."""
+
+    def __init__(self, root: KeysAndValues, room: int) -> None:
+        self.layers = [(F.pad(key, (0, 0, 0, room)), F.pad(value, (0, 0, 0, room))) for key, value in root]
+        self.start = self.end = root[0][0].shape[2]
+        self.owners = torch.full((self.end + room,), NO_PARENT, device=root[0][0].device)
+        self.mask = torch.empty(0)
+
+    def extend(self, branches: Tensor) -> None:
+        """Say which branch each token of the next forward pass continues."""
+        self.start, self.end = self.end, self.end + len(branches)
+        self.owners[self.start : self.end] = branches
+        owners = self.owners[: self.end]
+        order = torch.arange(self.end, device=owners.device)
+        visible = ((owners == NO_PARENT) | (owners == branches[:, None])) & (
+            order <= order[self.start :, None]
+        )
+        self.mask = _additive(visible, self.layers[0][0].dtype)
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        keys, values = self.layers[layer]
+        keys[:, :, self.start : self.end] = key
+        values[:, :, self.start : self.end] = value
+        # Heads that share a key head become further queries of it, so no key is copied.
+        folded = query.reshape(1, key.shape[1], -1, query.shape[-1])
+        if len(self.mask) != folded.shape[2]:
+            self.mask = self.mask.repeat(query.shape[1] // key.shape[1], 1)
+        output = F.scaled_dot_product_attention(
+            folded, keys[:, :, : self.end], values[:, :, : self.end], self.mask, scale=scale
+        )
+        return output.reshape(query.shape)

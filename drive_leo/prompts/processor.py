@@ -1,0 +1,124 @@
+"""The one processor: it builds the prompts of training, prediction and the dashboard."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from drive_leo.errors import DriveLeoError
+from drive_leo.media.images import image_size, read_image
+from drive_leo.prompts.chat import ChatFormat, Piece
+from drive_leo.prompts.frames import choose_frames, frame_labels, moments
+from drive_leo.prompts.markup import FRAME_MARKUP
+from drive_leo.prompts.tiling import TILINGS, TileGrid, cut_tiles
+from drive_leo.prompts.trees import Root, Turn
+from drive_leo.scenes import Frame
+from drive_leo.spec import NO_PARENT, VISUAL_TOKEN, Layout, ModelSpec
+from drive_leo.views import FrameView, SceneView
+
+
+@dataclass(frozen=True)
+class RootPlan:
+    """A root before its pixels are read. `lead` is white space that belongs to the first question."""
+
+    frames: tuple[Frame, ...]
+    grids: tuple[TileGrid, ...]
+    ids: tuple[int, ...]
+    lead: str
+
+    @property
+    def tiles(self) -> int:
+        return sum(grid.tiles for grid in self.grids)
+
+
+class Processor:
+    def __init__(self, spec: ModelSpec, layout: Layout, chat: ChatFormat) -> None:
+        self.spec = spec
+        self.layout = layout
+        self.chat = chat
+        self._tiling = TILINGS[spec.tiling]
+        self._markup = FRAME_MARKUP[layout.family]
+        self._opening = chat.opening(spec.system_prompt)
+
+    def plan(self, frames: Sequence[Frame], *, last_only: bool = False) -> RootPlan:
+        """Choose a scene's frames and lay out its root, reading only the images' headers."""
+        chosen = choose_frames(frames, self.spec.frames)
+        if self.spec.architecture == "rose" and len(chosen) > self.spec.rose.max_frames:
+            raise DriveLeoError(
+                f"{len(chosen)} frames are chosen, but this ROSE takes {self.spec.rose.max_frames}; "
+                "lower frames."
+            )
+        budget = max(1, self.spec.max_tiles // max(len(chosen), 1))
+        if last_only and chosen:
+            chosen = tuple(moments(chosen)[-1])
+        grids = [self._tiling(self.spec, image_size(f.path), self.layout.tile_size, budget) for f in chosen]
+        labels = frame_labels(chosen) if self.spec.frame_labels else [""] * len(chosen)
+        return RootPlan(chosen, tuple(grids), *self._root_ids(grids, labels))
+
+    def _root_ids(self, grids: Sequence[TileGrid], labels: Sequence[str]) -> tuple[tuple[int, ...], str]:
+        pieces: list[Piece] = list(self._opening)
+        lead = ""
+        if isinstance(last := pieces[-1], str):
+            # A space is tokenised with the word after it, and the templates put none before an image.
+            pieces[-1] = stripped = last.rstrip(" ")
+            lead = last[len(stripped) :]
+        for grid, label in zip(grids, labels, strict=True) if self.layout.tokens_per_tile else ():
+            *before_tiles, closing = self._markup.around(grid)
+            pieces += [f"{lead}{label}: "] if label else []
+            for text in before_tiles:
+                pieces += [*self.chat.markup(text), *[VISUAL_TOKEN] * self.layout.tokens_per_tile]
+            pieces += [*self.chat.markup(closing), "\n" if label else self._markup.after_unlabelled]
+            lead = ""
+        return tuple(self.chat.encode(pieces)), lead
+
+    def root(self, plan: RootPlan) -> Root:
+        size = self.layout.tile_size
+        cut = [cut_tiles(read_image(f.path), g, size) for f, g in zip(plan.frames, plan.grids, strict=True)]
+        tiles = np.concatenate(cut) if cut else np.zeros((0, 3, size, size), np.uint8)
+        return Root(plan.ids, tiles, [index for index, frame in enumerate(cut) for _ in frame])
+
+    def blank_root(self) -> Root:
+        """One black tile, for a rank that must run the whole model but has nothing to learn from."""
+        size = self.layout.tile_size
+        return Root(self._root_ids([TileGrid(1, 1)], [""])[0], np.zeros((1, 3, size, size), np.uint8), [0])
+
+    def turn(self, lead: str, question: str, answer: str, parent: int = NO_PARENT) -> Turn:
+        asked = self.chat.question(question, lead=lead, follows_answer=parent != NO_PARENT)
+        return Turn(asked, self.chat.answer(answer), parent)
+
+    def prompt(self, lead: str, question: str, history: Sequence[tuple[str, str]] = ()) -> list[int]:
+        """What follows the root when a question is asked: the same tokens that training puts there."""
+        ids: list[int] = []
+        for index, (asked, answered) in enumerate(history):
+            turn = self.turn(lead, asked, answered, parent=index - 1)
+            ids += [*turn.question, *turn.answer]
+        return ids + self.chat.question(question, lead=lead, follows_answer=bool(history))
+
+    def check_fit(self, root: int, prompt: int = 0, answer: int = 0, question: str | None = None) -> None:
+        """Refuse a path that overruns the context, with the arithmetic."""
+        if root + prompt + answer <= self.spec.context:
+            return
+        if question is None:
+            raise DriveLeoError(
+                f"The frames and system prompt take {root:,} tokens, over the context of "
+                f"{self.spec.context:,}; lower frames or max_tiles."
+            )
+        shown = question if len(question) <= 50 else question[:47] + "..."
+        raise DriveLeoError(
+            f"The question {shown!r} does not fit: {root:,} tokens of frames and system prompt + {prompt:,} "
+            f"of question and earlier turns + {answer:,} of answer = {root + prompt + answer:,}, over the "
+            f"context of {self.spec.context:,}; shorten it, or lower frames, max_tiles or max_new_tokens."
+        )
+
+    def view(self, frames: Sequence[Frame]) -> SceneView:
+        plan = self.plan(frames)
+        views = []
+        for frame, grid in zip(plan.frames, plan.grids, strict=True):
+            (width, height), boxes = grid.canvas(self.layout.tile_size)
+            shares = tuple((a / width, b / height, c / width, d / height) for a, b, c, d in boxes)
+            views.append(FrameView(frame, shares, grid.tiles))
+        return SceneView(tuple(views), len(plan.ids), self.spec.context)
+
+    def count_tokens(self, question: str, answer: str | None = None) -> int:
+        """What a first question, and its answer if given, add to a scene's tokens."""
+        return len(self.prompt("", question)) + (0 if answer is None else len(self.chat.answer(answer)))
