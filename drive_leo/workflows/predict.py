@@ -161,15 +161,20 @@ class _Run:
         self._save_record()
         files.write_predictions(self.out, list(self.done.values()))
         cached, started = _folder_bytes(self.cache), time.monotonic()
-        measured: list[Outcome] = []
+        notify(f"Answering the questions of {len(jobs):,} scenes.")
+        outcomes, count, measured = workers.run(jobs), 0, 0
         try:
-            with progress_bar("Answering", scenes, "scene", done=scenes - len(jobs)) as bar:
-                for count, outcome in enumerate(workers.run(jobs), 1):
+            # One answered scene from each worker is enough for a first estimate.
+            for outcome in outcomes:
+                self._add(outcome)
+                count, measured = count + 1, measured + bool(outcome.predictions)
+                if measured == width:
+                    break
+            if count < len(jobs):
+                self._estimate(measured, len(jobs) - count, time.monotonic() - started, cached)
+            with progress_bar("Answering", scenes, "scene", done=scenes - len(jobs) + count) as bar:
+                for outcome in outcomes:
                     self._add(outcome)
-                    if outcome.predictions and len(measured) < width:
-                        measured.append(outcome)
-                        if len(measured) == width and count < len(jobs):
-                            self._estimate(width, len(jobs) - count, time.monotonic() - started, cached)
                     bar.update()
         finally:
             self._save_record()
