@@ -1,5 +1,134 @@
 """Commands that open the browser: dashboard and demo."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from drive_leo.errors import DriveLeoError
+
+from . import options
+
+if TYPE_CHECKING:
+    from ..dashboard.workspace import Workspace
+
 app = typer.Typer()
+
+Host = Annotated[str, typer.Option(help="The address to listen on; 0.0.0.0 lets other machines in.")]
+Port = Annotated[int | None, typer.Option(min=1, max=65535, help="[default: the first free one from 7860]")]
+Login = Annotated[
+    str | None,
+    typer.Option(metavar="USER:PASSWORD", envvar="DRIVE_LEO_LOGIN", help="Ask visitors for this login."),
+]
+
+
+def _user_and_password(login: str | None) -> tuple[str, str] | None:
+    if login is None:
+        return None
+    user, _, password = login.partition(":")
+    if not user.strip() or not password:
+        raise DriveLeoError("--login needs a name and a password; give it as USER:PASSWORD.")
+    return user.strip(), password
+
+
+def _serve(workspace: "Workspace", host: str, port: int | None, login: tuple[str, str] | None) -> None:
+    from ..dashboard.server import Dashboard
+
+    Dashboard(workspace, host=host, port=port, login=login).wait()
+
+
+@app.command()
+def dashboard(
+    paths: Annotated[
+        list[Path] | None, typer.Argument(metavar="[SCENES]", help="A scene file.  [default: the sample]")
+    ] = None,
+    model: options.Model = options.DEFAULT_MODEL,
+    predictions: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE ...", help="Answers to review. With two files, see where they disagree."),
+    ] = None,
+    save_to: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Where saved answers go.  [default: NAME.reviewed.jsonl by SCENES]"
+        ),
+    ] = None,
+    port: Port = None,
+    host: Host = "127.0.0.1",
+    login: Login = None,
+    judge: options.Judge = None,
+    cache_mb: Annotated[int, typer.Option(min=0, help="Memory for scenes that are already encoded.")] = 2048,
+    device: options.Device = "auto",
+    frames: options.Frames = None,
+    max_tiles: options.MaxTiles = None,
+    system_prompt: options.SystemPrompt = None,
+    seed: options.Seed = None,
+    max_new_tokens: options.MaxNewTokens = None,
+    temperature: options.Temperature = None,
+    top_p: options.TopP = None,
+    feature_cache: options.FeatureCache = None,
+) -> None:
+    """Replay scenes, ask about them and review predictions, in the browser."""
+    credentials = _user_and_password(login)
+    files, scenes = list(predictions or ()), list(paths or ())
+    if files:
+        # In `--predictions A B`, B arrives as an argument. Only the first .jsonl can be the scenes.
+        first = [path for path in scenes if path.suffix.lower() == ".jsonl"][:1]
+        files, scenes = files + [path for path in scenes if path not in first], first
+    if len(scenes) > 1:
+        raise DriveLeoError(f"{scenes[1]} is a second scene file; give one, or put --predictions before it.")
+    settings = options.settings_from(
+        frames, max_tiles, system_prompt, seed, max_new_tokens, temperature, top_p, feature_cache
+    )
+
+    from ..dashboard.workspace import Workspace
+
+    workspace = Workspace(
+        scenes[0] if scenes else None,
+        model,
+        files,
+        device=device,
+        settings=settings,
+        judge=judge,
+        save_to=save_to,
+        cache_megabytes=cache_mb,
+    )
+    _serve(workspace, host, port, credentials)
+
+
+@app.command()
+def demo(
+    serve: Annotated[bool, typer.Option(help="End in the dashboard.")] = True,
+    model: options.Model = options.DEFAULT_MODEL,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where the sample and answers go.  [default: the cache]"),
+    ] = None,
+    port: Port = None,
+    host: Host = "127.0.0.1",
+    login: Login = None,
+    judge: options.Judge = None,
+    device: options.Device = "auto",
+    max_new_tokens: options.MaxNewTokens = None,
+) -> None:
+    """Prepare the sample scenes, answer their questions, score the answers and open the dashboard."""
+    credentials = _user_and_password(login)
+
+    from drive_leo.workflows import demo as workflow
+
+    settings = options.settings_from(max_new_tokens=max_new_tokens)
+    run = workflow.demo(model, out, device=device, settings=settings, judge=judge)
+    print(workflow.format_demo(run), flush=True)
+    if serve:
+        from ..dashboard.workspace import NO_JUDGE, SAMPLE_LABELS, Workspace
+
+        workspace = Workspace(
+            run.scenes,
+            run.predictor,
+            [run.predictions],
+            device=device,
+            # Scoring has already said why there is no judge.
+            judge=judge if run.result["judge"] else NO_JUDGE,
+            save_to=None if out else SAMPLE_LABELS,
+        )
+        _serve(workspace, host, port, credentials)

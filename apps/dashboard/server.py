@@ -1,0 +1,130 @@
+"""Serving the dashboard: where it listens, who may log in, and which files it gives out."""
+
+import ipaddress
+import threading
+from typing import Any
+from urllib.parse import quote
+
+from fastapi import Depends, Request, Response
+from fastapi.responses import FileResponse, PlainTextResponse
+from starlette.middleware import Middleware
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from drive_leo.errors import DriveLeoError
+from drive_leo.progress import notify
+
+from .page import build_page, theme
+from .uploads import MAX_MEGABYTES
+from .views import asset
+from .workspace import Workspace
+
+LOOPBACK = "127.0.0.1"
+# Gradio's own routes give any upload to any visitor, and fetch addresses on their behalf.
+_CLOSED_ROUTES = ("/gradio_api/file", "/gradio_api/proxy")
+
+
+class _OwnMediaOnly:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        closed = scope["type"] == "http" and any(route in scope["path"] for route in _CLOSED_ROUTES)
+        app = PlainTextResponse("The dashboard serves no such file.", 403) if closed else self._app
+        await app(scope, receive, send)
+
+
+def _add_media_route(app: Any, workspace: Workspace) -> None:
+    async def logged_in(request: Request) -> bool:
+        return app.auth is None or await app.get_current_user(request) is not None
+
+    def media(name: str, allowed: bool = Depends(logged_in)) -> Response:
+        if not allowed:
+            return PlainTextResponse("Log in first.", 401)
+        try:
+            found = workspace.media.fetch(name)
+        except DriveLeoError as error:
+            return PlainTextResponse(str(error), 422)
+        headers = {"Cache-Control": "private, max-age=3600"}
+        if isinstance(found, bytes):
+            return Response(found, media_type="image/jpeg", headers=headers)
+        if found and found.is_file():
+            return FileResponse(found, media_type="video/mp4", headers=headers)
+        return PlainTextResponse("This link has lapsed; open the scene again.", 404)
+
+    app.add_api_route("/media/{name}", media, include_in_schema=False)
+    # Ahead of Gradio's routes for its pages, which match every path.
+    app.router.routes.insert(0, app.router.routes.pop())
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Dashboard:
+    """Serves a workspace from a thread, until `close`, which closes the workspace too.
+
+    With no `port` it takes the first free one from 7860. `login` is a user's name and password.
+    """
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        *,
+        host: str = LOOPBACK,
+        port: int | None = None,
+        login: tuple[str, str] | None = None,
+    ) -> None:
+        self.workspace = workspace
+        self._page = build_page(workspace)
+        if not _is_loopback(host) and not login:
+            notify(
+                f"Anyone who can reach {host} can see these scenes and save answers; --login asks who they are."
+            )
+        icon = "data:image/svg+xml," + quote(asset("icon.html"))
+        try:
+            app, url, _ = self._page.launch(
+                server_name=host,
+                server_port=port,
+                auth=login,
+                theme=theme(),
+                css=asset("layout.css") + asset("panels.css"),
+                head=f'<link rel="icon" href="{icon}"><script>{asset("page.js")}</script>',
+                max_file_size=MAX_MEGABYTES * 10**6,
+                app_kwargs={"middleware": [Middleware(_OwnMediaOnly)]},
+                footer_links=[],
+                prevent_thread_lock=True,
+                quiet=True,
+                # Each of these could otherwise be switched on by a notebook or a GRADIO_ variable.
+                share=False,
+                inline=False,
+                ssr_mode=False,
+                mcp_server=False,
+                run_history=False,
+                enable_monitoring=False,
+                num_workers=0,
+            )
+        except OSError:
+            workspace.close()
+            where = f"{host}:{port}" if port else host
+            raise DriveLeoError(
+                f"The dashboard cannot listen on {where}; give another --port or --host."
+            ) from None
+        _add_media_route(app, workspace)
+        self.url: str = url
+
+    def wait(self) -> None:
+        """Serve until Ctrl-C, then close."""
+        notify(f"The dashboard is at {self.url} (Ctrl-C stops it).")
+        try:
+            threading.Event().wait()
+        except KeyboardInterrupt:
+            pass
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        self._page.close(verbose=False)
+        self.workspace.close()
