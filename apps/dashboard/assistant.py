@@ -140,8 +140,9 @@ def _refuse_overrun(model: Predictor, frames: tuple[Frame, ...], query: Query, l
     """The model would refuse it too, but only after the wait for encoding."""
     view, asked = model.view(frames), model.count_tokens(query)
     if view.tokens + asked + longest > view.context:
+        text = "chat" if query.history else "question"
         raise DriveLeoError(
-            f"The scene takes {view.tokens:,} tokens, the {'chat' if query.history else 'question'} {asked:,} "
+            f"The scene takes {view.tokens:,} tokens, the {text} {asked:,} "
             f"and the answer up to {longest:,}, which is over the context of {view.context:,}; "
             f"shorten the question{' or start a new chat' if query.history else ''}."
         )

@@ -13,7 +13,8 @@ from .workspace import Workspace
 
 
 def theme() -> gr.Theme:
-    """The fonts ship with Gradio, so the page asks no other host for them. Its semi-bold lacks Latin letters."""
+    """The fonts ship with Gradio, so the page asks no other host for them."""
+    # Bold stands in for semi-bold, whose file lacks most Latin letters.
     fonts = gr.themes.LocalFont
     return gr.themes.Base(
         primary_hue="indigo",

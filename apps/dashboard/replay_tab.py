@@ -9,12 +9,14 @@ from typing import Any
 import gradio as gr
 
 from . import views
+from .review import counted
 from .uploads import LIMITS, Upload
 from .visit import UPLOAD, Visit
 from .wiring import Updates, field, follow, listen, panel
 from .workspace import Workspace
 
 _REDRAW_SECONDS = 0.06
+_PROGRESS = gr.Progress()
 
 
 class ReplayTab:
@@ -125,7 +127,7 @@ class ReplayTab:
         return views.sees(self.workspace, visit)
 
     def _take_upload(
-        self, visit: Visit, files: list[str] | None, progress: gr.Progress = gr.Progress()
+        self, visit: Visit, files: list[str] | None, progress: gr.Progress = _PROGRESS
     ) -> Updates:
         def report(share: float) -> None:
             progress(share, "Preparing the replay")
@@ -183,7 +185,5 @@ class ReplayTab:
 
     def _saved(self, visit: Visit) -> str:
         labels = self.workspace.labels
-        gr.Info(
-            html.escape(f"{labels.path} now holds {views.counted(len(labels), 'answer')}."), 4, title="Saved"
-        )
+        gr.Info(html.escape(f"{labels.path} now holds {counted(len(labels), 'answer')}."), 4, title="Saved")
         return views.chat(self.workspace, visit)

@@ -21,6 +21,10 @@ Verdicts = tuple[bool | None, ...]
 """One for each file: None where it has no answer, or the question has no reference."""
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 @dataclass
 class Row:
     """A question, the position of its scene, and each file's answer to it."""
@@ -93,7 +97,7 @@ class Review:
                     conflicts += first.answer != row.answer
             counts.append(len(keys))
             if conflicts:
-                self._note(f"{file} answers {conflicts:,} questions twice, differently; the first is shown.")
+                self._note(f"{file} answers {counted(conflicts, 'question')} twice; the first is shown.")
         rows = []
         for position in track(sorted(given), "Matching predictions", "scene"):
             scene_id, questions = index.questions(position)
@@ -108,9 +112,7 @@ class Review:
                     "give the scene file that they were predicted from."
                 )
             if matched < count:
-                self._note(
-                    f"{count - matched:,} answers in {file} are to no question here, and are left out."
-                )
+                self._note(f"Left out of {file}: {counted(count - matched, 'answer')} to no question here.")
         return rows
 
     def _note(self, message: str) -> None:

@@ -80,9 +80,7 @@ class Dashboard:
         self.workspace = workspace
         self._page = build_page(workspace)
         if not _is_loopback(host) and not login:
-            notify(
-                f"Anyone who can reach {host} can see these scenes and save answers; --login asks who they are."
-            )
+            notify(f"Anyone who can reach {host} can see these scenes and save answers; consider --login.")
         icon = "data:image/svg+xml," + quote(asset("icon.html"))
         try:
             app, url, _ = self._page.launch(

@@ -76,7 +76,7 @@ class Upload:
         info = video.probe(path)
         if info.last > 60 * MAX_MINUTES:
             raise DriveLeoError(
-                f"{path} lasts over {MAX_MINUTES} minutes; trim it, or cut it up with `drive-leo prepare video`."
+                f"{path} lasts over {MAX_MINUTES} minutes; trim it, or use `drive-leo prepare video`."
             )
 
         def pictures() -> Iterator[preview.TimedPicture]:

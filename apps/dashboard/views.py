@@ -15,7 +15,7 @@ from drive_leo.media import preview
 from drive_leo.scenes import Frame, Scene
 
 from .media import Media
-from .review import Review, Row
+from .review import Review, Row, counted
 from .uploads import Upload
 from .visit import UPLOAD, ReviewVisit, Visit
 from .workspace import Workspace
@@ -34,10 +34,6 @@ def clock(seconds: float) -> str:
     minutes, tenths = divmod(round(abs(seconds) * 10), 600)
     hours = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else minutes
     return f"{'−' * (seconds < 0)}{hours}:{tenths / 10:04.1f}".removesuffix(".0")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 _TEMPLATES = Environment(

@@ -134,7 +134,7 @@ class ReviewVisit:
         self.go_to(self.place + 1)
 
     def accept(self, workspace: Workspace, number: int, column: int) -> None:
-        """`number` is the row that the page showed, so that a second key press cannot accept the next unseen."""
+        """`number` is the row that the page showed: a second key press must not accept the next unseen."""
         row = workspace.review and self.row(workspace.review)
         if row and number == self.number and (given := row.answers[column]):
             self.save(workspace, given.answer)

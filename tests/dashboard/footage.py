@@ -1,0 +1,103 @@
+"""Scenes whose frames can be told apart by colour, and a real model that a test can hold still."""
+
+import threading
+
+import av
+import numpy as np
+from PIL import Image
+
+from drive_leo.predictions import Prediction, write_predictions
+from drive_leo.scenes import Frame, Question, Recording, Scene, write_scenes
+
+WAIT = 120
+MARKUP = (
+    'Is <c1,CAM_FRONT,1321.7,495.0> **near** <img src=x onerror="window.broken=1"> ${1+1} {{value}} $x$ `y`?'
+)
+COLOURS = [(220, 30, 30), (30, 200, 30), (30, 30, 220), (220, 220, 30), (30, 210, 210), (210, 30, 210)]
+CAMERAS = ["front_left", "front", "front_right", "back_left", "back", "back_right"]
+
+
+def picture(path, colour, size=(128, 72)):
+    Image.new("RGB", size, colour).save(path)
+    return str(path)
+
+
+def nearest_colour(pixel):
+    return int(np.abs(np.array(COLOURS) - np.array(pixel[:3], int)).sum(1).argmin())
+
+
+def make_video(path, seconds=6, rate=10, codec="mpeg4"):
+    """A video whose second number n has colour number n, in a codec that browsers do not play."""
+    with av.open(str(path), "w") as file:
+        stream = file.add_stream(codec, rate, width=128, height=72)
+        for number in range(seconds * rate):
+            pixels = np.full((72, 128, 3), COLOURS[number // rate % len(COLOURS)], np.uint8)
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+        file.mux(stream.encode())
+    return str(path)
+
+
+def make_scenes(folder):
+    stills = [picture(folder / f"{number}.png", colour) for number, colour in enumerate(COLOURS)]
+    (folder / "private.png").write_text("not a picture")
+
+    def clip(*numbers):
+        return tuple(Frame(stills[number], float(number)) for number in numbers)
+
+    junction = (
+        Question("light", "Is the light red?", ("Yes, it is red.", "Yes.")),
+        Question("why", "Why?", ("Because of the crossing.",), parent="light"),
+        Question("markup", MARKUP, ("<b>No</b>, it is _far_.",)),
+    )
+    ahead = (Question("van", "Is there a van ahead?", ("No.",)),)
+    scenes = [
+        Scene("junction", clip(0, 1, 2, 3, 4), junction, drive="monday"),
+        Scene("motorway", clip(2, 3, 4), ahead, recording=Recording(make_video(folder / "drive.avi"), 2, 4)),
+        Scene("surround", tuple(Frame(stills[n], 0.0, CAMERAS[n]) for n in (4, 1, 5, 0, 3, 2)), ahead),
+        Scene("unreadable", (Frame(str(folder / "private.png")),), ahead),
+    ]
+    write_scenes(folder / "scenes.jsonl", scenes)
+    return folder / "scenes.jsonl"
+
+
+def make_predictions(folder):
+    """The first file gets the light right and the motorway wrong; the second, the other way round."""
+    keys = [("junction", "light"), ("junction", "markup"), ("motorway", "van"), ("surround", "van")]
+    answers = {
+        "first": [("Yes.", 0.7), (MARKUP, None), ("Yes, a white one.", 0.9), ("No.", 0.1)],
+        "second": [("No.", None), (MARKUP, None), ("No.", None), ("no", None)],
+    }
+    for name, given in answers.items():
+        rows = [Prediction(*key, *answer) for key, answer in zip(keys, given, strict=True)]
+        write_predictions(folder / f"{name}.csv", rows)
+    return [folder / f"{name}.csv" for name in answers]
+
+
+class Watched:
+    """A real predictor that records its calls, and waits after each token while `running` is clear."""
+
+    def __init__(self, predictor):
+        self.predictor = predictor
+        self.encoded, self.queries, self.tokens = [], [], 0
+        self.running, self.streaming = threading.Event(), threading.Event()
+        self.running.set()
+
+    def __getattr__(self, name):
+        return getattr(self.predictor, name)
+
+    def encode(self, frames):
+        self.encoded.append(tuple(frames))
+        return self.predictor.encode(frames)
+
+    def stream(self, scene, query):
+        self.queries.append(query)
+        for answer in self.predictor.stream(scene, query):
+            self.tokens += 1
+            yield answer
+            self.streaming.set()
+            assert self.running.wait(WAIT)
+
+
+def finished(turn):
+    assert turn.finished.wait(WAIT)
+    return turn
