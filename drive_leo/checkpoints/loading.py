@@ -11,8 +11,8 @@ from transformers.utils import logging
 
 from drive_leo.checkpoints.assembly import ARCHITECTURES, assemble, weights_fingerprint
 from drive_leo.checkpoints.blueprint import build_config
-from drive_leo.checkpoints.lora import LoraSpec, add_adapter, fold_adapter, is_adapter
-from drive_leo.checkpoints.manifest import ADAPTER_NAME, Manifest, Origin, read_manifest
+from drive_leo.checkpoints.lora import LoraSpec, add_adapter, fold_adapter
+from drive_leo.checkpoints.manifest import Manifest, Origin, read_manifest
 from drive_leo.checkpoints.sources import read_model, read_tokenizer, reading
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath
@@ -99,8 +99,8 @@ def load_model(source: ModelSource, dtype: torch.dtype = torch.float32, *, fold:
             model = read_model(ARCHITECTURES[config.architecture], str(source.folder), dtype)
         else:
             model = _load_origin(source.folder, manifest, config, dtype)
-            add_adapter(model, manifest.lora)
-            load_adapter(model, source.folder)
+            add_adapter(model.requires_grad_(False), manifest.lora)
+            load_trained_weights(model, source.folder)
             if fold:
                 fold_adapter(model)
         origin = Origin(folder=str(source.folder), weights=manifest.weights)
@@ -138,13 +138,18 @@ def _load_origin(folder: Path, manifest: Manifest, config: DriveLeoConfig, dtype
     return model
 
 
-def load_adapter(model: SceneModel, folder: Path) -> None:
-    """Load an adapter's file, which must cover the adapter and the bridge, into a model that has one."""
-    with reading(str(folder / ADAPTER_NAME)):
-        stored = load_file(folder / ADAPTER_NAME)
+def load_trained_weights(model: SceneModel, folder: Path) -> None:
+    """Copy a folder's weights into a model. They must cover its bridge and all that is being trained."""
     current = model.state_dict()
-    needed = {name for name in current if is_adapter(name) or name.startswith("bridge.")}
-    if wrong := sorted((needed - stored.keys()) | (stored.keys() - current.keys())):
-        raise DriveLeoError(f"{folder / ADAPTER_NAME} does not match its model at {wrong[0]}; restore it.")
-    for name, value in stored.items():
-        current[name].copy_(value)
+    trained = {name for name, parameter in model.named_parameters() if parameter.requires_grad}
+    needed = trained | {name for name in current if name.startswith("bridge.")}
+    for path in folder.glob("*.safetensors"):
+        with reading(str(path)):
+            stored = load_file(path)
+        for name, value in stored.items():
+            if name not in current or current[name].shape != value.shape:
+                raise DriveLeoError(f"{path} holds {name}, which does not fit its model; restore the file.")
+            current[name].copy_(value)
+        needed -= stored.keys()
+    if needed:
+        raise DriveLeoError(f"{folder} lacks the weights {min(needed)}; restore its .safetensors files.")

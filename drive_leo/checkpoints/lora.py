@@ -14,10 +14,6 @@ class LoraSpec(Strict):
     dropout: float = 0.0
 
 
-def is_adapter(name: str) -> bool:
-    return ".lora_" in name
-
-
 def add_adapter(model: SceneModel, lora: LoraSpec) -> None:
     from peft import LoraConfig, inject_adapter_in_model
 

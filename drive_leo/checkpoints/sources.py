@@ -13,7 +13,7 @@ import transformers
 from safetensors import SafetensorError
 from torch import Tensor
 from transformers import AutoConfig, AutoTokenizer
-from transformers.utils import cached_file
+from transformers.utils import cached_file, logging
 
 from drive_leo.errors import DriveLeoError, first_line
 from drive_leo.model.config import EncoderConfig, to_transformers
@@ -92,8 +92,15 @@ def read_tokenizer(source: str) -> Any:
 
 def read_model(model_class: Any, source: str, dtype: torch.dtype, **options: Any) -> Any:
     """Load a checkpoint, refusing one for which transformers would make up weights."""
-    with reading(source):
-        model, report = model_class.from_pretrained(source, dtype=dtype, output_loading_info=True, **options)
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # It would list every weight of the parts that we leave behind.
+    try:
+        with reading(source):
+            model, report = model_class.from_pretrained(
+                source, dtype=dtype, output_loading_info=True, **options
+            )
+    finally:
+        logging.set_verbosity(verbosity)
     if missing := sorted(report["missing_keys"]):
         raise DriveLeoError(f"{source} lacks {len(missing)} weights, such as {missing[0]}; fetch it again.")
     return model

@@ -1,0 +1,8 @@
+# Planned for one 24 GB card; check yours with --dry-run.
+extends: lingoqa-8b-fast
+output: runs/lingoqa-8b-lora
+lora_rank: 16
+learning_rate: 2.0e-4
+projector_learning_rate: 4.0e-5
+deepspeed: null
+micro_batch_tokens: 4096

@@ -1,0 +1,69 @@
+"""A recipe with its data read and its model resolved: all that can be checked before weights load."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from drive_leo.checkpoints.loading import ModelSource, resolve_model
+from drive_leo.errors import DriveLeoError
+from drive_leo.scenes import Scene, fingerprint, read_scenes
+from drive_leo.training.plan import StepPlan
+from drive_leo.training.recipe import Recipe
+from drive_leo.training.zero import deepspeed_config
+
+_FREE_TO_CHANGE = {"output", "logging_steps", "eval_steps", "save_steps", "keep_checkpoints", "validation"}
+_KNOWN_BY_CONTENT = {"model", "model_settings", "data", "deepspeed"}
+
+
+@dataclass(frozen=True)
+class Job:
+    """`identity` is everything that decides the losses, as flat JSON: a run resumes only if it is equal."""
+
+    recipe: Recipe
+    ranks: int
+    source: ModelSource
+    scenes: list[Scene]
+    plan: StepPlan
+    validation_scenes: list[Scene]
+    validation_plan: StepPlan | None
+    deepspeed: dict[str, Any] | None
+    identity: dict[str, Any]
+
+
+def _questioned(path: str) -> list[Scene]:
+    scenes = [scene for scene in read_scenes(path) if scene.questions]
+    if not scenes:
+        raise DriveLeoError(f"{path} holds no questions; give a scene file with questions and answers.")
+    return scenes
+
+
+def prepare_job(recipe: Recipe, ranks: int = 1) -> Job:
+    source = resolve_model(recipe.model, {"seed": recipe.seed} | recipe.model_settings)
+    deepspeed = deepspeed_config(recipe.deepspeed, recipe.max_grad_norm)
+    if source.spec.feature_cache and deepspeed and deepspeed["zero_optimization"]["stage"] == 3:
+        raise DriveLeoError(
+            "Under ZeRO-3 every rank must run the encoders, so none may skip them; "
+            "clear model.feature_cache, or use deepspeed=zero2."
+        )
+    sources = [(_questioned(data.path), data.weight) for data in recipe.data]
+    held_out = _questioned(recipe.validation) if recipe.validation else []
+    once = {"epochs": 1, "max_steps": None, "turns": "independent", "questions_per_sequence": None}
+    model = source.spec.model_dump(mode="json", exclude={"feature_cache"})
+    identity = {
+        **recipe.model_dump(mode="json", exclude=_FREE_TO_CHANGE | _KNOWN_BY_CONTENT),
+        **{f"model.{key}": value for key, value in model.items()},
+        "model": source.manifest and source.manifest.weights,
+        "data": [{"fingerprint": fingerprint(scenes), "weight": weight} for scenes, weight in sources],
+        "deepspeed": deepspeed,
+        "ranks": ranks,
+    }
+    return Job(
+        recipe,
+        ranks,
+        source,
+        [scene for scenes, _ in sources for scene in scenes],
+        StepPlan(sources, recipe),
+        held_out,
+        StepPlan([(held_out, 1.0)], recipe.model_copy(update=once)) if held_out else None,
+        deepspeed,
+        identity,
+    )

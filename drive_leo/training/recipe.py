@@ -1,0 +1,138 @@
+"""A recipe: everything that decides a training run."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from drive_leo.errors import DriveLeoError
+from drive_leo.files import StrPath
+from drive_leo.presets import parse_overrides, read_settings, with_overrides
+from drive_leo.spec import AnyCase, ModelSpec, Strict, validated
+
+Overrides = Mapping[str, Any] | Iterable[str]
+"""A dict, or `key=value` words."""
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class DataSource(Strict):
+    """`weight` is how often each scene comes up in an epoch: 0.5 is a random half, 2 is twice."""
+
+    path: str
+    weight: PositiveFloat = 1.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        if not isinstance(value, str | os.PathLike):
+            return value
+        text = os.path.expanduser(value)
+        weighted = re.fullmatch(r"(.+):(\d*\.?\d+)", text)
+        return {"path": weighted[1], "weight": weighted[2]} if weighted else {"path": text}
+
+
+class Recipe(Strict):
+    """`model_settings` holds the `model.KEY` settings, without that prefix."""
+
+    version: Literal[1] = 1
+    model: str = "leo-small"
+    model_settings: dict[str, Any] = Field(default_factory=dict)
+    data: Annotated[tuple[DataSource, ...], Field(min_length=1)]
+    validation: str | None = None
+    output: Annotated[str, Field(min_length=1)]
+
+    train: Annotated[tuple[str, ...], Field(min_length=1)] = ("bridge", "language")
+    lora_rank: NonNegativeInt = 0
+    lora_alpha: PositiveFloat | None = None
+    lora_dropout: Share = 0.0
+
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    epochs: PositiveInt = 1
+    max_steps: PositiveInt | None = None
+    batch_size: PositiveInt = 128
+    questions_per_sequence: PositiveInt | None = None
+    turns: Annotated[Literal["independent", "chain", "stochastic"], AnyCase] = "independent"
+    turns_beta: tuple[PositiveFloat, PositiveFloat] = (2.0, 2.0)
+
+    learning_rate: PositiveFloat = 4e-5
+    projector_learning_rate: PositiveFloat | None = None
+    schedule: Annotated[Literal["cosine", "linear", "constant"], AnyCase] = "cosine"
+    warmup_ratio: Share = 0.03
+    weight_decay: NonNegativeFloat = 0.01
+    adam_betas: tuple[Share, Share] = (0.9, 0.999)
+    max_grad_norm: NonNegativeFloat = 1.0
+
+    device: Annotated[Literal["auto", "cpu", "cuda", "mps"], AnyCase] = "auto"
+    deepspeed: str | None = None
+    gradient_checkpointing: bool = False
+    micro_batch_tokens: PositiveInt = 8192
+    logging_steps: PositiveInt = 10
+    eval_steps: PositiveInt | None = None
+    save_steps: PositiveInt = 200
+    keep_checkpoints: PositiveInt = 2
+
+    @field_validator("data", "train", mode="before")
+    @classmethod
+    def _as_list(cls, value: Any) -> Any:
+        if isinstance(value, os.PathLike) or (isinstance(value, str) and os.path.exists(value)):
+            return [value]
+        return (
+            [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+        )
+
+    @field_validator("model", "validation", "output", "deepspeed", mode="before")
+    @classmethod
+    def _as_path(cls, value: Any) -> Any:
+        return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value
+
+    @field_validator("validation", "deepspeed", "max_steps", "questions_per_sequence", mode="before")
+    @classmethod
+    def _switched_off(cls, value: Any) -> Any:
+        return None if value is False or str(value).lower() in ("", "none", "false") else value
+
+    @model_validator(mode="after")
+    def _make_sense(self) -> Self:
+        if self.lora_rank and "language" not in self.train:
+            raise ValueError("LoRA trains the language model; add language to train, or set lora_rank=0")
+        if self.turns != "independent" and self.questions_per_sequence == 1:
+            raise ValueError(
+                f"turns={self.turns} needs several questions a sequence; raise questions_per_sequence"
+            )
+        return self
+
+    def as_yaml(self) -> str:
+        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False)
+
+
+def as_overrides(overrides: Overrides) -> dict[str, Any]:
+    return dict(overrides) if isinstance(overrides, Mapping) else parse_overrides(overrides)
+
+
+def load_recipe(recipe: StrPath, overrides: Overrides = ()) -> Recipe:
+    """A shipped name or a YAML file, with overrides laid on it."""
+    name = str(recipe)
+    values: dict[str, Any] = {"model_settings": {}}
+    for layer in (read_settings(name, "recipes"), as_overrides(overrides)):
+        for key, value in layer.items():
+            if key == "model" and isinstance(value, Mapping):
+                values["model"] = value.get("extends", values.get("model", "leo-small"))
+                values["model_settings"] |= {k: v for k, v in value.items() if k != "extends"}
+            elif key.startswith("model."):
+                values["model_settings"][key.removeprefix("model.")] = value
+            elif key in ModelSpec.model_fields and key not in Recipe.model_fields:
+                raise DriveLeoError(f"{name}: unknown key {key!r}; the nearest known one is 'model.{key}'.")
+            else:
+                values = with_overrides(values, {key: value})
+    return validated(Recipe, values, name)

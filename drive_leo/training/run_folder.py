@@ -1,0 +1,126 @@
+"""A run's folder: its record, its checkpoints, and whether a command may go on in it."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from drive_leo.checkpoints.manifest import MANIFEST_NAME
+from drive_leo.errors import DriveLeoError
+from drive_leo.files import StrPath, check_version, read_json, write_json
+
+RUN_FORMAT_VERSION = 1
+RECORD_NAME = "run.json"
+
+
+class RunFolder:
+    """Only a whole checkpoint ever has a checkpoint's name, and only a finished run has a manifest."""
+
+    def __init__(self, path: StrPath) -> None:
+        self.path = Path(path)
+        self.staging = self.path / ".saving"
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / MANIFEST_NAME).is_file()
+
+    def checkpoints(self) -> list[Path]:
+        found = (
+            path for path in self.path.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)
+        )
+        whole = (path for path in found if (path / MANIFEST_NAME).is_file())
+        return sorted(whole, key=lambda path: int(path.name.removeprefix("checkpoint-")))
+
+    def check(self, identity: Mapping[str, Any]) -> None:
+        """Refuse to mix this run with whatever the folder holds. Keys left out are not compared."""
+        if self.path.is_file():
+            raise DriveLeoError(f"output={self.path} is a file; give a folder.")
+        record_path = self.path / RECORD_NAME
+        if not record_path.is_file():
+            # A job script and its log may be there before the run is.
+            others = (
+                path for path in self.path.glob("[!.]*") if path.suffix not in (".sbatch", ".log", ".out")
+            )
+            if any(others):
+                raise DriveLeoError(f"{self.path} holds files that are not a run's; give another output.")
+            return
+        if not (self.finished or self.checkpoints()):
+            return
+        record = read_json(record_path)
+        check_version(record.get("version"), RUN_FORMAT_VERSION, record_path)
+        before, now = record["identity"], json.loads(json.dumps(identity))
+        # A key that the record lacks is newer than the run.
+        changes = [
+            _change(key, before[key], now[key]) for key in now if before.get(key, now[key]) != now[key]
+        ]
+        if changes and self.finished:
+            raise DriveLeoError(
+                f"{self.path} holds a finished run, which is never overwritten ({'; '.join(changes)}); "
+                "give another output."
+            )
+        if changes:
+            raise DriveLeoError(
+                f"{self.path} cannot be resumed, because {'; '.join(changes)}. Undo that, or give another output."
+            )
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock")
+        try:
+            # The ranks of a launcher that was just killed take a moment to follow it.
+            lock.acquire(timeout=5)
+        except Timeout:
+            raise DriveLeoError(
+                f"Another run is training in {self.path}; stop it, or give another output."
+            ) from None
+        try:
+            self.clear_staging()
+            yield
+        finally:
+            self.clear_staging()
+            lock.release()
+
+    def write_record(self, record: Mapping[str, Any]) -> None:
+        write_json(self.path / RECORD_NAME, {"version": RUN_FORMAT_VERSION, **record})
+
+    def clear_staging(self) -> None:
+        shutil.rmtree(self.staging, ignore_errors=True)
+
+    def commit_checkpoint(self, step: int, keep: int) -> None:
+        self._flush()
+        target = self.path / f"checkpoint-{step}"
+        shutil.rmtree(target, ignore_errors=True)
+        self.staging.rename(target)
+        for old in self.checkpoints()[:-keep]:
+            old.rename(self.staging)
+            self.clear_staging()
+
+    def commit_model(self) -> None:
+        self._flush()
+        for path in sorted(self.staging.iterdir(), key=lambda path: path.name == MANIFEST_NAME):
+            path.replace(self.path / path.name)
+        self.staging.rmdir()
+
+    def _flush(self) -> None:
+        """A rename must not reach the disk before the bytes that it vouches for."""
+        for path in self.staging.rglob("*"):
+            if path.is_file():
+                with path.open("rb+") as file:
+                    os.fsync(file.fileno())
+
+
+def _change(key: str, before: Any, now: Any) -> str:
+    if key == "data":
+        return "the data changed (its scenes, frames or weights)"
+    if key in ("model", "start_weights"):
+        return "the weights of the starting model changed"
+    if key == "deepspeed":
+        return "the deepspeed settings changed"
+    return f"{'the number of ranks (--nproc)' if key == 'ranks' else key} changed from {before!r} to {now!r}"

@@ -1,0 +1,57 @@
+"""What a finished run shows of itself: a loss plot and a model card."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from drive_leo.checkpoints.loading import LoadedModel
+from drive_leo.files import write_text
+from drive_leo.training.job import Job
+
+History = Sequence[Mapping[str, Any]]
+_CURVES = {"loss": "training", "eval_loss": "validation"}
+
+
+def plot_losses(history: History, path: Path) -> None:
+    figure = Figure(figsize=(7, 3.8), layout="constrained")
+    axes = figure.subplots()
+    for key, label in _CURVES.items():
+        if points := [(entry["step"], entry[key]) for entry in history if key in entry]:
+            axes.plot(*zip(*points, strict=True), label=label, marker="o" if len(points) < 40 else None, ms=4)
+    axes.set(xlabel="step", ylabel="loss per answer token", ylim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=130)
+
+
+def write_model_card(job: Job, loaded: LoadedModel, history: History, path: Path) -> None:
+    recipe, spec = job.recipe, job.source.spec
+    data = zip(recipe.data, job.identity["data"], strict=True)
+    facts = {
+        "Started from": f"`{recipe.model}`",
+        "Base model": f"`{spec.base}`",
+        "Encoders": ", ".join(f"`{encoder.source}`" for encoder in spec.encoders),
+        "Trained": ", ".join(recipe.train) + (f" (LoRA, rank {loaded.lora.rank})" if loaded.lora else ""),
+        "Data": ", ".join(f"`{Path(source.path).name}` ({seen['fingerprint']})" for source, seen in data),
+        "Steps": f"{len(job.plan):,} of {recipe.batch_size} questions, at a rate of {recipe.learning_rate:g}",
+        "Prompt": f"frames {spec.frames}, {spec.tiling} tiling, {recipe.turns} turns",
+    }
+    for key, label in _CURVES.items():
+        if losses := [entry[key] for entry in history if key in entry]:
+            facts[f"Last {label} loss"] = f"{losses[-1]:.4f}"
+    rows = "\n".join(f"| {name} | {value} |" for name, value in facts.items())
+    write_text(
+        path,
+        "---\nlibrary_name: drive-leo\npipeline_tag: image-text-to-text\n---\n\n"
+        f"# {Path(recipe.output).resolve().name}\n\n"
+        f"A model that answers questions about driving video, trained with drive-leo.\n\n"
+        '    drive-leo ask FRAME.jpg -q "Is it safe to go?" --model THIS_FOLDER\n\n'
+        f"| | |\n|---|---|\n{rows}\n\n![Loss](loss.png)\n\n"
+        "`run.json` holds every setting. The terms of the base model, the encoders and the data apply to "
+        "these weights. They are for research, and not for operating a vehicle.\n",
+    )
