@@ -1,16 +1,13 @@
 """Commands that open the browser: dashboard and demo."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from drive_leo.errors import DriveLeoError
 
 from . import options
-
-if TYPE_CHECKING:
-    from ..dashboard.workspace import Workspace
 
 app = typer.Typer()
 
@@ -29,12 +26,6 @@ def _user_and_password(login: str | None) -> tuple[str, str] | None:
     if not user.strip() or not password:
         raise DriveLeoError("--login needs a name and a password; give it as USER:PASSWORD.")
     return user.strip(), password
-
-
-def _serve(workspace: "Workspace", host: str, port: int | None, login: tuple[str, str] | None) -> None:
-    from ..dashboard.server import Dashboard
-
-    Dashboard(workspace, host=host, port=port, login=login).wait()
 
 
 @app.command()
@@ -81,6 +72,7 @@ def dashboard(
         frames, max_tiles, system_prompt, seed, max_new_tokens, temperature, top_p, feature_cache
     )
 
+    from ..dashboard.server import Dashboard
     from ..dashboard.workspace import Workspace
 
     workspace = Workspace(
@@ -93,7 +85,7 @@ def dashboard(
         save_to=save_to,
         cache_megabytes=cache_mb,
     )
-    _serve(workspace, host, port, credentials)
+    Dashboard(workspace, host=host, port=port, login=credentials).wait()
 
 
 @app.command()
@@ -120,6 +112,7 @@ def demo(
     run = workflow.demo(model, out, device=device, settings=settings, judge=judge)
     print(workflow.format_demo(run), flush=True)
     if serve:
+        from ..dashboard.server import Dashboard
         from ..dashboard.workspace import NO_JUDGE, SAMPLE_LABELS, Workspace
 
         workspace = Workspace(
@@ -131,4 +124,4 @@ def demo(
             judge=judge if run.result["judge"] else NO_JUDGE,
             save_to=None if out else SAMPLE_LABELS,
         )
-        _serve(workspace, host, port, credentials)
+        Dashboard(workspace, host=host, port=port, login=credentials).wait()

@@ -1,6 +1,7 @@
 """Serving the dashboard: where it listens, who may log in, and which files it gives out."""
 
 import ipaddress
+import os
 import threading
 from typing import Any
 from urllib.parse import quote
@@ -78,6 +79,8 @@ class Dashboard:
         login: tuple[str, str] | None = None,
     ) -> None:
         self.workspace = workspace
+        # Or Gradio tabulates all events so far after each one, for a monitoring page that is switched off.
+        os.environ.setdefault("GRADIO_ANALYTICS_CACHE_FREQUENCY", str(10**9))
         self._page = build_page(workspace)
         if not _is_loopback(host) and not login:
             notify(f"Anyone who can reach {host} can see these scenes and save answers; consider --login.")

@@ -91,8 +91,7 @@ class Upload:
 
     def clip(self, playhead: float) -> Scene:
         """What leads up to the playhead: the clip that `ask --at` would cut, or the images so far."""
-        # A tenth of a second is finer than a hand can place it, and lets a return visit hit the cache.
-        end = min(max(0.0, round(playhead, 1)), self.last)
+        end = min(max(0.0, round(playhead, 3)), self.last)
         if self.is_video:
             with self._plain_names():
                 frames = video.save_clip(self._paths[0], end, self._folder)

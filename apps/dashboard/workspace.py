@@ -1,6 +1,6 @@
 """What every browser shares: the scenes, their previews, the model, the predictions and the saved answers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from os import PathLike
@@ -13,6 +13,7 @@ from drive_leo.files import StrPath
 from drive_leo.inference.interface import Predictor
 from drive_leo.predictions import read_record
 from drive_leo.workflows.demo import sample_scenes
+from drive_leo.workflows.workers import as_predictor
 
 from .assistant import CACHE_MEGABYTES, Assistant, Loading
 from .index import SceneIndex
@@ -56,8 +57,12 @@ class Workspace:
             )
             self.media = Media()
             opened.callback(self.media.close)
-            name, load_model = _loader(model, device, settings)
-            self.assistant = Assistant(name, load_model, partial(_judge, judge, device), cache_megabytes)
+            self.assistant = Assistant(
+                _short_name(model),
+                partial(as_predictor, model, device, settings),
+                partial(_judge, judge, device),
+                cache_megabytes,
+            )
             opened.callback(self.assistant.close)
             self.judging = Loading(self._judge_review, after=self.assistant.judge.settled)
             self._opened = opened.pop_all()
@@ -81,26 +86,15 @@ def _judge(name: str | None, device: str) -> Judge | None:
     return None if name == NO_JUDGE else load_judge(name, device)
 
 
-def _loader(
-    model: StrPath | Predictor, device: str, settings: Mapping[str, Any] | None
-) -> tuple[str, Callable[[], Predictor]]:
-    if not isinstance(model, str | PathLike):
-        return _short(str(model.describe()["model"])), lambda: model
-
-    def load() -> Predictor:
-        from drive_leo.inference.loading import load_predictor
-
-        return load_predictor(str(model), device=device, settings=dict(settings or {}))
-
-    return _short(str(model)), load
-
-
-def _short(name: str) -> str:
+def _short_name(model: StrPath | Predictor) -> str:
+    name = str(model if isinstance(model, str | PathLike) else model.describe()["model"])
     return Path(name).name if Path(name).is_absolute() else name
 
 
 def _scenes_behind(predictions: StrPath) -> Path:
     """The scene file that `predict` recorded beside its answers."""
+    if not Path(predictions).is_file():
+        raise DriveLeoError(f"{predictions} is not a file; check the path.")
     record = read_record(predictions)
     if record and Path(record["scenes"]["path"]).is_file():
         return Path(record["scenes"]["path"])

@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from drive_leo.inference.interface import Predictor
 from drive_leo.progress import notify
 from drive_leo.scenes import fingerprint, read_scenes
 from drive_leo.workflows.predict import predict
+from drive_leo.workflows.workers import as_predictor
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,8 @@ def demo(
 ) -> Demo:
     """A second run with the same model takes up the first one's answers."""
     scenes = sample_scenes(out)
-    if isinstance(model, str | PathLike):
-        notify(f"Loading {model}")
-        from drive_leo.inference.loading import load_predictor
-
-        model = load_predictor(str(model), device=device, settings=dict(settings or {}))
+    notify(f"The sample is in {scenes.parent}. Loading the model, which is downloaded the first time.")
+    model = as_predictor(model, device, settings)
     # Named for all that decides them, so that no run is refused for what an earlier one left.
     run = json.dumps([model.describe(), fingerprint(read_scenes(scenes))], sort_keys=True)
     predictions = scenes.with_name(f"answers-{hashlib.sha256(run.encode()).hexdigest()[:8]}.csv")

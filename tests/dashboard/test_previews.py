@@ -102,7 +102,7 @@ def test_uploaded_images_are_in_natural_order(tmp_path, media):
     files = [picture(tmp_path / f"frame{name}.png", COLOURS[n]) for n, name in ((2, 10), (0, 1), (1, 2))]
     upload = Upload(files, media.folder)
     assert colours_of(upload.clip(upload.start_at).frames) == [0, 1, 2]
-    assert colours_of(upload.clip(1.6).frames) == [0, 1]
+    assert colours_of(upload.clip(1.97).frames) == [0, 1]
 
 
 @pytest.mark.parametrize(
