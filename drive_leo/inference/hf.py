@@ -62,6 +62,15 @@ class _Prompter:
 
     def __init__(self, name: str, processor: Any, settings: Settings) -> None:
         self.name, self.processor, self.settings = name, processor, settings
+        added = processor.tokenizer.added_tokens_decoder.values()
+        self._controls = [token.content for token in added if token.special or token.content[0] in "<["]
+        self._system = self._inert(settings.system_prompt)
+
+    def _inert(self, text: str) -> str:
+        """Processors search the whole prompt for control tokens, so a typed one gets a zero-width space."""
+        for token in filter(text.__contains__, self._controls):
+            text = text.replace(token, f"{token[0]}\u200b{token[1:]}")
+        return text
 
     def _tiling(self, budget: int) -> dict[str, Any]:
         """Hold a frame to its share of the tiles, where the processor has a setting for that."""
@@ -75,44 +84,39 @@ class _Prompter:
             return {"do_image_splitting": isqrt(budget) > 1, "size": {"longest_edge": edge}}
         return {}
 
-    def _messages(self, scene: _Pictures, query: Query, answer: str | None) -> list[dict[str, Any]]:
-        said = [*(text for exchange in query.history for text in exchange), query.question]
+    def _messages(self, scene: _Pictures, said: Sequence[str]) -> list[dict[str, Any]]:
         messages: list[dict[str, Any]] = [
             {"role": ("user", "assistant")[turn % 2], "content": [{"type": "text", "text": text}]}
-            for turn, text in enumerate(said if answer is None else [*said, answer])
+            for turn, text in enumerate(said)
         ]
         shown: list[dict[str, Any]] = []
         for image, label in zip(scene.images, scene.labels, strict=True):
-            shown += [{"type": "text", "text": f"{label}: "}] * bool(label) + [
-                {"type": "image", "image": image}
-            ]
+            shown += [{"type": "text", "text": self._inert(f"{label}: ")}] if label else []
+            shown.append({"type": "image", "image": image})
         messages[0]["content"][:0] = shown
-        system = [{"role": "system", "content": [{"type": "text", "text": self.settings.system_prompt}]}]
-        return system * bool(self.settings.system_prompt) + messages
+        system = {"role": "system", "content": [{"type": "text", "text": self._system}]}
+        return [system, *messages] if self._system else messages
 
-    def _without_template(self, scene: _Pictures, query: Query, answer: str | None) -> Any:
+    def _without_template(self, scene: _Pictures, said: Sequence[str]) -> Any:
         """BLIP-2's own way of asking, for models from before chat templates."""
         if len(scene.images) > 1:
             raise DriveLeoError(f"hf:{self.name} has no chat template and takes one image; give --frames 1.")
-        turns = (f"Question: {question} Answer: {said}" for question, said in query.history)
-        text = " ".join([self.settings.system_prompt, *turns, f"Question: {query.question} Answer:"]).strip()
-        tokenizer = self.processor.tokenizer
-        if typed := [token for token in tokenizer.get_added_vocab() if token.strip() and token in text]:
-            raise DriveLeoError(f"hf:{self.name} would read {typed[0]} as a control token; leave it out.")
-        text += "" if answer is None else f" {answer}"
+        turns = (text if turn % 2 else f"Question: {text} Answer:" for turn, text in enumerate(said))
+        text = " ".join([self._system, *turns]).strip()
         return self.processor(images=list(scene.images) or None, text=text, return_tensors="pt")
 
     def inputs(self, scene: _Pictures, query: str | Query, answer: str | None = None) -> Any:
         query = Query(query) if isinstance(query, str) else query
+        texts = [*(text for exchange in query.history for text in exchange), query.question, answer]
+        said = [self._inert(text) for text in texts if text is not None]
         if self.processor.chat_template is None:
-            return self._without_template(scene, query, answer)
+            return self._without_template(scene, said)
         return self.processor.apply_chat_template(
-            self._messages(scene, query, answer),
+            self._messages(scene, said),
             add_generation_prompt=answer is None,
             tokenize=True,
             return_dict=True,
             return_tensors="pt",
-            sanitize_control_tokens=True,
             processor_kwargs={"images_kwargs": self._tiling(scene.tiles_each)},
         )
 
@@ -292,9 +296,7 @@ class _HubPredictor:
 def load_hf_predictor(name: str, device: str, settings: Settings) -> Predictor:
     """`name` is a model on the Hugging Face hub or a folder. No code from either is run."""
     if not name.strip():
-        raise DriveLeoError(
-            "hf: is not followed by a name; give one, as in hf:HuggingFaceTB/SmolVLM-256M-Instruct."
-        )
+        raise DriveLeoError("hf: needs a name after it, as in hf:HuggingFaceTB/SmolVLM-256M-Instruct.")
     if settings.feature_cache:
         raise DriveLeoError("The feature cache holds our own encoders' outputs; leave it out for hf: models.")
     place, dtype = choose_device(device)
@@ -305,9 +307,8 @@ def load_hf_predictor(name: str, device: str, settings: Settings) -> Predictor:
         with reading(name):
             processor = _read_processor(name, config)
     except ImportError as error:
-        raise DriveLeoError(
-            f"hf:{name} needs a package that is not installed ({' '.join(str(error).split())[:200]}); install it."
-        ) from None
+        reason = " ".join(str(error).split())[:200]
+        raise DriveLeoError(f"hf:{name} needs another package ({reason}); install it.") from None
     if not hasattr(processor, "image_processor"):
         raise DriveLeoError(f"hf:{name} has no image processor; save its processor in the same folder.")
     model = read_model(AutoModelForImageTextToText, name, dtype, trust_remote_code=False)

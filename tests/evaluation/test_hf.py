@@ -183,3 +183,4 @@ def test_real_smolvlm_sees_the_picture(tmp_path):
     colour, closed = model.answer(model.encode(frames), ["What colour is the circle?", "Is the circle red?"])
     assert "red" in colour.text.lower()
     assert closed.yes_probability > 0.5
+    assert model.count_tokens("<image><end_of_utterance>") > 2
