@@ -1,11 +1,13 @@
 """A searchable index of a scene file, which parses a scene in full only when it is opened."""
 
-import json
+import codecs
 import os
 import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import from_json
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath
@@ -60,7 +62,7 @@ class SceneIndex:
 
     def _add(self, line: bytes, number: int, offset: int) -> None:
         try:
-            record = json.loads(line)
+            record = from_json(line.removeprefix(codecs.BOM_UTF8))
             scene_id = str(record["id"])
             words = [scene_id, record.get("drive") or ""]
             if recording := record.get("recording"):
@@ -94,7 +96,7 @@ class SceneIndex:
 
     def questions(self, position: int) -> tuple[str, list[Question]]:
         """A scene's id and its questions' texts, without the checks and paths that make parsing slow."""
-        record = json.loads(self._line(position))
+        record = from_json(self._line(position).removeprefix(codecs.BOM_UTF8))
         return str(record["id"]), _questions(record)
 
     def position(self, scene_id: str) -> int | None:

@@ -9,14 +9,14 @@ from typing import Any
 import gradio as gr
 
 from . import views
+from .assistant import explain
 from .review import counted
-from .uploads import LIMITS, Upload
+from .uploads import Upload
 from .visit import UPLOAD, Visit
 from .wiring import Updates, field, follow, listen, panel
 from .workspace import Workspace
 
 _REDRAW_SECONDS = 0.06
-_PROGRESS = gr.Progress()
 
 
 class ReplayTab:
@@ -26,18 +26,26 @@ class ReplayTab:
         self.playhead = gr.Number(visible=False)
         with gr.Row(elem_id="replay"):
             with gr.Column(elem_classes="leo-card", elem_id="browse"):
-                self.search = field("Search scenes", "Search ids, questions, answers", "search")
+                self.search = field("Search scenes", "Search scenes", "search")
                 self.scenes = panel("scenes", ("open_scene", "turn_page"), reveal=True)
                 self.upload = gr.UploadButton(
                     "Upload a video or images", file_count="multiple", size="md", elem_id="upload"
                 )
-                gr.HTML(f'<p class="leo-limits">{html.escape(LIMITS)}</p>', apply_default_css=False)
+                self.upload_note = panel("upload-note")
             with gr.Column(elem_id="stage"):
                 self.player = panel("player", ("move_playhead",))
                 self.sees = panel("sees")
             with gr.Column(elem_classes="leo-card", elem_id="talk"):
                 self._lay_out_chat()
-        self.panels = [self.scenes, self.player, self.sees, self.questions, self.chat, self.editor]
+        self.panels = [
+            self.scenes,
+            self.upload_note,
+            self.player,
+            self.sees,
+            self.questions,
+            self.chat,
+            self.editor,
+        ]
         self._connect()
 
     def _lay_out_chat(self) -> None:
@@ -65,14 +73,7 @@ class ReplayTab:
         listen(self.scenes.turn_page, self._turn_page, visit, [self.scenes])
         listen(self.scenes.open_scene, self._open, visit, panels)
         listen(self.player.move_playhead, self._move_playhead, visit, [self.sees])
-        listen(
-            self.upload.upload,
-            self._take_upload,
-            [*visit, self.upload],
-            panels,
-            show_progress="full",
-            show_progress_on=self.player,
-        )
+        follow(self.upload.upload, self._take_upload, [*visit, self.upload], panels)
 
         # The page reads the playhead as the question is sent, since its last report may be on the way.
         with_playhead = "(...values) => [...values.slice(0, -1), leo.playhead()]"
@@ -102,6 +103,7 @@ class ReplayTab:
             self.player: views.player(self.workspace, visit.position, visit.open_upload),
             self.questions: views.questions(self.workspace, visit),
             self.editor: gr.update(visible=False),
+            self.upload_note: views.upload_note(),
         }
 
     def draw_model(self, visit: Visit) -> Updates:
@@ -126,19 +128,25 @@ class ReplayTab:
         visit.move_to(float(event.value))
         return views.sees(self.workspace, visit)
 
-    def _take_upload(
-        self, visit: Visit, files: list[str] | None, progress: gr.Progress = _PROGRESS
-    ) -> Updates:
-        def report(share: float) -> None:
-            progress(share, "Preparing the replay")
+    async def _take_upload(self, visit: Visit, files: list[str] | None) -> AsyncIterator[Updates]:
+        shares = [0.0]
 
-        try:
-            visit.take(Upload(files or (), self.workspace.media.folder, report))
-        finally:
-            for path in map(Path, files or ()):
-                if path.resolve().is_relative_to(Path(self.upload.GRADIO_CACHE).resolve()):
-                    path.unlink(missing_ok=True)
-        return self.draw(visit)
+        def take() -> Updates:
+            try:
+                visit.take(Upload(files or (), self.workspace.media.folder, shares.append))
+                return self.draw(visit)
+            except Exception as error:
+                return {self.upload_note: views.upload_note(error=explain(error))}
+            finally:
+                for path in map(Path, files or ()):
+                    if path.resolve().is_relative_to(Path(self.upload.GRADIO_CACHE).resolve()):
+                        path.unlink(missing_ok=True)
+
+        taking = asyncio.create_task(asyncio.to_thread(take))
+        while not taking.done():
+            yield {self.upload_note: views.upload_note(share=shares[-1])}
+            await asyncio.wait([taking], timeout=0.5)
+        yield taking.result()
 
     def _ask(self, visit: Visit, question: str, playhead: float | None) -> str:
         visit.move_to(playhead)
@@ -185,5 +193,5 @@ class ReplayTab:
 
     def _saved(self, visit: Visit) -> str:
         labels = self.workspace.labels
-        gr.Info(html.escape(f"{labels.path} now holds {counted(len(labels), 'answer')}."), 4, title="Saved")
+        gr.Info(html.escape(f"{labels.path} now holds {counted(len(labels), 'answer')}."), duration=4)
         return views.chat(self.workspace, visit)

@@ -19,7 +19,14 @@ class ReviewTab:
             with gr.Column(elem_classes="leo-card", elem_id="review-list"):
                 with gr.Row(elem_id="filters"):
                     bare: dict[str, Any] = {"show_label": False, "container": False}
-                    show = gr.Radio(review.filters, value="All", label="Show", elem_id="show", **bare)
+                    show = gr.Radio(
+                        review.filters,
+                        value="All",
+                        label="Show",
+                        visible=len(review.filters) > 1,
+                        elem_id="show",
+                        **bare,
+                    )
                     text = field("Filter rows", "Filter by text", "filter")
                     order = gr.Dropdown(
                         list(ORDERS),

@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import signal
 import threading
 from typing import Any
 from urllib.parse import quote
@@ -117,13 +118,15 @@ class Dashboard:
         self.url: str = url
 
     def wait(self) -> None:
-        """Serve until Ctrl-C, then close."""
+        """Serve until Ctrl-C or SIGTERM, then close, which deletes the uploads."""
+        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         notify(f"The dashboard is at {self.url} (Ctrl-C stops it).")
         try:
             threading.Event().wait()
         except KeyboardInterrupt:
             pass
         finally:
+            signal.signal(signal.SIGTERM, previous)
             self.close()
 
     def close(self) -> None:

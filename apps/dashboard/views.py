@@ -16,7 +16,7 @@ from drive_leo.scenes import Frame, Scene
 
 from .media import Media
 from .review import Review, Row, counted
-from .uploads import Upload
+from .uploads import LIMITS, Upload
 from .visit import UPLOAD, ReviewVisit, Visit
 from .workspace import Workspace
 
@@ -46,6 +46,8 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters |= {
     "clock": clock,
     "counted": counted,
+    # In the middle, since the ids of one drive differ only at their ends.
+    "shortened": lambda name: f"{name[:9]}…{name[-7:]}" if len(name) > 24 else name,
     "quoted": lambda path: shlex.quote(str(path)),
     "thousands": "{:,}".format,
     "seconds": lambda seconds: f"{seconds:.{2 if seconds < 1 else 1}f} s",
@@ -100,7 +102,7 @@ def _cameras(frames: Sequence[Frame]) -> int:
 def _whereabouts(scene: Scene) -> str:
     if recording := scene.recording:
         return f"{os.path.basename(recording.path)} at {clock(recording.end)}"
-    return scene.drive or ""
+    return scene.drive if scene.drive and scene.drive not in scene.id else ""
 
 
 def _clip(media: Media, scene: Scene, upload: Upload | None = None) -> _Clip:
@@ -160,6 +162,10 @@ def scene_list(workspace: Workspace, visit: Visit) -> str:
     page = _Page(visit.page, SCENES_A_PAGE, len(found))
     positions = [UPLOAD] * bool(visit.upload) + [found[place] for place in page.places]
     return _render("replay", "scene_list", [_entry(workspace, visit, at) for at in positions], page)
+
+
+def upload_note(share: float | None = None, error: str = "") -> str:
+    return _render("replay", "upload_note", LIMITS, share, error)
 
 
 def sees(workspace: Workspace, visit: Visit) -> str:

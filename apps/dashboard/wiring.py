@@ -43,7 +43,7 @@ def listen(
             return handler(*arguments)
         except DriveLeoError as error:
             # Gradio draws a message as HTML.
-            gr.Warning(html.escape(str(error)), duration=15, title="That did not work")
+            gr.Warning(html.escape(str(error)), duration=15)
             return gr.skip()
 
     return follow(event, guarded, inputs, outputs, **options)

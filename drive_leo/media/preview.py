@@ -137,7 +137,7 @@ def write_video(pictures: Iterable[TimedPicture], path: StrPath, start: float = 
     """H.264 in MP4, each picture from its own time on. The last stays for `hold` seconds."""
     with replacing(path) as partial, av.open(str(partial), "w", options={"movflags": "faststart"}) as file:
         # Frequent key frames, and none out of order, let the playhead be dragged.
-        stream = file.add_stream("libx264", 30, {"preset": "superfast", "crf": "22", "g": "25", "bf": "0"})
+        stream = file.add_stream("libx264", 30, {"preset": "ultrafast", "crf": "23", "g": "25", "bf": "0"})
         stream.pix_fmt = "yuv420p"
         stream.time_base = stream.codec_context.time_base = _TICK
         size = None

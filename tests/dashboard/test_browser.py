@@ -109,7 +109,7 @@ def test_play_search_and_ask(visit, served):
     expect(page.locator("#chat .leo-saved")).to_have_text("Corrected")
     assert saved(served)["And then?"] == (("It turns green.",), "user")
 
-    page.get_by_placeholder("Search ids").fill("unread")
+    page.get_by_placeholder("Search scenes").fill("unread")
     expect(page.locator(".leo-scene")).to_have_count(1)
     page.locator(".leo-scene").click()
     expect(page.locator("#player .leo-failure")).to_contain_text("private.png is not a readable image")
