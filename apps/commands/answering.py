@@ -35,7 +35,18 @@ SkipBad = Annotated[
 Nproc = Annotated[int, typer.Option(help="Share the scenes among this many processes, a GPU each.")]
 
 
+def _method(
+    control: Control = None,
+    visual_contribution: VisualContribution = False,
+    latin_square: LatinSquare = False,
+    skip_bad: SkipBad = False,
+    nproc: Nproc = 1,
+) -> options.Values:
+    return locals()
+
+
 @app.command()
+@options.grouped(settings=options.settings_from)
 def ask(
     media: Annotated[
         list[Path], typer.Argument(metavar="IMAGES...", help="Images in time order, or a video.")
@@ -44,25 +55,16 @@ def ask(
     at: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="The moment in a video.  [default: its end]")
     ] = None,
+    *,
     model: options.Model = options.DEFAULT_MODEL,
     device: options.Device = "auto",
-    frames: options.Frames = None,
-    max_tiles: options.MaxTiles = None,
-    system_prompt: options.SystemPrompt = None,
-    seed: options.Seed = None,
-    max_new_tokens: options.MaxNewTokens = None,
-    temperature: options.Temperature = None,
-    top_p: options.TopP = None,
-    feature_cache: options.FeatureCache = None,
+    settings: options.Values,
     as_json: options.AsJson = False,
 ) -> None:
     """Ask questions about images or a video."""
     from drive_leo.progress import notify
     from drive_leo.workflows.ask import ask as run
 
-    settings = options.settings_from(
-        frames, max_tiles, system_prompt, seed, max_new_tokens, temperature, top_p, feature_cache
-    )
     answers = run(media, questions, model, at=at, device=device, settings=settings)
     pairs = [{"question": q, "answer": answer.text} for q, answer in zip(questions, answers, strict=True)]
     if as_json:
@@ -74,30 +76,21 @@ def ask(
 
 
 @app.command()
+@options.grouped(method=_method, settings=options.settings_from)
 def predict(
     scenes: Scenes,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE.csv", help="The answers, in LingoQA's official columns.")
     ] = None,
+    *,
     model: options.Model = options.DEFAULT_MODEL,
     table: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Also write recording, time, question, answer and P(yes) here."),
     ] = None,
-    control: Control = None,
-    visual_contribution: VisualContribution = False,
-    latin_square: LatinSquare = False,
-    skip_bad: SkipBad = False,
-    nproc: Nproc = 1,
+    method: options.Values,
     device: options.Device = "auto",
-    frames: options.Frames = None,
-    max_tiles: options.MaxTiles = None,
-    system_prompt: options.SystemPrompt = None,
-    seed: options.Seed = None,
-    max_new_tokens: options.MaxNewTokens = None,
-    temperature: options.Temperature = None,
-    top_p: options.TopP = None,
-    feature_cache: options.FeatureCache = None,
+    settings: options.Values,
 ) -> None:
     """Answer every question in a scene file. Run it again to go on where it stopped."""
     from drive_leo.workflows.predict import predict as run
@@ -106,68 +99,31 @@ def predict(
         if table is None:
             raise DriveLeoError("There is nowhere to write the answers; give --out FILE.csv or --table FILE.")
         out = table.parent / f"{table.stem}.predictions.csv"
-    answers = run(
-        scenes,
-        model,
-        out,
-        device=device,
-        settings=options.settings_from(
-            frames, max_tiles, system_prompt, seed, max_new_tokens, temperature, top_p, feature_cache
-        ),
-        control=control,
-        visual_contribution=visual_contribution,
-        latin_square=latin_square,
-        table=table,
-        skip_bad=skip_bad,
-        nproc=nproc,
-    )
+    answers = run(scenes, model, out, table=table, device=device, settings=settings, **method)
     print(f"Wrote {len(answers):,} answers to {out}" + (f" and {table}" if table else ""))
 
 
 @app.command()
+@options.grouped(method=_method, settings=options.settings_from)
 def evaluate(
     scenes: Scenes,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the predictions, the result and the report.")],
+    *,
     model: options.Model = options.DEFAULT_MODEL,
     metrics: options.Metrics = None,
     judge: options.Judge = None,
-    control: Control = None,
-    visual_contribution: VisualContribution = False,
-    latin_square: LatinSquare = False,
-    skip_bad: SkipBad = False,
-    nproc: Nproc = 1,
+    method: options.Values,
     device: options.Device = "auto",
-    frames: options.Frames = None,
-    max_tiles: options.MaxTiles = None,
-    system_prompt: options.SystemPrompt = None,
-    seed: options.Seed = None,
-    max_new_tokens: options.MaxNewTokens = None,
-    temperature: options.Temperature = None,
-    top_p: options.TopP = None,
-    feature_cache: options.FeatureCache = None,
+    settings: options.Values,
     as_json: options.AsJson = False,
 ) -> None:
     """Predict, score and report in one step."""
     from drive_leo.evaluation.results import format_result
     from drive_leo.workflows.evaluate import evaluate as run
 
-    settings = options.settings_from(
-        frames, max_tiles, system_prompt, seed, max_new_tokens, temperature, top_p, feature_cache
-    )
     show(
         lambda: run(
-            scenes,
-            model,
-            out,
-            metrics=metrics,
-            judge=judge,
-            device=device,
-            settings=settings,
-            control=control,
-            visual_contribution=visual_contribution,
-            latin_square=latin_square,
-            skip_bad=skip_bad,
-            nproc=nproc,
+            scenes, model, out, metrics=metrics, judge=judge, device=device, settings=settings, **method
         ),
         lambda result: f"{format_result(result)}\n\nThe report is {out / 'report.html'}",
         as_json,

@@ -1,6 +1,9 @@
 """The options that several commands share, and the settings that they stand for."""
 
+import inspect
 import json
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +12,9 @@ import typer
 from drive_leo.errors import DriveLeoError
 
 DEFAULT_MODEL = "leo-small"
+
+Command = Callable[..., None]
+Values = dict[str, Any]
 
 Model = Annotated[
     str, typer.Option("--model", metavar="MODEL", help="A preset, a YAML file, a run's folder or hf:NAME.")
@@ -62,14 +68,14 @@ def parse_frames(text: str) -> int | list[int]:
 
 
 def settings_from(
-    frames: str | None = None,
-    max_tiles: int | None = None,
-    system_prompt: str | None = None,
-    seed: int | None = None,
-    max_new_tokens: int | None = None,
-    temperature: float | None = None,
-    top_p: float | None = None,
-    feature_cache: Path | None = None,
+    frames: Frames = None,
+    max_tiles: MaxTiles = None,
+    system_prompt: SystemPrompt = None,
+    seed: Seed = None,
+    max_new_tokens: MaxNewTokens = None,
+    temperature: Temperature = None,
+    top_p: TopP = None,
+    feature_cache: FeatureCache = None,
 ) -> dict[str, Any]:
     """The overrides for `load_predictor`: only those that were given, so that a run keeps its own."""
     settings = {
@@ -83,6 +89,28 @@ def settings_from(
         "feature_cache": None if feature_cache is None else str(feature_cache),
     }
     return {key: value for key, value in settings.items() if value is not None}
+
+
+def grouped(**groups: Callable[..., Values]) -> Callable[[Command], Command]:
+    """Give a command each function's options, in place of the parameter that gets the function's result."""
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            made = {name: groups[name](**{key: given.pop(key) for key in members[name]}) for name in groups}
+            command(**given, **made)
+
+        parameters = [
+            parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            for name, own in inspect.signature(command).parameters.items()
+            for parameter in (members[name].values() if name in groups else [own])
+        ]
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
 
 
 def print_json(value: object) -> None:

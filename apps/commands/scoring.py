@@ -27,6 +27,17 @@ Seed = Annotated[int, typer.Option(help="Seeds the bootstrap.")]
 Result = dict[str, Any]
 
 
+def _marking(
+    references: References = None,
+    metrics: options.Metrics = None,
+    judge: options.Judge = None,
+    allow_missing: AllowMissing = False,
+    allow_duplicates: AllowDuplicates = False,
+    device: options.Device = "auto",
+) -> options.Values:
+    return locals()
+
+
 def show(work: Callable[[], Result], as_text: Callable[[Result], str], as_json: bool) -> None:
     """Print a result, even one that lacks a metric asked for by name, before failing for that."""
     from drive_leo.evaluation.results import without_rows
@@ -46,20 +57,17 @@ def show(work: Callable[[], Result], as_text: Callable[[Result], str], as_json: 
 
 
 @app.command()
+@options.grouped(marking=_marking)
 def score(
     predictions: Annotated[Path, typer.Argument(metavar="PREDICTIONS", help="A table of answers.")],
-    references: References = None,
-    metrics: options.Metrics = None,
-    judge: options.Judge = None,
-    allow_missing: AllowMissing = False,
-    allow_duplicates: AllowDuplicates = False,
+    *,
+    marking: options.Values,
     out: Annotated[
         Path | None,
         typer.Option(metavar="FILE.json", help="Keep the result, a row a question, for `report`."),
     ] = None,
     resamples: Resamples = 2000,
     seed: Seed = 0,
-    device: options.Device = "auto",
     as_json: options.AsJson = False,
 ) -> None:
     """Score predictions, with 95% intervals and a breakdown by kind of question."""
@@ -67,60 +75,36 @@ def score(
     from drive_leo.evaluation.results import format_result
 
     show(
-        lambda: scoring.score(
-            predictions,
-            references,
-            metrics,
-            judge=judge,
-            allow_missing=allow_missing,
-            allow_duplicates=allow_duplicates,
-            resamples=resamples,
-            seed=seed,
-            device=device,
-            out=out,
-        ),
+        lambda: scoring.score(predictions, resamples=resamples, seed=seed, out=out, **marking),
         format_result,
         as_json,
     )
 
 
 @app.command()
+@options.grouped(marking=_marking)
 def compare(
     a: Annotated[Path, typer.Argument(metavar="A", help="The baseline's predictions.")],
     b: Annotated[Path, typer.Argument(metavar="B", help="The other run's predictions.")],
-    references: References = None,
-    metrics: options.Metrics = None,
-    judge: options.Judge = None,
-    allow_missing: AllowMissing = False,
-    allow_duplicates: AllowDuplicates = False,
+    *,
+    marking: options.Values,
     flips: Annotated[int, typer.Option(min=0, help="How many flipped questions to print, each way.")] = 10,
     resamples: Resamples = 2000,
     seed: Seed = 0,
-    device: options.Device = "auto",
     as_json: options.AsJson = False,
 ) -> None:
     """Say whether B beats A, by a paired bootstrap, and list the questions that flipped."""
     from drive_leo.evaluation import comparison
 
     show(
-        lambda: comparison.compare(
-            a,
-            b,
-            references,
-            metrics,
-            judge=judge,
-            allow_missing=allow_missing,
-            allow_duplicates=allow_duplicates,
-            resamples=resamples,
-            seed=seed,
-            device=device,
-        ),
+        lambda: comparison.compare(a, b, resamples=resamples, seed=seed, **marking),
         lambda result: comparison.format_comparison(result, flips),
         as_json,
     )
 
 
 @app.command()
+@options.grouped(marking=_marking)
 def report(
     results: Annotated[
         list[Path],
@@ -135,26 +119,11 @@ def report(
         list[str] | None, typer.Option("--name", help="What to call a result; give it once for each.")
     ] = None,
     failures: Annotated[int, typer.Option(min=0, help="How many failed scenes to show, with frames.")] = 40,
-    references: References = None,
-    metrics: options.Metrics = None,
-    judge: options.Judge = None,
-    allow_missing: AllowMissing = False,
-    allow_duplicates: AllowDuplicates = False,
-    device: options.Device = "auto",
+    *,
+    marking: options.Values,
 ) -> None:
     """Write one page of scores, plots and failures, with Markdown, LaTeX and CSV tables beside it."""
     from drive_leo.evaluation.report import report as run
 
-    written = run(
-        results,
-        out,
-        names=names,
-        failures=failures,
-        references=references,
-        metrics=metrics,
-        judge=judge,
-        allow_missing=allow_missing,
-        allow_duplicates=allow_duplicates,
-        device=device,
-    )
+    written = run(results, out, names=names, failures=failures, **marking)
     print("\n".join(f"Wrote {path}" for path in written))

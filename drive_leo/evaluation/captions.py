@@ -43,17 +43,18 @@ def _meteor(weights: Array, statistics: Array) -> Array:
 
 
 class Captions:
-    """Scores several runs' answers to the same questions, so that Java starts once for them all."""
+    """Scores several runs' answers to the same questions, so that METEOR starts once for them all."""
 
     def __init__(self, references: Sequence[Sequence[str]], runs: Sequence[Sequence[str]]) -> None:
         self._references, self._runs = references, runs
 
     @cached_property
     def _tokenized(self) -> list[list[Pair]]:
-        texts = list(dict.fromkeys(text for group in (*self._references, *self._runs) for text in group))
-        tokens = dict(zip(texts, java.tokenize(texts), strict=True))
-        references = [tuple(tokens[text] for text in group) for group in self._references]
-        return [list(zip((tokens[text] for text in run), references, strict=True)) for run in self._runs]
+        # The tokenizer looks across lines ("No." keeps its stop before a number), so it is given the
+        # texts just as pycocoevalcap gives them: the references in order, and then each run apart.
+        tokens = iter(java.tokenize([text for group in self._references for text in group]))
+        references = [tuple(next(tokens) for _ in group) for group in self._references]
+        return [list(zip(java.tokenize(run), references, strict=True)) for run in self._runs]
 
     def bleu(self) -> list[Measure]:
         def counts(answer: str, references: Sequence[str]) -> list[int]:

@@ -75,10 +75,8 @@ def compare(
     }
     result["flipped"] = _flipped(marker)
     result["runs"] = {}
-    for side, path, marks, run in zip("ab", (a, b), marker.marks, marker.runs, strict=True):
+    for side, path, marks in zip("ab", (a, b), marker.marks, strict=True):
         result["runs"][side] = {"predictions": os.path.abspath(path), "run": read_record(path)}
-        if missing := sum(row is None for row in run):
-            marks.notes.append(f"{missing:,} questions have no answer and count as wrong.")
         result["notes"] += [f"{side.upper()}: {note}" for note in marks.notes]
     return scoring.settle(result)
 

@@ -112,6 +112,8 @@ class Marker:
                 self.unavailable[name] = str(error)
         for marks, run in zip(self.marks, self.runs, strict=True):
             marks.correct = marks.correct or self._hits(run, rules.chooses_right)
+            if missing := sum(row is None for row in run):
+                marks.notes.append(f"Questions with no row, which count as wrong: {missing:,}.")
             self._probe(marks, run)
         for name in PROBES.keys() & names:
             if not all(name in marks.measures for marks in self.marks):
@@ -134,7 +136,7 @@ class Marker:
             marks.columns["judge_probability"] = [verdict and verdict.probability for verdict in verdicts]
             if cut := sum(verdict.truncated for verdict in verdicts if verdict):
                 marks.notes.append(
-                    f"The judge reads {MAX_TOKENS} tokens, and missed the end of {cut:,} answers."
+                    f"Answers that ran past the {MAX_TOKENS} tokens that the judge reads: {cut:,}."
                 )
         return [mean_of(marks.correct) for marks in self.marks]
 
@@ -168,13 +170,11 @@ class Marker:
         if cases := [(item.question, item.answers, text) for item, row in pairs for text in row.reordered]:
             verdicts = iter(self._verdicts(cases))
             held = [[next(verdicts) for _ in row.reordered] if row else [False] for row in run]
-            marks.measures["cra"] = mean_of([np.mean(hits) if hits else np.nan for hits in held])
+            marks.measures["cra"] = mean_of([sum(hits) / len(hits) if hits else np.nan for hits in held])
             marks.measures["cra_plus"] = mean_of([all(hits) if hits else np.nan for hits in held])
         if any(row.visual_contribution is not None for _, row in pairs):
             values: list[Any] = [row and row.visual_contribution for row in run]
             marks.measures["visual_contribution"] = mean_of(values, scale=1)
         for name in ("cra", "visual_contribution"):
             if name in marks.measures and (absent := np.isnan(marks.measures[name].statistics).sum()):
-                marks.notes.append(
-                    f"{PROBES[name]} leaves out {absent:,} questions on which it was not measured."
-                )
+                marks.notes.append(f"Questions on which {PROBES[name]} was not measured: {absent:,}.")

@@ -66,7 +66,7 @@ def _measured(result: Result, name: str) -> Cell:
 
 
 def _notes(results: Sequence[Result]) -> list[str]:
-    notes = ["Scores are times 100. Brackets hold 95% intervals, from a bootstrap over scenes."]
+    notes = ["Brackets hold 95% intervals, from a bootstrap over scenes."]
     if len({result["references"]["fingerprint"] for result in results}) > 1:
         notes.append("These results were scored on different questions, so their rows cannot be compared.")
     if any((result["questions"], result["scenes"]) != _LINGOQA_SIZE for result in results):

@@ -80,10 +80,10 @@ class Scoring:
         judge, notes = marker.judge, []
         if judge and not judge.is_lingo_judge:
             notes.append(
-                f"The judge {judge.name} is not Lingo-Judge: its scores are not the published ones' kind."
+                f"The judge {judge.name} is not Lingo-Judge: don't compare it with published scores."
             )
         if references.unscored:
-            notes.append(f"{len(references.unscored):,} questions have no reference and are not scored.")
+            notes.append(f"Questions with no reference, which are not scored: {len(references.unscored):,}.")
         if scenes == 1:
             notes.append("One scene gives no interval.")
         elif scenes < FEW_SCENES:
@@ -117,8 +117,6 @@ class Scoring:
         items, marks = references.items, marker.marks[index]
         result = self._scores(items, marks.measures) | self.summary(references, marker)
         result["missing"] = sum(row is None for row in marker.runs[index])
-        if result["missing"]:
-            result["notes"].append(f"{result['missing']:,} questions have no answer and count as wrong.")
         result["notes"] += marks.notes
         result["name"] = run_name(path)
         result["predictions"] = os.path.abspath(path)

@@ -81,7 +81,7 @@ def predict(
             if earlier:
                 resuming.check_same_model(out, earlier["model"], record["model"])
                 notify(f"Resuming {out}: {len(done):,} of {len(keys):,} questions are answered.")
-            if jobs:
+            if jobs or not (earlier and earlier["complete"]):
                 spent = earlier or {"seconds": 0.0, "peak_memory": {}, "tiles": {}}
                 record |= {name: spent[name] for name in ("seconds", "peak_memory", "tiles")}
                 record |= {"nproc": nproc, "versions": files.versions(), "complete": False, "skipped": []}
@@ -161,7 +161,7 @@ class _Run:
         self._save_record()
         files.write_predictions(self.out, list(self.done.values()))
         cached, started = _folder_bytes(self.cache), time.monotonic()
-        notify(f"Answering the questions of {len(jobs):,} scenes.")
+        notify(f"Scenes to answer: {len(jobs):,}.")
         outcomes, count, measured = workers.run(jobs), 0, 0
         try:
             # One answered scene from each worker is enough for a first estimate.
@@ -203,7 +203,7 @@ class _Run:
         scale = left / measured
         disk = (self.written + max(0, _folder_bytes(self.cache) - cached)) * scale
         notify(
-            f"Estimate: the {left:,} scenes left need about {timedelta(seconds=round(seconds * scale))} "
+            f"Estimate for the remaining {left:,}: about {timedelta(seconds=round(seconds * scale))} "
             f"(h:mm:ss) and {tqdm.format_sizeof(disk, 'B')} of disk."
         )
 
@@ -227,6 +227,6 @@ class _Run:
             for (scene_id, reason), ids in list(reasons.items())[:_SKIPS_SHOWN]:
                 which = f"question {ids[0]!r}" if len(ids) == 1 else f"{len(ids)} questions"
                 notify(f"Left out {which} of scene {scene_id!r}: {reason}")
-            notify(f"{len(skipped):,} questions were left out; {files.record_path(self.out)} lists them all.")
+            notify(f"Questions left out: {len(skipped):,}; {files.record_path(self.out)} lists them all.")
         if not rows:
             raise DriveLeoError("No question could be answered; mend what is listed above.")

@@ -10,6 +10,8 @@ from itertools import islice
 from multiprocessing.connection import Connection, wait
 from typing import Any, Protocol, cast
 
+from tqdm import tqdm
+
 from drive_leo.errors import DriveLeoError
 from drive_leo.inference.interface import Predictor
 from drive_leo.workflows.answering import Answerer, Job, Method, Outcome
@@ -58,6 +60,8 @@ def _serve(
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     os.environ.setdefault("OMP_NUM_THREADS", str(threads))
+    # Progress bars would make a lock between processes, which a worker that is killed leaks.
+    tqdm.set_lock(threading.RLock())
     try:
         answerer = Answerer(as_predictor(model, device, settings), method)
         pipe.send(answerer.predictor.describe())

@@ -34,6 +34,9 @@ AWKWARD = [
     ("<c1,CAM_FRONT,1321.7,495.0> is an automobile", ("<c1,CAM_FRONT,1321.7,495.0> is a parked car.",)),
     ("Yes, there is one pedestrian on the crossing.", ("Yes, there is one pedestrian on the crossing.", "1")),
     ("None", ("None", "NA")),
+    ("No.", ("No.", "0")),
+    ("2", ("No.", "Two")),
+    ("No.", ("There is none.", "No.")),
     ("We can't go; it's 3.5 m away - wait!", ("We cannot go yet, it is 3.5 m away.",)),
 ]
 

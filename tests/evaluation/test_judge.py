@@ -30,7 +30,8 @@ def official_logits(judge_folder):
     model = hf.AutoModelForSequenceClassification.from_pretrained(judge_folder).eval()
 
     def logit(question, reference, answer):
-        text = f"[CLS]\nQuestion: {question}\nAnswer: {reference.lower().strip()}\nStudent: {answer.lower().strip()}"
+        reference, answer = reference.lower().strip(), answer.lower().strip()
+        text = f"[CLS]\nQuestion: {question}\nAnswer: {reference}\nStudent: {answer}"
         with torch.no_grad():
             return model(
                 **tokenizer(text, return_tensors="pt", truncation=True, max_length=128)

@@ -97,12 +97,18 @@ def test_an_interrupted_run_goes_on_where_it_stopped(predictor, tiny_scenes, who
     with pytest.raises(KeyboardInterrupt):
         predict(tiny_scenes, Watched(predictor, stop_after=2), out)
     assert (len(rows_of(out)), read_record(out)["complete"]) == (1 + 8, False)
-    assert "the 4 scenes left need about" in capsys.readouterr().err
+    assert "Estimate for the remaining 4: about" in capsys.readouterr().err
     for encoded in (3, 0):
         watched = Watched(predictor)
         predict(tiny_scenes, watched, out)
         assert (watched.encoded, out.read_bytes()) == (encoded, whole.read_bytes())
         assert read_predictions(out) == read_predictions(whole)
+
+
+def test_a_run_killed_after_its_last_row_is_finished_off(predictor, tiny_scenes, out):
+    record_path(out).write_text(json.dumps(read_record(out) | {"complete": False}))
+    predict(tiny_scenes, Watched(predictor, stop_after=0), out)
+    assert read_record(out)["complete"]
 
 
 @pytest.mark.parametrize("torn", [b"q3,cli", b"q3,clip4,half an ans", b'q3,clip4,"two\r\n', b"q3,clip4,\xc3"])

@@ -111,4 +111,4 @@ def test_cra_is_the_mean_over_orderings_and_cra_plus_their_product(write_referen
     result = score(tmp_path / "run.csv", write_references([[("Is it?", ("Yes.",))]] * 4), "choice")
     assert result["cra"] == pytest.approx(100 * (1 + 1 / 4 + 1 / 2) / 3)
     assert result["cra_plus"] == pytest.approx(100 / 3)
-    assert any("CRA leaves out 1" in note for note in result["notes"])
+    assert any("CRA was not measured: 1" in note for note in result["notes"])

@@ -40,7 +40,7 @@ def test_the_datas_own_category_wins_and_questions_without_references_are_noted(
     references = write_references([[("Is it red?", ("yes",), "lights"), ("Why?", ())]])
     result = score(write_run([["yes", "because"]]), references, "match")
     assert (list(result["by_kind"]), result["questions"], result["match"]) == (["lights"], 1, 100)
-    assert "1 questions have no reference and are not scored." in result["notes"]
+    assert "Questions with no reference, which are not scored: 1." in result["notes"]
 
 
 def test_missing_unknown_and_duplicate_ids_are_refused_with_their_counts(references, tmp_path):
@@ -58,7 +58,7 @@ def test_missing_unknown_and_duplicate_ids_are_refused_with_their_counts(referen
     [
         ',Unnamed: 0,question_id,segment_id,answer\n0,0,007,s,None\n1,1,1e3,s,"Yes, one"\n2,2,NA,s,\n',
         "question_id,segment_id,answer\n007,s,None\n1e3,s,Yes, one\nNA,s,\n",
-        "\ufeffMy run;;\r\n\r\nAnswer;Question ID;SEGMENT_ID\r\nNone;007;s\r\n;;\r\nYes, one;1e3;s\r\n;NA;s\r\n",
+        "\ufeffRun\r\n\r\nAnswer;QuestionID;SCENE_ID\r\nNone;007;s\r\n;;\r\nYes, one;1e3;s\r\n;NA;s\r\n",
         "question_id\tanswer\n007\tNone\n1e3\tYes, one\nNA\t\n",
     ],
 )
