@@ -1,5 +1,6 @@
 """Unpacking zip and tar files: within one folder, within limits, and never half a file."""
 
+import gzip
 import hashlib
 import os
 import shutil
@@ -22,6 +23,10 @@ MAX_EXPANSION = 100
 _ANY_EXPANSION_BELOW = 100 * 1000**2
 
 
+class DamagedFile(DriveLeoError):
+    """A file that fetching again may mend."""
+
+
 def readable_size(size: float) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
 
@@ -39,10 +44,15 @@ def require_space(folder: Path, size: float, what: str) -> None:
 def _reading(archive: Path) -> Iterator[None]:
     try:
         yield
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
-        raise DriveLeoError(
-            f"{archive} can't be unpacked ({first_line(error)}); download it again."
-        ) from None
+    except (
+        zipfile.BadZipFile,
+        tarfile.TarError,
+        zlib.error,
+        gzip.BadGzipFile,
+        EOFError,
+        RuntimeError,
+    ) as error:
+        raise DamagedFile(f"{archive} can't be unpacked ({first_line(error)}); download it again.") from None
 
 
 def _target(archive: Path, name: str, folder: Path) -> Path | None:
@@ -85,7 +95,13 @@ def unzip(archive: Path, folder: Path) -> None:
 
 
 def untar(archive: Path, folder: Path) -> None:
-    with _reading(archive), tarfile.open(archive, "r|*") as opened:
+    """For a .tgz, whose one checksum is at its end: that is checked before anything is written."""
+    with _reading(archive), gzip.open(archive) as stream:
+        size = 0
+        for block in track(iter(lambda: stream.read(10**6), b""), f"Checking {archive.name}", "MB"):
+            size += len(block)
+            _check_size(archive, size)
+    with _reading(archive), tarfile.open(archive, "r|gz") as opened:
         size = 0
         for member in track(opened, f"Unpacking {archive.name}", "file"):
             target = _target(archive, member.name, folder)
@@ -93,7 +109,7 @@ def untar(archive: Path, folder: Path) -> None:
                 raise DriveLeoError(
                     f"{archive} holds the link or device {member.name!r}; don't use this file."
                 )
-            size += member.size
+            size += member.size  # A sparse member takes more room on disk than in the archive.
             _check_size(archive, size)
             if target and not _is_there(target, member.size) and (source := opened.extractfile(member)):
                 _write(source, target)

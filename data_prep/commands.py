@@ -1,19 +1,27 @@
 """The commands for data. Each imports its work when it runs, so that --help is quick."""
 
+import dataclasses
 import json
+import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from drive_leo.errors import DriveLeoError
+
 if TYPE_CHECKING:
     from .results import Prepared
+
 
 app = typer.Typer()
 prepare = typer.Typer(help="Turn a data set or recordings into scene files.", no_args_is_help=True)
 app.add_typer(prepare, name="prepare")
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")]
+File = Annotated[Path, typer.Argument(metavar="FILE")]
+Scenes = Annotated[Path, typer.Argument(metavar="SCENES", help="A scene file.")]
 Root = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The folder that the source's paths must stay within.")
 ]
@@ -22,12 +30,14 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def _report(prepared: "Prepared", as_json: bool) -> None:
+    from .results import counted
+
     if as_json:
         files = {name: vars(file) for name, file in prepared.files.items()}
         print(json.dumps({"files": files, "skipped": prepared.skipped}, indent=2, default=str))
         return
     for file in prepared.files.values():
-        print(f"{file.path}: {file.scenes:,} scenes, {file.questions:,} questions")
+        print(f"{file.path}: {counted(file.scenes, 'scene')}, {counted(file.questions, 'question')}")
 
 
 @prepare.command()
@@ -50,3 +60,173 @@ def sample(out: Out, as_json: Json = False) -> None:
     from .sample import prepare_sample
 
     _report(prepare_sample(out), as_json)
+
+
+@prepare.command()
+def video(
+    source: Annotated[Path, typer.Argument(metavar="FILE_OR_FOLDER", help="Videos, or folders of images.")],
+    out: Out,
+    questions: Annotated[
+        Path | None, typer.Option(metavar="TABLE", help="Columns: question, and any of file, time, answer.")
+    ] = None,
+    frames: Annotated[int, typer.Option(help="Frames in a clip.")] = 5,
+    rate: Annotated[float, typer.Option(help="Frames a second in a clip.")] = 1.0,
+    every: Annotated[
+        float | None, typer.Option(help="Seconds between clips. [default: a clip's length]")
+    ] = None,
+    max_side: Annotated[int | None, typer.Option(help="Scale frames down to this many pixels.")] = None,
+    limit: Annotated[int | None, typer.Option(help="Stop after this many clips.")] = None,
+    skip_static: Annotated[
+        bool, typer.Option("--skip-static", help="Drop clips in which nothing moves.")
+    ] = False,
+    decoder: Annotated[str, typer.Option(metavar="pyav|decord", help="What decodes the videos.")] = "pyav",
+    drive: Annotated[
+        str, typer.Option(metavar="file|folder", help="What `split` takes as one drive.")
+    ] = "file",
+    image_rate: Annotated[float, typer.Option(help="Images a second in a folder of images.")] = 1.0,
+    workers: Annotated[
+        int | None, typer.Option(help="Files decoded at once. [default: cores, up to 8]")
+    ] = None,
+    root: Root = None,
+    skip_bad: SkipBad = False,
+    as_json: Json = False,
+) -> None:
+    """Recordings, cut into clips: writes scenes.jsonl."""
+    from .video import Cutting, prepare_video
+
+    cutting = Cutting(frames, rate, every, max_side, limit, skip_static, decoder, drive, image_rate, workers)
+    _report(prepare_video(source, out, cutting, questions=questions, root=root, skip_bad=skip_bad), as_json)
+
+
+@prepare.command()
+def nuscenes(
+    source: Annotated[Path, typer.Argument(metavar="ROOT", help="The folder with v1.0-* and samples/.")],
+    out: Out,
+    version: Annotated[str | None, typer.Option(help="The tables' folder, where there are several.")] = None,
+    cameras: Annotated[
+        str | None, typer.Option(metavar="front|all", help="[default: front, or all with --questions]")
+    ] = None,
+    frames: Annotated[int | None, typer.Option(help="Moments at 1 Hz. [default: 5 front, 1 all]")] = None,
+    questions: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="NuScenes-QA's JSON; repeatable. [default: derived]"),
+    ] = None,
+    root: Root = None,
+    skip_bad: SkipBad = False,
+    as_json: Json = False,
+) -> None:
+    """nuScenes, in its official splits, with NuScenes-QA's or derived questions."""
+    from .nuscenes import prepare_nuscenes
+
+    prepared = prepare_nuscenes(
+        source,
+        out,
+        version=version,
+        cameras=cameras,
+        frames=frames,
+        questions=questions or (),
+        root=root,
+        skip_bad=skip_bad,
+    )
+    _report(prepared, as_json)
+
+
+@prepare.command()
+def drivelm(
+    source: File, out: Out, root: Root = None, skip_bad: SkipBad = False, as_json: Json = False
+) -> None:
+    """DriveLM's JSON, or its challenge's: writes scenes.jsonl."""
+    from .drivelm import prepare_drivelm
+
+    _report(prepare_drivelm(source, out, root=root, skip_bad=skip_bad), as_json)
+
+
+@prepare.command()
+def llava(
+    source: File, out: Out, root: Root = None, skip_bad: SkipBad = False, as_json: Json = False
+) -> None:
+    """LLaVA or InternVL conversations, JSON or JSONL: writes scenes.jsonl."""
+    from .llava import prepare_llava
+
+    _report(prepare_llava(source, out, root=root, skip_bad=skip_bad), as_json)
+
+
+@app.command()
+def download(
+    name: Annotated[str, typer.Argument(metavar="lingoqa|nuscenes-mini")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="[default: data/NAME]")] = None,
+    accept_terms: Annotated[bool, typer.Option("--accept-terms", help="Agree without being asked.")] = False,
+    part: Annotated[list[str] | None, typer.Option(help="action, scenery or evaluation; repeatable.")] = None,
+    mirror: Annotated[str | None, typer.Option(metavar="URL", help="Fetch the same files from here.")] = None,
+    checksums: Annotated[Path | None, typer.Option(metavar="FILE", help="A sha256sum file to match.")] = None,
+) -> None:
+    """Download a data set, going on where it stopped, then verify and unpack it."""
+    from .download import download, terms_of
+
+    if accept_terms or sys.stdin.isatty():
+        typer.echo(terms_of(name), err=True)
+        accept_terms = accept_terms or typer.confirm("Do you agree to them?", abort=True, err=True)
+    folder = download(
+        name,
+        out or Path("data", name),
+        accept_terms=accept_terms,
+        parts=part or (),
+        mirror=mirror,
+        checksums=checksums,
+    )
+    print(f"Next: drive-leo prepare {name.removesuffix('-mini')} {shlex.quote(str(folder))} --out DIR")
+
+
+@app.command()
+def inspect(
+    scenes: Scenes,
+    model: Annotated[
+        str | None, typer.Option(help="Whose tokens and tiles to show, or none. [default: leo-small]")
+    ] = None,
+    against: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Another split; repeatable. [default: those beside it]"),
+    ] = None,
+    sheet: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: NAME.contact.jpg]")] = None,
+    as_json: Json = False,
+) -> None:
+    """Count and check a scene file, and draw a contact sheet. Fails if training would."""
+    from .inspection import inspect_scenes
+
+    found = inspect_scenes(scenes, model=model, against=against or (), sheet=sheet)
+    print(json.dumps(dataclasses.asdict(found), indent=2) if as_json else found.text())
+    if found.problems:
+        raise DriveLeoError(
+            f"{scenes} has {found.problems:,} bad frames or overlong questions; mend those listed."
+        )
+
+
+@app.command()
+def split(
+    scenes: Scenes,
+    out: Out,
+    val: Annotated[float, typer.Option(help="The share of scenes for val.jsonl.")] = 0.1,
+    test: Annotated[float, typer.Option(help="The share of scenes for test.jsonl.")] = 0.0,
+    seed: int = 0,
+    as_json: Json = False,
+) -> None:
+    """Divide a scene file by drive, so that neighbouring clips stay on one side."""
+    from .split import split_scenes
+
+    _report(split_scenes(scenes, out, val=val, test=test, seed=seed), as_json)
+
+
+@app.command()
+def export(
+    scenes: Scenes,
+    out: Out,
+    format: Annotated[str, typer.Option(metavar="internvl|llava|lingoqa", help="The format to write.")],
+    with_recordings: Annotated[
+        bool, typer.Option("--with-recordings", help="Also copy the videos that clips were cut from.")
+    ] = False,
+    skip_bad: SkipBad = False,
+) -> None:
+    """Write a scene file, with copies of its frames, for another trainer."""
+    from .export import export_scenes
+
+    print(export_scenes(scenes, out, format, with_recordings=with_recordings, skip_bad=skip_bad))

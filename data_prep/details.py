@@ -2,9 +2,8 @@
 
 import os
 from dataclasses import replace
-from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import check_version
@@ -16,38 +15,61 @@ DETAILS_KEY = "drive_leo"
 DETAILS_VERSION = 1
 
 
-class Details(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+class TurnDetails(BaseModel):
+    """`place` is the question's in its scene. `question` is given only where the export had to alter it."""
 
-    version: int = DETAILS_VERSION
+    id: str
+    place: int
+    question: str | None = None
+    more_answers: list[str] = []
+    category: str | None = None
+    source: str | None = None
+
+
+class Details(BaseModel):
+    """`scene` and `turns` are for conversations, which have no columns for them."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    version: int
     times: list[float] | None = None
     cameras: list[str] | None = None
     drive: str | None = None
     recording: Recording | None = None
+    scene: str | None = None
+    turns: list[TurnDetails] | None = None
 
 
-def details_of(scene: Scene, folder: str) -> dict[str, Any] | None:
-    """None for a plain LingoQA clip. The recording's path is made relative to `folder`."""
-    plain = scene.frames == frames_from_images(frame.path for frame in scene.frames)
-    if plain and scene.drive is None and scene.recording is None:
-        return None
-    recording = scene.recording
-    return Details(
-        times=[frame.time for frame in scene.frames],
-        cameras=[frame.camera for frame in scene.frames],
-        drive=scene.drive,
-        recording=recording and replace(recording, path=os.path.relpath(recording.path, folder)),
-    ).model_dump(exclude_none=True)
+def details_of(scene: Scene, folder: str) -> Details:
+    """Empty, but for its version, for a plain LingoQA clip. The recording's path is from `folder`."""
+    details = Details(version=DETAILS_VERSION, drive=scene.drive)
+    if not scene.frames or scene.frames != frames_from_images(frame.path for frame in scene.frames):
+        details.times = [frame.time for frame in scene.frames]
+        details.cameras = [frame.camera for frame in scene.frames]
+    if recording := scene.recording:
+        details.recording = replace(recording, path=os.path.relpath(recording.path, folder))
+    return details
 
 
-def with_details(scene: Scene, stored: str | dict[str, Any], root: Root, folder: str) -> Scene:
+def parse_details(stored: object) -> Details:
     try:
-        details = Details.model_validate_json(stored) if isinstance(stored, str) else Details(**stored)
-        check_version(details.version, DETAILS_VERSION, f"its {DETAILS_KEY} entry")
-        known = zip(scene.frames, details.times or [], details.cameras or [], strict=True)
-        frames = tuple(Frame(frame.path, time, camera) for frame, time, camera in known)
-    except (ValidationError, ValueError, TypeError):
-        raise DriveLeoError(f"its {DETAILS_KEY} entry does not fit its images; remove the entry.") from None
+        details = (
+            Details.model_validate_json(stored) if isinstance(stored, str) else Details.model_validate(stored)
+        )
+    except ValueError:
+        raise DriveLeoError(
+            f"its {DETAILS_KEY} entry is damaged; export it again, or remove the entry."
+        ) from None
+    check_version(details.version, DETAILS_VERSION, f"its {DETAILS_KEY} entry")
+    return details
+
+
+def with_details(scene: Scene, details: Details, root: Root, folder: str) -> Scene:
+    frames = scene.frames
+    if details.times is not None:
+        if not len(frames) == len(details.times) == len(details.cameras or []):
+            raise DriveLeoError(f"its {DETAILS_KEY} entry does not fit its images; remove the entry.")
+        frames = tuple(map(Frame, (frame.path for frame in frames), details.times, details.cameras or []))
     recording = details.recording
     recording = recording and replace(recording, path=root.require([folder], recording.path))
     return replace(scene, frames=frames, drive=details.drive, recording=recording)

@@ -13,7 +13,7 @@ from drive_leo.scenes import Frame, Question, Recording, Scene
 from drive_leo.tables import Row, iter_table
 
 from .archives import unzip_apart
-from .details import DETAILS_KEY, with_details
+from .details import DETAILS_KEY, Details, parse_details, with_details
 from .paths import IMAGE_SUFFIXES, Root, existing, files_under, folded, is_clutter, natural_order
 from .questions import add_question, given_answers
 from .results import BadInput, Prepared, output_folder, write_splits
@@ -86,11 +86,10 @@ class _Media:
         found: dict[str, dict[str, list[tuple[Root, Path]]]] = {}
         for root in {place[0] for place in self.places}:
             top = self.folder if root is self.root else root.folder
-            for path in files_under(top, VIDEO_SUFFIXES + IMAGE_SUFFIXES):
+            for path in files_under(top, VIDEO_SUFFIXES + IMAGE_SUFFIXES, without=self.out / "frames"):
                 holder = path if is_video(path) else path.parent
                 segment = folded(holder.stem if is_video(path) else holder.name)
-                if self.out / "frames" not in path.parents or root is not self.root:
-                    found.setdefault(segment, {}).setdefault(str(holder), []).append((root, path))
+                found.setdefault(segment, {}).setdefault(str(holder), []).append((root, path))
         return {segment: max(holders.values(), key=len) for segment, holders in found.items()}
 
     def files(self, segment: str, names: tuple[str, ...]) -> list[str] | str:
@@ -111,7 +110,7 @@ class _Clip:
     media: _Media
     where: str
     images: tuple[str, ...]
-    details: str
+    details: Details | None
     questions: dict[str, Question] = field(default_factory=dict)
 
 
@@ -129,7 +128,8 @@ def _add_row(clips: dict[str, _Clip], row: Row, media: _Media) -> None:
         raise DriveLeoError(f"{'question_id' if segment else 'segment_id'} is empty; fill it in.")
     clip = clips.get(segment)
     if clip is None:
-        clip = clips[segment] = _Clip(media, row.where, images, row[DETAILS_KEY])
+        details = parse_details(row[DETAILS_KEY]) if row[DETAILS_KEY] else None
+        clip = clips[segment] = _Clip(media, row.where, images, details)
     elif clip.images != images:
         raise DriveLeoError(f"segment {segment!r} has other images than in {clip.where}; make them agree.")
     if not (name or text):
@@ -166,7 +166,7 @@ def _read_split(tables: list[Path], root: Root, out: Path, bad: BadInput) -> lis
     scenes = []
     for segment, clip in track(clips.items(), "Finding frames", "clip"):
         files: list[str] | str | None = None
-        blind = not clip.images and '"times": []' in clip.details
+        blind = not clip.images and clip.details is not None and clip.details.times == []
         with bad.guard(clip.where):
             files = [] if blind else clip.media.files(segment, clip.images)
         # Outside the guard: a zip that is refused is not one bad row.

@@ -30,10 +30,13 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def files_under(folder: StrPath, suffixes: tuple[str, ...]) -> list[Path]:
+def files_under(folder: StrPath, suffixes: tuple[str, ...], without: Path | None = None) -> list[Path]:
+    """In natural order. `without` is the real path of a folder to pass over."""
     found = []
     for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not is_clutter(name)]
+        folders[:] = [
+            name for name in folders if not is_clutter(name) and Path(parent, name).resolve() != without
+        ]
         found += [
             Path(parent, name) for name in names if name.lower().endswith(suffixes) and not is_clutter(name)
         ]

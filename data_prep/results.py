@@ -33,6 +33,10 @@ class Prepared:
         return self.files[name].path
 
 
+class _Stop(DriveLeoError):
+    """Bad input that has been named, and that outer guards let through."""
+
+
 class BadInput:
     """Stops at a bad row or frame, or with `skip` notes it and goes on."""
 
@@ -42,8 +46,10 @@ class BadInput:
 
     def __call__(self, error: DriveLeoError, where: str | None = None) -> None:
         message = f"{where}: {error}" if where else str(error)
+        if isinstance(error, _Stop):
+            raise error
         if not self.skip:
-            raise DriveLeoError(f"{message} To leave it out, add --skip-bad.") from None
+            raise _Stop(f"{message} To leave it out, add --skip-bad.") from None
         self.skipped.append(message)
 
     @contextmanager
@@ -52,6 +58,10 @@ class BadInput:
             yield
         except DriveLeoError as error:
             self(error, where)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def output_folder(out: StrPath) -> Path:
@@ -69,7 +79,7 @@ def write_splits(
     out: StrPath,
     splits: Mapping[str, Sequence[Scene]],
     sources: Sequence[StrPath],
-    skipped: Sequence[str] = (),
+    skipped: Sequence[str] | None,
 ) -> Prepared:
     """Write `<name>.jsonl` for each split that has scenes. `sources` are the files that were read."""
     targets = {name: Path(out, f"{name}.jsonl") for name, scenes in splits.items() if scenes}
@@ -82,11 +92,13 @@ def write_splits(
     for name, target in targets.items():
         count = write_scenes(target, track(splits[name], f"Writing {target.name}", "scene"))
         files[name] = SceneFile(target, count, sum(len(scene.questions) for scene in splits[name]))
-    _list_skipped(Path(out, SKIPPED_FILE), skipped)
-    return Prepared(files, tuple(skipped))
+    if skipped is not None:
+        list_skipped(out, skipped)
+    return Prepared(files, tuple(skipped or ()))
 
 
-def _list_skipped(listing: Path, skipped: Sequence[str]) -> None:
+def list_skipped(out: StrPath, skipped: Sequence[str]) -> None:
+    listing = Path(out, SKIPPED_FILE)
     if not skipped:
         listing.unlink(missing_ok=True)
         return

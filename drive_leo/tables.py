@@ -98,6 +98,7 @@ class _Columns:
         aliases: Mapping[str, Sequence[str]],
     ) -> None:
         self.path, self.required = path, required
+        self.say_unused = False
         self.names = {_key(alias): name for name, others in aliases.items() for alias in others}
         self.exact = {_key(name): name for name in (*required, *optional)}
         self.names |= self.exact
@@ -125,6 +126,10 @@ class _Columns:
                 f"{where} has no column named {' or '.join(missing)} (found {seen}); "
                 f"name the columns {', '.join(self.required)}."
             )
+        if self.say_unused and (unused := [c for c in header if _key(c) and _key(c) not in self.names]):
+            self.say_unused = False
+            known = ", ".join(self.exact.values())
+            notify(f"{self.path}: ignoring {', '.join(map(repr, unused))}; only {known} are read.")
         return found
 
 
@@ -236,20 +241,30 @@ def _loads(text: str, where: str) -> Any:
         raise DriveLeoError(f"{where} is not valid JSON ({error}); mend it.") from None
 
 
+def iter_records(path: StrPath, on_bad: OnBad) -> Iterator[tuple[str, int, Any]]:
+    """The items of a JSON list or the lines of a JSONL file, each after its unit and number."""
+    with open(path, encoding="utf-8-sig") as file:
+        try:
+            is_list = file.read(256).lstrip().startswith("[")
+            file.seek(0)
+            for number, entry in enumerate(_loads(file.read(), str(path)) if is_list else file, 1):
+                try:
+                    if is_list:
+                        yield "item", number, entry
+                    elif entry.strip():
+                        yield "line", number, _loads(entry, f"{path}, line {number}")
+                except DriveLeoError as error:
+                    on_bad(error)
+        except UnicodeError:
+            raise DriveLeoError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
+
+
 def _json(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
-    with open(columns.path, encoding="utf-8-sig") as file:
-        is_list = file.read(256).lstrip().startswith("[")
-        file.seek(0)
-        for number, entry in enumerate(_loads(file.read(), columns.path) if is_list else file, 1):
-            try:
-                if is_list:
-                    yield _record_row(columns, entry, number, "item")
-                elif entry.strip():
-                    yield _record_row(
-                        columns, _loads(entry, f"{columns.path}, line {number}"), number, "line"
-                    )
-            except DriveLeoError as error:
-                on_bad(error)
+    for unit, number, record in iter_records(columns.path, on_bad):
+        try:
+            yield _record_row(columns, record, number, unit)
+        except DriveLeoError as error:
+            on_bad(error)
 
 
 def _parquet(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
@@ -288,11 +303,13 @@ def iter_table(
     *,
     aliases: Mapping[str, Sequence[str]] | None = None,
     on_bad: OnBad = _raise,
+    say_unused: bool = False,
 ) -> Iterator[Row]:
     """Yield the rows that are not empty, with the wanted columns under the names given here.
 
     Letter case, spaces and punctuation in the header don't matter; `aliases` gives a column's other
     names. `on_bad` gets each row that can't be split into cells, and by default raises.
+    `say_unused` is for tables in which a misnamed optional column would change the result.
     """
     path = os.fspath(path)
     suffix = os.path.splitext(path)[1].lower()
@@ -304,6 +321,7 @@ def iter_table(
     if suffix in (".xls", ".ods", ".numbers"):
         raise DriveLeoError(f"{path}: {suffix} files are not read; save it as xlsx or CSV.")
     columns = _Columns(path, required, optional, aliases or {})
+    columns.say_unused = say_unused
     try:
         yield from _READERS.get(suffix, _delimited)(columns, on_bad)
     except UnicodeError:

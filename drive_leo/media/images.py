@@ -10,6 +10,8 @@ from drive_leo.errors import DriveLeoError, first_line
 from drive_leo.files import StrPath
 
 MAX_PIXELS = 80_000_000
+# Pillow knows dozens more, and hands some of them, such as EPS, to other programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 _QUARTER_TURNS = (5, 6, 7, 8)
 
 
@@ -17,7 +19,7 @@ _QUARTER_TURNS = (5, 6, 7, 8)
 def _opened(path: StrPath) -> Iterator[Image.Image]:
     too_large = f"{path} has over {MAX_PIXELS:,} pixels; scale it down."
     try:
-        with Image.open(path) as image:
+        with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise DriveLeoError(too_large)
             yield image
@@ -43,6 +45,13 @@ def read_image(path: StrPath) -> Image.Image:
             # Pillow's own conversion clips 16-bit values, which turns the picture white.
             upright = Image.fromarray((np.asarray(upright).clip(0, 65535) >> 8).astype(np.uint8))
         return upright.convert("RGB")
+
+
+def check_image(path: StrPath) -> None:
+    """Decode all of an image, as cheaply as its format allows."""
+    with _opened(path) as image:
+        image.draft(None, (1, 1))
+        image.load()
 
 
 def fitted_size(size: tuple[int, int], max_side: int | None) -> tuple[int, int]:

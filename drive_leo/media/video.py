@@ -24,7 +24,7 @@ JPEG_QUALITY = 92
 
 # FFmpeg would also open playlists, which name other files and hosts, and would draw a text file.
 _ONLY_VIDEO_FILES = {"format_whitelist": "mov,matroska,avi,mpegts", "protocol_whitelist": "file"}
-_TOLERANCE = 0.0011  # Matroska rounds times to a millisecond, and so do the names of saved frames.
+TIME_TOLERANCE = 0.0011  # Matroska rounds times to a millisecond, and so do the names of saved frames.
 _SEEK_BEYOND = 5.0  # Decoding on to a nearer time costs less than going back to a key frame.
 
 Decoder = Callable[[StrPath, Sequence[float], int | None], Generator[Image.Image, None, None]]
@@ -165,7 +165,7 @@ def _timed_frames(path: StrPath, start: float) -> Generator[tuple[float, Any], N
             for index, frame in enumerate(_decode(container, stream)):
                 counted = index / info.rate
                 time = counted if info.origin is None else float((frame.pts - info.origin) * stream.time_base)
-                if seeking and not landed and time > start + _TOLERANCE:
+                if seeking and not landed and time > start + TIME_TOLERANCE:
                     break
                 landed = True
                 yield time, frame
@@ -183,9 +183,9 @@ def iter_frames(
     with closing(_timed_frames(path, start)) as frames:
         held: tuple[float, Any] | None = None
         for entry in frames:
-            if held and entry[0] > start + _TOLERANCE:
+            if held and entry[0] > start + TIME_TOLERANCE:
                 yield held[0], _picture(held[1], aspect, max_side)
-            if end is not None and entry[0] > end + _TOLERANCE:
+            if end is not None and entry[0] > end + TIME_TOLERANCE:
                 return
             held = entry
         if held:
@@ -194,7 +194,7 @@ def iter_frames(
 
 def check_time(path: StrPath, time: float) -> None:
     duration = probe(path).duration
-    if not 0 <= time <= duration + _TOLERANCE:
+    if not 0 <= time <= duration + TIME_TOLERANCE:
         raise DriveLeoError(
             f"{path} lasts {duration:g} s and has no frame at {time:g} s; give a time within it."
         )
@@ -212,7 +212,7 @@ def iter_frames_at(
         with closing(_timed_frames(path, times[done])) as frames:
             shown, following = next(frames), next(frames, None)
             for time in times[done:]:
-                while following and following[0] <= time + _TOLERANCE:
+                while following and following[0] <= time + TIME_TOLERANCE:
                     shown, following = following, next(frames, None)
                 if following is None and shown[0] < min(time, info.last) - 0.5:
                     raise DriveLeoError(f"{path} can't be decoded past {shown[0]:g} s; replace or trim it.")

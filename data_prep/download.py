@@ -1,0 +1,156 @@
+"""Fetching LingoQA and nuScenes mini: the terms, resuming, verifying and unpacking."""
+
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
+
+from drive_leo.errors import DriveLeoError, first_line
+from drive_leo.files import StrPath, file_digest, write_text
+from drive_leo.progress import notify, progress_bar
+
+from .archives import DamagedFile, untar, unzip
+from .results import output_folder
+
+TERMS = {
+    "lingoqa": (
+        "LingoQA is Wayve's. Its licence allows non-commercial use only, and forbids use in operating a "
+        "vehicle. Read it at https://github.com/wayveai/LingoQA"
+    ),
+    "nuscenes-mini": (
+        "nuScenes is Motional's, and is free for non-commercial use only. "
+        "Read its terms at https://www.nuscenes.org/terms-of-use"
+    ),
+}
+CHECKSUMS_FILE = "SHA256SUMS"
+_NUSCENES_SITE = "https://www.nuscenes.org/data"
+_DRIVE_FOLDERS = {
+    "evaluation": "1oA7W8-Ej_uJEuUxZIjPP5K8hQGGzYsPq",
+    "scenery": "1GiwWGfrM8pO27CYLu_9Uwtdcz0JoqHr7",
+    "action": "1QQqBrR3uGDC05Zc11zMeui6Zzl7RvFZg",
+}
+_TIMEOUT = 60
+
+
+def terms_of(name: str) -> str:
+    if name not in TERMS:
+        raise DriveLeoError(f"There is no download named {name!r}; give {' or '.join(TERMS)}.")
+    return TERMS[name]
+
+
+def _file_names(name: str, parts: Sequence[str]) -> list[str]:
+    if wrong := [part for part in parts if name != "lingoqa" or part not in _DRIVE_FOLDERS]:
+        raise DriveLeoError(f"{name} has no part {wrong[0]!r}; lingoqa's are {', '.join(_DRIVE_FOLDERS)}.")
+    if name == "nuscenes-mini":
+        return ["v1.0-mini.tgz"]
+    return [
+        f"{part}/{file}"
+        for part in parts or _DRIVE_FOLDERS
+        for file in ("val.parquet" if part == "evaluation" else "train.parquet", "images.zip")
+    ]
+
+
+def _drive_address(file: PurePosixPath) -> str:
+    import gdown
+
+    folder = _DRIVE_FOLDERS[file.parent.name]
+    for entry in gdown.download_folder(
+        id=folder, skip_download=True, quiet=True, use_cookies=False, timeout=_TIMEOUT
+    ):
+        if not isinstance(entry, str) and entry.path == file.name:
+            return f"https://drive.google.com/uc?id={entry.id}"
+    raise DriveLeoError(
+        f"{file.name} is no longer in https://drive.google.com/drive/folders/{folder}; look there."
+    )
+
+
+def _fetch(file: str, site: str | None, target: Path) -> None:
+    """gdown keeps the part that it has beside the target, and renames it once it is whole."""
+    import gdown
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with progress_bar(file, None, "B") as bar:
+        bar.unit_scale = True
+
+        def advance(done: int, total: int | None) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        try:
+            address = f"{site.rstrip('/')}/{file}" if site else _drive_address(PurePosixPath(file))
+            gdown.download(
+                address,
+                str(target),
+                quiet=True,
+                resume=True,
+                use_cookies=False,
+                progress=advance,
+                timeout=_TIMEOUT,
+            )
+        except (gdown.exceptions.DownloadError, OSError) as error:
+            raise DriveLeoError(
+                f"{file} could not be downloaded ({first_line(error)}); run the command again to go on, "
+                f"or fetch it yourself to {target}."
+            ) from None
+
+
+def _read_checksums(path: StrPath) -> dict[str, str]:
+    lines = [line.split(maxsplit=1) for line in Path(path).read_text("utf-8-sig", "replace").splitlines()]
+    return {
+        line[1].strip().removeprefix("*").removeprefix("./"): line[0].lower()
+        for line in lines
+        if len(line) == 2
+    }
+
+
+def _unpack(target: Path) -> None:
+    """Reading all of a file checks its own checksums."""
+    if target.suffix == ".parquet":
+        from drive_leo.tables import iter_table
+
+        for _ in iter_table(target, ("question_id", "segment_id", "question")):
+            pass
+    else:
+        (unzip if target.suffix == ".zip" else untar)(target, target.parent)
+
+
+def download(
+    name: str,
+    out: StrPath,
+    *,
+    accept_terms: bool = False,
+    parts: Sequence[str] = (),
+    mirror: str | None = None,
+    checksums: StrPath | None = None,
+) -> Path:
+    """Download and unpack into `out`. A `mirror` serves the same file names; `checksums` is sha256sum's."""
+    terms = terms_of(name)
+    if not accept_terms:
+        raise DriveLeoError(f"{terms} and, if you agree, add --accept-terms.")
+    if mirror and urlsplit(mirror).scheme not in ("http", "https"):
+        raise DriveLeoError(f"--mirror is {mirror!r}; give an http or https address.")
+    folder, files = output_folder(out), _file_names(name, parts)
+    record = folder / CHECKSUMS_FILE
+    seen = _read_checksums(record) if record.exists() else {}
+    expected = _read_checksums(checksums) if checksums else {}
+    if unlisted := [file for file in files if checksums and file not in expected]:
+        raise DriveLeoError(f"{checksums} has no line for {unlisted[0]}; add it as `sha256sum` writes it.")
+    for file in files:
+        target = folder / file
+        if fetched := not target.exists():
+            _fetch(file, mirror or (_NUSCENES_SITE if name == "nuscenes-mini" else None), target)
+        notify(f"Verifying and unpacking {target}.")
+        digest = file_digest(target)
+        try:
+            if digest != expected.get(file, digest if fetched else seen.get(file, digest)):
+                raise DamagedFile(f"{target} does not have the expected SHA-256 checksum; download it again.")
+            _unpack(target)
+        except DriveLeoError as error:
+            if isinstance(error, DamagedFile) or target.suffix == ".parquet":
+                aside = target.replace(target.with_name(f"{target.name}.damaged"))
+                raise DriveLeoError(
+                    f"{error} It is now {aside.name}, so the same command fetches it anew."
+                ) from None
+            raise
+        seen[file] = digest
+        write_text(record, "".join(f"{checksum}  {listed}\n" for listed, checksum in seen.items()))
+    return folder

@@ -1,0 +1,83 @@
+"""DriveLM as scenes: one for each key frame, with its six cameras."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from drive_leo.errors import DriveLeoError
+from drive_leo.files import StrPath, read_json
+from drive_leo.progress import track
+from drive_leo.scenes import Frame, Question, Scene
+
+from .llava import prepare_llava
+from .paths import Root
+from .questions import check_question, given_answers
+from .records import Record, Text, parse_record
+from .results import BadInput, Prepared, output_folder, write_splits
+
+# The challenge numbers a frame's questions in this order, whatever the file's.
+_STAGES = ("perception", "prediction", "planning", "behavior")
+
+
+class _Pair(Record):
+    Q: Text
+    A: Text | None = None
+
+
+class _KeyFrame(Record):
+    QA: dict[str, list[Any]]
+    image_paths: dict[str, str]
+
+
+class _Drive(Record):
+    key_frames: dict[str, Any]
+
+
+def _taken_at(scene: Scene) -> int:
+    """The timestamp that ends a nuScenes image's name. The file's key frames are not in time order."""
+    stamp = re.search(r"__(\d+)\.\w+$", scene.frames[0].path)
+    return int(stamp[1]) if stamp else 0
+
+
+def _questions(key_frame: _KeyFrame, name: str, where: str, bad: BadInput) -> tuple[Question, ...]:
+    stages = [*_STAGES, *(stage for stage in key_frame.QA if stage not in _STAGES)]
+    questions = []
+    for number, (stage, entry) in enumerate((s, entry) for s in stages for entry in key_frame.QA.get(s, [])):
+        with bad.guard(f"{where}, question {number}"):
+            pair = parse_record(_Pair, entry, "DriveLM")
+            question = Question(f"{name}_{number}", pair.Q, given_answers([pair.A or ""]), stage)
+            questions.append(check_question(question))
+    return tuple(questions)
+
+
+def prepare_drivelm(
+    source: StrPath, out: StrPath, *, root: StrPath | None = None, skip_bad: bool = False
+) -> Prepared:
+    """Write `scenes.jsonl` from DriveLM's own JSON, or from the challenge's LLaVA-style file."""
+    output_folder(out)
+    if os.path.isdir(source):
+        raise DriveLeoError(f"{source} is a folder; give one of DriveLM's JSON files.")
+    drives, folder = read_json(source), os.path.realpath(Path(source).parent)
+    fence, bad = Root(root or os.path.dirname(folder)), BadInput(skip_bad)
+    if not isinstance(drives, dict):
+        return prepare_llava(source, out, root=fence.folder, skip_bad=skip_bad)
+    scenes: list[Scene] = []
+    for drive, entry in track(drives.items(), "Reading DriveLM", "drive"):
+        key_frames, found = {}, []
+        with bad.guard(f"{source}, scene {drive}"):
+            key_frames = parse_record(_Drive, entry, "DriveLM").key_frames
+        for token, record in key_frames.items():
+            name, where, frames = f"{drive}_{token}", f"{source}, key frame {token}", None
+            with bad.guard(where):
+                key_frame = parse_record(_KeyFrame, record, "DriveLM")
+                if not key_frame.image_paths:
+                    raise DriveLeoError("image_paths is empty; give its cameras' images.")
+                frames = tuple(
+                    Frame(fence.require([folder, fence.folder], path), 0.0, camera)
+                    for camera, path in key_frame.image_paths.items()
+                )
+            if frames:
+                found.append(Scene(name, frames, _questions(key_frame, name, where, bad), drive))
+        scenes += sorted(found, key=_taken_at)
+    return write_splits(out, {"scenes": scenes}, [source], bad.skipped)

@@ -1,0 +1,58 @@
+"""A user's own table of questions, each for one moment, one recording or every clip."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from drive_leo.errors import DriveLeoError
+from drive_leo.files import StrPath
+from drive_leo.scenes import Question
+from drive_leo.tables import iter_table
+
+from .questions import check_question, given_answers
+from .results import BadInput
+
+_OPTIONAL = ("file", "time", "answer", "id", "category")
+_ALIASES = {
+    "question": ("questions", "q", "prompt"),
+    "file": ("video", "recording", "filename", "path", "clip", "video file", "video path", "video name"),
+    "time": ("time (s)", "time (sec)", "time (seconds)", "time (mm:ss)", "seconds", "timestamp", "at", "t"),
+    "answer": ("answers", "a", "reference"),
+    "id": ("question_id",),
+}
+# A comma before exactly three digits could as well mark thousands.
+_SECONDS = r"\d+(?:\.\d+|,(?:\d\d?|\d{4,}))?(?:e[+-]?\d+)?"
+_CLOCK = r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]\d(?:[.,]\d+)?)"
+
+
+def parse_time(text: str) -> float:
+    """Seconds from `83`, `83.5 s`, `1:23` or `0:01:23`."""
+    if seconds := re.fullmatch(rf"\+?({_SECONDS})\s*(?:s|secs?|seconds?)?", text, re.IGNORECASE):
+        return round(float(seconds[1].replace(",", ".")), 3)
+    if clock := re.fullmatch(_CLOCK, text):
+        return round(int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3].replace(",", ".")), 3)
+    raise DriveLeoError(
+        f"the time {text!r} is not clear; write it from the start, as 83, 83.5, 1:23 or 0:01:23."
+    )
+
+
+@dataclass(frozen=True)
+class AskedRow:
+    """`file` is empty, and `time` is None, where the row leaves them open."""
+
+    where: str
+    file: str
+    time: float | None
+    question: Question
+
+
+def read_questions(table: StrPath, bad: BadInput) -> Iterator[AskedRow]:
+    """Without an id column, each wording is numbered, so a question has one id on every clip."""
+    numbers: dict[str, int] = {}
+    for row in iter_table(table, ("question",), _OPTIONAL, aliases=_ALIASES, on_bad=bad, say_unused=True):
+        with bad.guard(row.where):
+            text = row["question"]
+            name = row["id"] or f"q{numbers.setdefault(text, len(numbers) + 1)}"
+            question = Question(name, text, given_answers(row.texts("answer")), row["category"] or None)
+            time = parse_time(row["time"]) if row["time"] else None
+            yield AskedRow(row.where, row["file"], time, check_question(question))
