@@ -1,13 +1,18 @@
 """Commands that open the browser: dashboard and demo."""
 
+import atexit
+import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from drive_leo.errors import DriveLeoError
 
 from . import options
+
+if TYPE_CHECKING:
+    from ..dashboard.server import Dashboard
 
 app = typer.Typer()
 
@@ -26,6 +31,13 @@ def _user_and_password(login: str | None) -> tuple[str, str] | None:
     if not user.strip() or not password:
         raise DriveLeoError("--login needs a name and a password; give it as USER:PASSWORD.")
     return user.strip(), password
+
+
+def _serve(served: "Dashboard") -> None:
+    served.wait()
+    if served.workspace.busy:
+        # Loading and encoding cannot be interrupted, and torch aborts if Python shuts down under them.
+        atexit.register(os._exit, 0)
 
 
 @app.command()
@@ -85,7 +97,7 @@ def dashboard(
         save_to=save_to,
         cache_megabytes=cache_mb,
     )
-    Dashboard(workspace, host=host, port=port, login=credentials).wait()
+    _serve(Dashboard(workspace, host=host, port=port, login=credentials))
 
 
 @app.command()
@@ -124,4 +136,4 @@ def demo(
             judge=judge if run.result["judge"] else NO_JUDGE,
             save_to=None if out else SAMPLE_LABELS,
         )
-        Dashboard(workspace, host=host, port=port, login=credentials).wait()
+        _serve(Dashboard(workspace, host=host, port=port, login=credentials))

@@ -87,9 +87,8 @@ class Assistant:
         self.judge = Loading(load_judge, after=self.model.settled)
         self._encoded = EncodedScenes(int(cache_megabytes * 2**20))
         self._turns: queue.SimpleQueue[Turn | None] = queue.SimpleQueue()
-        self._closed = False
-        self._worker = threading.Thread(target=self._work, daemon=True)
-        self._worker.start()
+        self._closed = self.working = False
+        threading.Thread(target=self._work, daemon=True).start()
 
     def submit(self, turn: Turn) -> None:
         self._turns.put(turn)
@@ -101,12 +100,16 @@ class Assistant:
     def _work(self) -> None:
         while turn := self._turns.get():
             self.model.settled.wait()
+            self.working = True
             try:
+                if self._closed:
+                    turn.update("stopped")
                 if not turn.finished.is_set():
                     self._answer(turn)
             except Exception as error:
                 turn.error = explain(error)
                 turn.update("failed")
+            self.working = False
 
     def _answer(self, turn: Turn) -> None:
         if (model := self.model.value) is None:

@@ -42,7 +42,8 @@ def theme() -> gr.Theme:
 
 
 def build_page(workspace: Workspace) -> gr.Blocks:
-    with gr.Blocks(title="drive-leo", analytics_enabled=False, fill_width=True) as page:
+    page = gr.Blocks(title="drive-leo", analytics_enabled=False, fill_width=True)
+    with page:
         header = panel("header")
         with gr.Tabs(elem_id="tabs"):
             with gr.Tab("Replay", render_children=True):

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.judge import Judge
-from drive_leo.evaluation.rules import chooses_right, words
+from drive_leo.evaluation.rules import choices, chooses_right, words
 from drive_leo.evaluation.scoring import run_name
 from drive_leo.files import StrPath
 from drive_leo.predictions import Prediction, read_predictions
@@ -46,6 +46,12 @@ class Row:
     @property
     def verdicts(self) -> Verdicts:
         return self.judged or self._ruled
+
+    @property
+    def failure(self) -> str:
+        """With no judge, an open answer may be right in other words; all that is known is that it differs."""
+        closed = choices(self.question.question, self.question.answers, "") is not None
+        return "Wrong" if self.judged or closed else "Differs"
 
     @property
     def yes_probability(self) -> float | None:

@@ -119,6 +119,7 @@ def _clip(media: Media, scene: Scene, upload: Upload | None = None) -> _Clip:
     clip.video = media.written(upload.preview) if upload else media.video(scene)
     clip.start_at = upload.start_at if upload else 0.0
     clip.poster = media.picture(preview.cover_frame(moments[0]), _MEDIUM)
+    stills: list[tuple[Frame, str, float | None]]
     if len(moments) == 1:
         stills = [(frame, preview.camera_name(frame), None) for frame in preview.around_the_car(moments[0])]
     else:
@@ -146,7 +147,7 @@ def player(workspace: Workspace, position: int | None, upload: Upload | None = N
 
 
 def _entry(workspace: Workspace, visit: Visit, position: int) -> dict[str, Any]:
-    entry = {"position": position, "open": position == visit.position, "link": None}
+    entry: dict[str, Any] = {"position": position, "open": position == visit.position, "link": None}
     try:
         scene = visit.upload.scene if position == UPLOAD and visit.upload else workspace.index[position]
     except DriveLeoError:

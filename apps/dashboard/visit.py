@@ -117,15 +117,15 @@ class ReviewVisit:
     def number(self) -> int | None:
         return self.listed[self.place] if self.listed else None
 
-    def row(self, review: Review) -> Row | None:
-        return None if self.number is None else review.rows[self.number]
+    def row(self, review: Review | None) -> Row | None:
+        return None if review is None or self.number is None else review.rows[self.number]
 
     def go_to(self, place: int) -> None:
         self.place = max(0, min(place, len(self.listed) - 1))
 
     def save(self, workspace: Workspace, answer: str) -> None:
         """Save an answer for the open row, and go on to the next."""
-        if (row := workspace.review and self.row(workspace.review)) is None:
+        if (row := self.row(workspace.review)) is None:
             raise DriveLeoError("No row is open; loosen the filters.")
         source = _source(answer, [given.answer for given in row.answers if given])
         workspace.labels.save(
@@ -135,7 +135,7 @@ class ReviewVisit:
 
     def accept(self, workspace: Workspace, number: int, column: int) -> None:
         """`number` is the row that the page showed: a second key press must not accept the next unseen."""
-        row = workspace.review and self.row(workspace.review)
+        row = self.row(workspace.review)
         if row and number == self.number and (given := row.answers[column]):
             self.save(workspace, given.answer)
 

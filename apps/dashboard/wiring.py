@@ -28,14 +28,8 @@ def panel(name: str, events: Sequence[str] = (), *, reveal: bool = False) -> gr.
     return gr.HTML(elem_id=name, elem_classes="leo-panel", js_on_load=script, apply_default_css=False)
 
 
-def listen(
-    event: Callable[..., Any],
-    handler: Callable[..., Any],
-    inputs: Sequence[Any],
-    outputs: Sequence[Any],
-    **options: Any,
-) -> Any:
-    """Bad input leaves the page as it was, with a message."""
+def listen(event: Callable[..., Any], handler: Callable[..., Any], *components: Any, **options: Any) -> Any:
+    """As `follow`, but bad input leaves the page as it was, with a message."""
 
     @functools.wraps(handler)
     def guarded(*arguments: Any) -> Any:
@@ -46,7 +40,7 @@ def listen(
             gr.Warning(html.escape(str(error)), duration=15)
             return gr.skip()
 
-    return follow(event, guarded, inputs, outputs, **options)
+    return follow(event, guarded, *components, **options)
 
 
 def follow(

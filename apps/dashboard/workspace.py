@@ -78,6 +78,10 @@ class Workspace:
             job.settled.is_set() for job in (self.assistant.model, self.assistant.judge, self.judging)
         )
 
+    @property
+    def busy(self) -> bool:
+        return self.assistant.working or not all(self.settled)
+
     def close(self) -> None:
         self._opened.close()
 

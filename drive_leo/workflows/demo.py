@@ -9,6 +9,7 @@ from typing import Any
 
 from drive_leo.data_prep.sample import prepare_sample
 from drive_leo.evaluation.results import Result, format_result, one_line
+from drive_leo.evaluation.rules import choices
 from drive_leo.evaluation.scoring import score
 from drive_leo.files import StrPath, cache_folder
 from drive_leo.inference.interface import Predictor
@@ -52,6 +53,13 @@ def demo(
     return Demo(scenes, predictions, score(predictions, scenes, judge=judge, device=device), model)
 
 
+def _verdict(row: Mapping[str, Any], result: Result) -> str:
+    """With no judge, an open answer that is not the reference may still be right."""
+    if row["correct"]:
+        return "right"
+    return "wrong" if result["judge"] or choices(row["question"], row["references"], "") else "differs"
+
+
 def format_demo(run: Demo) -> str:
     """Each scene's questions, answers and references, then the scores."""
     lines, scene = [], None
@@ -61,7 +69,7 @@ def format_demo(run: Demo) -> str:
             lines += ["", scene]
         lines += [
             f"  {one_line(row['question'])}",
-            f"    answer     {one_line(row['answer'])}  [{'right' if row['correct'] else 'wrong'}]",
+            f"    answer     {one_line(row['answer'])}  [{_verdict(row, run.result)}]",
             f"    reference  {one_line(row['references'][0])}",
         ]
     lines += ["", format_result(run.result), "", f"Scenes:  {run.scenes}", f"Answers: {run.predictions}"]

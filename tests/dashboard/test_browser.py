@@ -196,12 +196,12 @@ def test_login_then_browse_while_the_model_loads(visit, scene_file, predictor, t
     loaded = threading.Event()
     monkeypatch.setattr(loading, "load_predictor", lambda *_, **__: loaded.wait(3 * WAIT) and predictor)
     workspace = Workspace(scene_file, "slow", judge="none", save_to=tmp_path / "saved.jsonl")
-    dashboard = Dashboard(workspace, login=("ada", "secret"))
+    dashboard = Dashboard(workspace, login=("visitor", "secret"))
     try:
         page = visit(dashboard.url)
         link = dashboard.url + workspace.media.video(workspace.index[0])
         assert page.request.get(link).status == 401
-        page.locator("input[type=text]").fill("ada")
+        page.locator("input[type=text]").fill("visitor")
         page.locator("input[type=password]").fill("secret")
         page.get_by_role("button", name="Login").click()
         expect(page.locator("#model-state")).to_have_text("Loading slow")

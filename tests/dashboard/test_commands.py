@@ -76,7 +76,7 @@ def test_bad_arguments_are_refused(run, scene_file, prediction_files):
         for arguments, message in (
             (["missing.jsonl"], "missing.jsonl does not exist"),
             ([scene_file, scene_file], "a second scene file"),
-            ([scene_file, "--login", "ada"], "USER:PASSWORD"),
+            ([scene_file, "--login", "visitor"], "USER:PASSWORD"),
             ([scene_file, "--save-to", scene_file], "never changed"),
             (["--predictions", "missing.csv"], "missing.csv is not a file"),
             (["--predictions", prediction_files[0]], "are not known; name them"),

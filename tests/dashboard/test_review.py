@@ -30,6 +30,14 @@ def test_filters_on_one_file(open_workspace, predictor, prediction_files):
     assert listed(review, "Right") == ["junction/light", "surround/van"]
 
 
+def test_with_no_judge_an_open_answer_only_differs(open_workspace, predictor, tmp_path):
+    (tmp_path / "a.csv").write_text("question_id,answer\nlight,No\nwhy,People are crossing\n")
+    workspace, visit = open_workspace(predictor, [tmp_path / "a.csv"]), ReviewVisit()
+    visit.select(workspace.review, "Wrong", "", "Scene order")
+    table = views.review_table(workspace, workspace.review, visit)
+    assert table.index(">Wrong<") < table.index(">Differs<") and "as there is no judge" in table
+
+
 def test_two_files_disagree_beyond_case_and_punctuation(workspace):
     assert workspace.review.names == ["first", "second"]
     assert listed(workspace.review, "Disagree") == ["junction/light", "motorway/van"]
