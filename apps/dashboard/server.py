@@ -91,6 +91,7 @@ class Dashboard:
                 server_name=host,
                 server_port=port,
                 auth=login,
+                auth_message="The drive-leo dashboard" if login else None,
                 theme=theme(),
                 css=asset("layout.css") + asset("panels.css"),
                 head=f'<link rel="icon" href="{icon}"><script>{asset("page.js")}</script>',

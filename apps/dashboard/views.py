@@ -22,7 +22,7 @@ from .workspace import Workspace
 
 SCENES_A_PAGE = 30
 ROWS_A_PAGE = 50
-_MOST_STILLS = 12
+_MOST_STILLS = 8
 _SMALL, _MEDIUM, _LARGE = 240, 640, 2048
 
 
@@ -138,7 +138,7 @@ def _clip(media: Media, scene: Scene, upload: Upload | None = None) -> _Clip:
 
 def player(workspace: Workspace, position: int | None, upload: Upload | None = None) -> str:
     if position is None:
-        return ""
+        return _render("player", "nothing_open")
     try:
         scene = upload.scene if upload else workspace.index[position]
     except DriveLeoError as error:
