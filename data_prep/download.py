@@ -87,6 +87,11 @@ def _fetch(file: str, site: str | None, target: Path) -> None:
                 timeout=_TIMEOUT,
             )
         except (gdown.exceptions.DownloadError, OSError) as error:
+            if "did not honor" in str(error) and (kept := list(target.parent.glob(f"{target.name}*.part"))):
+                notify(f"The server can't resume {file}, so it starts again.")
+                for part in kept:
+                    part.unlink()
+                return _fetch(file, site, target)
             raise DriveLeoError(
                 f"{file} could not be downloaded ({first_line(error)}); run the command again to go on, "
                 f"or fetch it yourself to {target}."

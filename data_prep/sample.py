@@ -14,7 +14,7 @@ from .sample_drives import CLIP_SECONDS, DRIVES, exchanges
 from .sample_street import render_drive
 
 # Each picture's JPEG comment. Raise the number when they change, so that old ones are not reused.
-_EDITION = b"drive-leo sample 1"
+_EDITION = b"drive-leo sample 2"
 
 
 def render_sample(out: StrPath) -> dict[str, Path]:

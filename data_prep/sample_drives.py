@@ -109,7 +109,7 @@ DRIVES = (
         signal=("red", "red"),
         topics=("cyclist", "direction", "signal", "change", "moving"),
     ),
-    Drive("green-light", "day", (5, 5), (_ahead("van", "white", 13, 6),), signal=("green", "green")),
+    Drive("green-light", "day", (5, 5), (_ahead("car", "white", 14, 6),), signal=("green", "green")),
     Drive("night-crossing", "night", (3, 0), (_walker("orange", 0.8, -1.2),), signal=("amber", "red")),
     Drive("behind-a-bus", "overcast", (7, 5), (_ahead("bus", "red", 14, 4), _oncoming("car", "grey", 20))),
     Drive("country-sunset", "sunset", (13, 13), (_ahead("car", "yellow", 10, 10),), town=False),

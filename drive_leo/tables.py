@@ -170,13 +170,15 @@ def _delimited(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
             line = skipped + 1
             try:
                 for values in reader:
-                    while len(values) > len(header) and not values[-1].strip():
-                        values.pop()
-                    if len(values) > len(header) and prose == [last]:
-                        end = len(values) - (len(header) - 1 - last)
-                        if len(header) - 1 > last and values[-1].strip():
-                            end = len(values)
-                        values[last:] = [(separator + " " * padded).join(values[last:end])]
+                    if len(values) > len(header):
+                        # A cell that begins with a space is the rest of a sentence.
+                        split = any(value.startswith(" ") and value.strip() for value in values)
+                        while len(values) > last + 1 and not values[-1].strip():
+                            values.pop()
+                        if prose == [last]:
+                            values[last:] = [(separator + " " * padded).join(values[last:])]
+                        elif split and prose:
+                            values += [""] * (len(header) + 1 - len(values))
                     if len(values) > len(header):
                         problem = f"has {len(values)} cells, but the header has {len(header)}"
                         remedy = f"put quotes around text that holds {separator!r}"

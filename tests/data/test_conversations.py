@@ -1,0 +1,108 @@
+"""DriveLM and LLaVA."""
+
+import json
+
+import pytest
+
+from drive_leo.data_prep.drivelm import prepare_drivelm
+from drive_leo.data_prep.llava import prepare_llava
+from drive_leo.errors import DriveLeoError
+from drive_leo.scenes import Question, read_scenes
+from tests.data.makers import SHARED, needs_shared, numbers, run, write_image, write_json, write_video
+
+
+def talk(*texts, **fields):
+    turns = [{"from": ("human", "gpt")[index % 2], "value": text} for index, text in enumerate(texts)]
+    return {**fields, "conversations": turns}
+
+
+@pytest.mark.parametrize("lines", [False, True])
+def test_llava_samples_that_share_images_are_one_scene(tmp_path, lines):
+    write_image(tmp_path / "set/a.jpg", 1), write_image(tmp_path / "set/images/b.jpg", 2)
+    write_video(tmp_path / "set/v.mp4", 81)
+    samples = [
+        talk("<image>\nDay?", "Yes.", "Sure?", "Quite.", id="007", image="a.jpg"),
+        talk("Frame1: <image>\nFrame2: <image>\nMoving?", "No.", id="007", image=["b.jpg", "a.jpg"]),
+        talk("Rain?\n<image>", id="007", image="a.jpg"),
+        {"messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello?"}]},
+        talk("<video>\nWhere?", "Here.", id=5, video="v.mp4"),
+    ]
+    path = tmp_path / "set/talk.json"
+    path.write_text("\n".join(map(json.dumps, samples)) if lines else json.dumps(samples))
+    result = run("prepare", "llava", path, "--out", tmp_path / "out")
+    assert "system prompts of 1 samples" in result.stderr
+    scenes = read_scenes(tmp_path / "out/scenes.jsonl")
+    assert [numbers(scene) for scene in scenes] == [[1], [2, 1], [], [0, 20, 40, 60, 80]]
+    assert [(q.question, q.answers, q.parent) for q in scenes[0].questions] == [
+        ("Day?", ("Yes.",), None),
+        ("Sure?", ("Quite.",), "007"),
+        ("Rain?", (), None),
+    ]
+    assert [scene.questions[0].question for scene in scenes[1:]] == ["Moving?", "Hello?", "Where?"]
+
+
+@pytest.mark.parametrize(
+    ("sample", "message"),
+    [
+        (talk("A?", "B.", image="gone.jpg"), "'gone.jpg' is not in"),
+        (talk("A?", "B.", image="../private.jpg"), "leads outside"),
+        (talk("<image>", "B."), "the question is empty"),
+        (talk(), "the conversation is empty"),
+        ({"conversations": [{"from": "gpt", "value": "B."}]}, "turn 1 is from 'gpt'"),
+        ({"id": 1}, "conversations: Field required"),
+        ("text", "expected an object"),
+    ],
+)
+def test_a_bad_llava_sample_stops_or_is_listed(tmp_path, sample, message):
+    write_image(tmp_path / "private.jpg")
+    path = write_json(tmp_path / "set/talk.json", [talk("A?", "B."), sample])
+    with pytest.raises(DriveLeoError, match=f"item 2: {message}|item 2: .* {message}"):
+        prepare_llava(path, tmp_path / "out")
+    prepared = prepare_llava(path, tmp_path / "out", skip_bad=True)
+    assert (prepared.files["scenes"].scenes, len(prepared.skipped)) == (1, 1)
+
+
+def test_the_source_is_never_overwritten(tmp_path):
+    path = write_json(tmp_path / "scenes.jsonl", talk("A?", "B."))
+    with pytest.raises(DriveLeoError, match="both read and written"):
+        prepare_llava(path, tmp_path)
+    assert json.loads(path.read_text()) == talk("A?", "B.")
+
+
+def test_drivelm_ids_order_and_root(tmp_path):
+    def key_frame(stamp, image=None):
+        name = write_image(tmp_path / f"set/nuscenes/log__CAM_BACK__{stamp}.jpg").name
+        pairs = {"behavior": [{"Q": "Go?", "A": ""}], "perception": [{"Q": ""}, {"Q": "Go?", "A": 1}]}
+        return {"QA": pairs, "image_paths": {"CAM_BACK": image or f"../nuscenes/{name}"}}
+
+    frames = {"late": key_frame(10), "early": key_frame(9), "stray": key_frame(8, "../../private.jpg")}
+    path = write_json(tmp_path / "set/qa/train.json", {"s": {"key_frames": frames}})
+    with pytest.raises(DriveLeoError, match="key frame late, question 0: the question is empty"):
+        prepare_drivelm(path, tmp_path / "out")
+    prepared = prepare_drivelm(path, tmp_path / "out", skip_bad=True)
+    early, late = read_scenes(prepared["scenes"])
+    assert (early.id, late.id, late.drive, late.frames[0].camera) == ("s_early", "s_late", "s", "CAM_BACK")
+    assert late.questions == (
+        Question("s_late_1", "Go?", ("1",), "perception"),
+        Question("s_late_2", "Go?", (), "behavior"),
+    )
+    assert "leads outside" in prepared.skipped[-1]
+
+
+@needs_shared
+def test_real_drivelm(tmp_path):
+    def prepared(source, name):
+        run("prepare", source, SHARED / "drivelm" / name, "--out", tmp_path)
+        scenes = read_scenes(tmp_path / "scenes.jsonl")
+        assert [len({(frame.camera, frame.time) for frame in scene.frames}) for scene in scenes] == [6] * 9
+        return {
+            q.id: (scene.id, scene.frames, q.question, q.answers) for scene in scenes for q in scene.questions
+        }
+
+    assert len(prepared("drivelm", "QA_dataset_nus/train_sample.json")) == 790
+    challenge = prepared("drivelm", "challenge/test_llama.json")
+    assert list(challenge) == [
+        row["id"] for row in json.loads((SHARED / "drivelm/challenge/output.json").read_text())
+    ]
+    assert prepared("drivelm", "challenge/test_eval.json") == challenge
+    assert prepared("llava", "challenge/test_llama.json") == challenge

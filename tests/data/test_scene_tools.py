@@ -1,0 +1,189 @@
+"""inspect, split and export."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+from drive_leo.data_prep.export import export_scenes
+from drive_leo.data_prep.inspection import inspect_scenes
+from drive_leo.data_prep.lingoqa import prepare_lingoqa
+from drive_leo.data_prep.llava import prepare_llava
+from drive_leo.data_prep.split import split_scenes
+from drive_leo.errors import DriveLeoError
+from drive_leo.scenes import Frame, Question, Recording, Scene, frames_from_images, read_scenes, write_scenes
+from tests.data.makers import FIXTURES, run, write_image, write_lingoqa, write_video
+
+
+def clip(folder, name, shown, **fields):
+    frames = frames_from_images(
+        write_image(folder / name / f"{n}.png", number) for n, number in enumerate(shown)
+    )
+    return Scene(name, frames, **{"questions": (Question("q", "Day?", ("Yes.",)),)} | fields)
+
+
+def saved(path, scenes):
+    write_scenes(path, scenes)
+    return path
+
+
+def by_content(scenes):
+    return [
+        replace(
+            scene,
+            frames=[replace(frame, path=Path(frame.path).read_bytes()) for frame in scene.frames],
+            recording=scene.recording
+            and replace(scene.recording, path=Path(scene.recording.path).read_bytes()),
+        )
+        for scene in scenes
+    ]
+
+
+@pytest.fixture
+def awkward(tmp_path):
+    tree = (
+        Question("a", "What is <image> or <c1,CAM_FRONT,1.0,2.0>?", ("None", "None", "1"), "tags"),
+        Question("007", "Frame1: is it\u2028“café”?\nOr not?", (), source="user"),
+        Question("c", "Why?", ("=1+1",), parent="a"),
+        Question("d", "Why?", ("Because.",), parent="a"),
+        Question("e", "And then?", ("Stop.",), parent="c"),
+    )
+    surround = clip(tmp_path, "surround", [1, 2], questions=tree, drive="07")
+    frames = tuple(Frame(frame.path, 2.5, name) for frame, name in zip(surround.frames, "LR", strict=True))
+    recording = Recording(str(write_video(tmp_path / "v.mp4", 20)), 0, 1)
+    return [
+        replace(surround, id="../Up/é", frames=frames),
+        clip(tmp_path, "filmed", [3], recording=recording),
+        replace(clip(tmp_path, "filmed", [3]), id="FILMED"),
+        clip(tmp_path, "unasked", [4, 5], questions=()),
+        clip(tmp_path, "blind", []),
+    ]
+
+
+@pytest.mark.parametrize("format", ["internvl", "llava", "lingoqa"])
+def test_what_is_exported_and_prepared_again_is_unchanged(awkward, tmp_path, format):
+    source = saved(tmp_path / "train.jsonl", awkward)
+    result = run("export", source, "--format", format, "--out", tmp_path / "out", "--with-recordings")
+    assert "2 entries have no question or no answer" in result.stderr
+    moved = (tmp_path / "out").rename(tmp_path / "moved")
+    if format == "lingoqa":
+        again = prepare_lingoqa(moved, tmp_path / "again")["train"]
+    else:
+        again = prepare_llava(moved / Path(result.stdout.strip()).name, tmp_path / "again")["scenes"]
+    assert by_content(read_scenes(again)) == by_content(awkward)
+
+
+def test_exports_are_what_other_trainers_expect(awkward, tmp_path):
+    path = export_scenes(saved(tmp_path / "s.jsonl", awkward[:2]), tmp_path / "out", "internvl")
+    samples = [json.loads(line) for line in path.read_text().splitlines()]
+    assert [len(sample["conversations"]) for sample in samples] == [2, 4, 6, 2]
+    assert [json.dumps(sample["conversations"]).count("<image>") for sample in samples] == [2, 2, 2, 1]
+    assert (samples[0]["width_list"], samples[-1]["height"]) == ([160, 160], 64)
+    assert json.loads(path.with_name("meta.json").read_text())["s_internvl"]["length"] == 4
+    assert not list(path.parent.rglob("*.mp4"))
+    original = write_lingoqa(tmp_path / "LingoQA")
+    path = export_scenes(prepare_lingoqa(original, tmp_path / "a")["val"], tmp_path / "b", "lingoqa")
+    rows = pq.read_table(original / "evaluation/val.parquet").sort_by("question_id")
+    assert (path, pq.read_table(path).to_pylist()) == (
+        tmp_path / "b/evaluation/val.parquet",
+        rows.to_pylist(),
+    )
+
+
+def test_a_version_1_export_is_read(tmp_path):
+    images = [str(write_image(tmp_path / f"{n}.jpg")) for n in (0, 1)]
+    (scene,) = read_scenes(
+        prepare_llava(shutil.copy(FIXTURES / "export-v1.jsonl", tmp_path), tmp_path)["scenes"]
+    )
+    first = Question("a", "Is it raining?", ("No.", "It is dry."), "weather", source="user")
+    frames = Frame(images[0], 2.5, "left"), Frame(images[1], 2.5, "right")
+    assert scene == Scene("s", frames, (first, Question("b", "What is <image>?", parent="a")), "monday")
+
+
+def test_only_images_and_videos_are_copied(tmp_path):
+    (private := tmp_path / "private.jpg").write_text("not for export")
+    scenes = [
+        Scene("frame", (Frame(str(private)),)),
+        Scene("video", (), recording=Recording(str(private), 0, 1)),
+    ]
+    source = saved(tmp_path / "s.jsonl", [*scenes, clip(tmp_path, "good", [1])])
+    with pytest.raises(DriveLeoError, match=r"scene 'frame': .* not a readable image"):
+        export_scenes(source, tmp_path / "out", "llava")
+    export_scenes(source, tmp_path / "out", "llava", with_recordings=True, skip_bad=True)
+    copied = sorted(path.name for path in (tmp_path / "out").rglob("*") if path.is_file())
+    assert copied == ["0.png", "s_llava.json", "skipped.txt"]
+
+
+def test_split_keeps_a_drive_on_one_side(tmp_path):
+    scenes = [Scene(str(n), (), drive=str(n % 20)) for n in range(100)]
+    source = saved(tmp_path / "s.jsonl", scenes)
+
+    def drives(seed):
+        prepared = split_scenes(source, tmp_path, val=0.2, test=0.1, seed=seed)
+        assert [file.scenes for file in prepared.files.values()] == [70, 20, 10]
+        return [{scene.drive for scene in read_scenes(file.path)} for file in prepared.files.values()]
+
+    assert list(map(len, drives(0))) == [14, 4, 2]
+    assert drives(0) == drives(0) != drives(1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_split_without_drives_keeps_copies_of_a_frame_together(tmp_path, seed):
+    scenes = [clip(tmp_path, f"c{n}", [n, n + 1]) for n in (0, 10, 2, 11, 1, 12)]
+    result = run("split", saved(tmp_path / "s.jsonl", scenes), "--out", tmp_path, "--seed", seed)
+    assert "clips that share a frame are kept together" in result.stderr
+    sides = [[scene.id for scene in read_scenes(tmp_path / f"{name}.jsonl")] for name in ("train", "val")]
+    assert sorted(sides) == [["c0", "c2", "c1"], ["c10", "c11", "c12"]]
+
+
+def test_split_refuses_one_drive_and_its_own_source(tmp_path):
+    with pytest.raises(DriveLeoError, match="too few separate drives"):
+        split_scenes(saved(tmp_path / "s.jsonl", [Scene(n, (), drive="one") for n in "ab"]), tmp_path)
+    with pytest.raises(DriveLeoError, match="both read and written"):
+        split_scenes(saved(tmp_path / "train.jsonl", [Scene(n, (), drive=n) for n in "ab"]), tmp_path)
+    assert not (tmp_path / "val.jsonl").exists()
+
+
+def test_inspect_finds_bad_frames_and_leaks(tmp_path):
+    scenes = [clip(tmp_path, name, [n, n + 1], drive=name) for name, n in (("a", 0), ("b", 10), ("c", 20))]
+    Path(scenes[1].frames[0].path).unlink()
+    Path(scenes[2].frames[1].path).write_text("damaged")
+    saved(tmp_path / "val.jsonl", [clip(tmp_path, "copy", [1, 2], drive="c")])
+    source = saved(tmp_path / "train.jsonl", scenes)
+    found = inspect_scenes(source, model="none")
+    assert (found.scenes, found.frames, found.commonest_answers) == (3, 6, {"Yes.": 3})
+    assert found.missing_frames == [scenes[1].frames[0].path]
+    assert [scenes[2].frames[1].path in fault for fault in found.unreadable_frames] == [True]
+    assert [(other.scenes, other.drives) for other in found.shared] == [(["a"], ["c"])]
+    assert f"Missing frames: 1\n  {scenes[1].frames[0].path}" in found.text()
+    with pytest.raises(DriveLeoError, match="2 bad frames"):
+        run("inspect", source, "--model", "none")
+    assert (
+        json.loads(run("inspect", tmp_path / "val.jsonl", "--model", "none", "--json").stdout)["scenes"] == 1
+    )
+
+
+def test_inspect_counts_the_tokens_of_training_and_draws_the_tiles(tmp_path, tiny_model):
+    from drive_leo.checkpoints.loading import load_processor
+
+    questions = (Question("a", "Day?", ("Yes.",)), Question("b", "Why? " * 3900, ("Sun.",), parent="a"))
+    scene = clip(tmp_path, "s", [1], questions=questions)
+    found = inspect_scenes(
+        saved(tmp_path / "s.jsonl", [scene]), model=tiny_model, sheet=tmp_path / "sheet.png"
+    )
+    processor = load_processor(tiny_model)
+    view = processor.view(scene.frames)
+    prompt = processor.prompt("", questions[1].question, [("Day?", "Yes.")])
+    assert found.tokens.median == view.tokens + processor.count_tokens("Day?", "Yes.")
+    assert (
+        found.tokens.longest == view.tokens + len(prompt) + len(processor.chat.answer("Sun.")) > view.context
+    )
+    assert found.tokens.over_context == [f"scene s, question b: {found.tokens.longest:,} tokens"]
+    yellow = (np.asarray(Image.open(found.contact_sheet)) == (255, 210, 63)).all(axis=2)
+    upright_lines = np.diff((yellow.sum(axis=0) > 60).astype(int)).clip(0).sum()
+    assert upright_lines == len({box[0] for box in view.frames[0].boxes}) + 1 > 2
