@@ -57,7 +57,7 @@ def save_random(model, folder, tokenizer=None):
     for name, parameter in model.named_parameters():
         noise = torch.randn(parameter.shape, generator=generator)
         is_scale = parameter.ndim == 1 and "bias" not in name
-        parameter.data = 1 + 0.1 * noise if is_scale else noise * parameter[0].numel() ** -0.5
+        parameter.data = 1 + 0.1 * noise if is_scale else noise * parameter.shape[1:].numel() ** -0.5
         if "bias" in name:
             parameter.data *= 0.1
     model.save_pretrained(folder)

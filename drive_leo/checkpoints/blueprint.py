@@ -77,7 +77,8 @@ def _language(source: str, config: Any, context: int) -> dict[str, Any]:
         raise DriveLeoError(f"{source} uses sliding windows or attention dropout; choose another base.")
     if context > config.max_position_embeddings:
         raise DriveLeoError(
-            f"context={context} is beyond the {config.max_position_embeddings} positions of {source}; lower it."
+            f"context={context} is beyond the {config.max_position_embeddings} positions of {source}; "
+            "lower it."
         )
     return from_transformers(config)
 
@@ -116,7 +117,7 @@ def _encoder(
         )
     if grid and size % (stride * grid):
         raise DriveLeoError(
-            f"At {size} px, the patches of the encoder {spec.source} do not divide into {grid} × {grid} tokens; "
-            f"set its image_size to a multiple of {stride * grid}."
+            f"At {size} px, the patches of the encoder {spec.source} do not divide into {grid} × {grid} "
+            f"tokens; set its image_size to a multiple of {stride * grid}."
         )
     return EncoderConfig(from_transformers(backbone), size, size // stride // grid if grid else 1, projector)

@@ -44,7 +44,9 @@ class ModelSource:
         return config
 
     def processor(self, config: DriveLeoConfig) -> Processor:
-        tokenizer = read_tokenizer(str(self.folder or self.spec.base))
+        tokenizer = (
+            read_tokenizer(str(self.folder), config) if self.folder else read_tokenizer(self.spec.base)
+        )
         return Processor(self.spec, config.layout(), ChatFormat(tokenizer))
 
 
@@ -132,8 +134,8 @@ def _load_origin(folder: Path, manifest: Manifest, config: DriveLeoConfig, dtype
         found = _pretrained_origin(model)
     if wanted is None or found.weights != wanted.weights:
         raise DriveLeoError(
-            f"{folder} was trained on other weights than {found.folder or manifest.spec.base} and its encoders "
-            "now hold; restore the ones it was trained on."
+            f"{folder} was trained on other weights than {found.folder or manifest.spec.base} and its "
+            "encoders now hold; restore the ones it was trained on."
         )
     return model
 

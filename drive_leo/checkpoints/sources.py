@@ -78,9 +78,10 @@ def read_config(source: str) -> Any:
         return AutoConfig.from_pretrained(source, trust_remote_code=False)
 
 
-def read_tokenizer(source: str) -> Any:
+def read_tokenizer(source: str, config: Any = None) -> Any:
+    """Give `config` for a folder of ours, whose kind AutoConfig does not know."""
     with reading(source):
-        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(source, config=config, trust_remote_code=False)
         if tokenizer.chat_template is None:
             # Some vision-language models keep the template with their processor instead.
             path = cached_file(source, "chat_template.json", _raise_exceptions_for_missing_entries=False)

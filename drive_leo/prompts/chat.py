@@ -76,7 +76,8 @@ class ChatFormat:
     def encode(self, pieces: Iterable[Piece]) -> list[int]:
         ids: list[int] = []
         for is_text, run in groupby(pieces, key=lambda piece: isinstance(piece, str)):
-            ids += self._text_ids("".join(map(str, run))) if is_text else map(int, run)
+            parts = list(run)
+            ids += self._text_ids("".join(map(str, parts))) if is_text else map(int, parts)
         return ids
 
     def _text_ids(self, text: str) -> list[int]:

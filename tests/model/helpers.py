@@ -1,0 +1,38 @@
+import torch
+
+from drive_leo.checkpoints.loading import load_model, resolve_model
+from drive_leo.prompts.trees import Tree, pack
+from drive_leo.spec import NO_PARENT
+
+TINY_ROSE = {"architecture": "rose", "encoders": ["base"], "rose": {"every": 2, "blocks": 4, "width": 16}}
+
+
+def load(model, **settings):
+    return load_model(resolve_model(model, settings))
+
+
+def stir(module):
+    """Moves weights off a start at which they would have no effect."""
+    generator = torch.Generator().manual_seed(1)
+    for parameter in module.parameters():
+        parameter.data += 0.3 * torch.randn(parameter.shape, generator=generator)
+
+
+def tree_of(processor, scene, parents=None):
+    plan = processor.plan(scene.frames)
+    parents = parents or [NO_PARENT] * len(scene.questions)
+    turns = [
+        processor.turn(plan.lead, question.question, question.answers[0], parent)
+        for question, parent in zip(scene.questions, parents, strict=False)
+    ]
+    return Tree(processor.root(plan), turns)
+
+
+def run(model, *trees):
+    return model(**pack(trees))
+
+
+def gradients(model):
+    found = {name: each.grad.clone() for name, each in model.named_parameters() if each.grad is not None}
+    model.zero_grad()
+    return found
