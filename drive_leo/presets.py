@@ -9,6 +9,9 @@ from typing import Any
 import yaml
 
 from drive_leo.errors import DriveLeoError, nearest
+from drive_leo.files import check_version
+
+SETTINGS_FORMAT_VERSION = 1
 
 
 def shipped_folder(kind: str) -> Path:
@@ -57,6 +60,7 @@ def read_settings(name: str, kind: str, _within: tuple[Path, ...] = ()) -> dict[
     if path.resolve() in _within:
         raise DriveLeoError(f"{path} extends itself; remove the `extends` that leads back to it.")
     values = read_yaml(path)
+    check_version(values.get("version", 1), SETTINGS_FORMAT_VERSION, path)
     if "extends" not in values:
         return values
     return read_settings(str(values.pop("extends")), kind, (*_within, path.resolve())) | values

@@ -22,7 +22,7 @@ class Schedule(TrainerCallback):
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """SIGTERM or Ctrl-C ends the run after this step, with a checkpoint. A second Ctrl-C does not wait."""
+        """SIGTERM or Ctrl-C saves and ends the run after this step. A second Ctrl-C does not wait."""
 
         def request_stop(number: int, frame: Any) -> None:
             if self.signalled and number == signal.SIGINT:

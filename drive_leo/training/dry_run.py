@@ -85,12 +85,14 @@ def format_dry_run(plan: dict[str, Any]) -> str:
         "model": plan["model"],
         "ranks": plan["ranks"],
         "steps": f"{plan['steps']:,}",
-        "questions": f"{plan['questions']:,} in {plan['sequences']:,} sequences, from {plan['scenes']:,} scenes",
+        "questions": f"{plan['questions']:,} in {plan['sequences']:,} sequences, "
+        f"from {plan['scenes']:,} scenes",
         "tokens": f"{about}{plan['tokens']:,}, of which {plan['answer_tokens']:,} are answers "
         f"({plan['tokens_unshared']:,} if each question paid for its frames)",
         "trainable parameters": f"{plan['trainable_parameters']:,} of {plan['parameters']:,}",
         "memory a GPU": f"{size(plan['gpu_memory'])}, estimated for bf16 ({parts})",
-        "disk a checkpoint": f"{size(plan['checkpoint_disk'])}, estimated ({size(plan['checkpoint_disk_on_cpu'])} from a CPU)",
+        "disk a checkpoint": f"{size(plan['checkpoint_disk'])}, estimated "
+        f"({size(plan['checkpoint_disk_on_cpu'])} from a CPU)",
     }
     if plan["finished"] or plan["resumes_from"]:
         rows["output"] = "already finished" if plan["finished"] else f"resumes from {plan['resumes_from']}"

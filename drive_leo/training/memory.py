@@ -40,13 +40,13 @@ def gpu_bytes(model: SceneModel, job: Job, work: Workload) -> dict[str, int]:
         "weights": weights,
         "gradients": gradients,
         "optimizer": optimizer,
-        "activations": _activation_bytes(model, job.recipe.gradient_checkpointing, work),
+        "activations": activation_bytes(model, job.recipe.gradient_checkpointing, work),
         "overhead": CUDA_OVERHEAD,
     }
     return {name: int(size) for name, size in parts.items()}
 
 
-def _activation_bytes(model: SceneModel, checkpointing: bool, work: Workload) -> float:
+def activation_bytes(model: SceneModel, checkpointing: bool, work: Workload) -> float:
     def kept_for_backward(tokens: int, layers: int, width: int, inner: int) -> float:
         layer = 2.0 * tokens * (12 * width + 4 * inner)
         return layers * 2 * tokens * width + 2 * layer if checkpointing else layers * layer

@@ -31,3 +31,11 @@ def unfreeze(model: SceneModel, recipe: Recipe) -> LoraSpec | None:
         if not (lora and name == "language"):
             parts[name].requires_grad_(True)
     return lora
+
+
+def checkpoint_activations(model: SceneModel) -> None:
+    """Recompute each layer's activations in the backward pass, wherever one passes through."""
+    trained_encoders = [encoder.backbone for encoder in model.encoders if not encoder.frozen]
+    for part in (model.language_model, *trained_encoders):
+        if part.supports_gradient_checkpointing:
+            part.activation_checkpointing_enable({"use_reentrant": False})

@@ -66,7 +66,8 @@ class RunFolder:
             )
         if changes:
             raise DriveLeoError(
-                f"{self.path} cannot be resumed, because {'; '.join(changes)}. Undo that, or give another output."
+                f"{self.path} cannot be resumed, because {'; '.join(changes)}. "
+                "Undo that, or give another output."
             )
 
     @contextmanager

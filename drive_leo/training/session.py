@@ -13,7 +13,7 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.progress import notify
 from drive_leo.training.callbacks import Display, Schedule
 from drive_leo.training.job import Job
-from drive_leo.training.parts import unfreeze
+from drive_leo.training.parts import checkpoint_activations, unfreeze
 from drive_leo.training.run_folder import RunFolder
 from drive_leo.training.summary import plot_losses, write_model_card
 from drive_leo.training.trainer import SceneTrainer, training_arguments
@@ -32,10 +32,7 @@ def load_for_training(job: Job, dtype: torch.dtype) -> LoadedModel:
         for parameter in model.parameters():
             parameter.data = parameter.data.float() if parameter.requires_grad else parameter.data
     if job.recipe.gradient_checkpointing:
-        trained_encoders = [encoder.backbone for encoder in model.encoders if not encoder.frozen]
-        for part in (model.language_model, *trained_encoders):
-            if part.supports_gradient_checkpointing:
-                part.activation_checkpointing_enable({"use_reentrant": False})
+        checkpoint_activations(model)
     return loaded
 
 
@@ -69,8 +66,8 @@ def run_rank(job: Job, rank: int = 0) -> None:
             trainer.train_from(checkpoint)
             if trainer.state.global_step < len(job.plan):
                 raise DriveLeoError(
-                    f"Stopped by a signal, after saving checkpoint-{trainer.state.global_step} in {folder.path}; "
-                    "run the same command to go on."
+                    f"Stopped by a signal, after saving checkpoint-{trainer.state.global_step} "
+                    f"in {folder.path}; run the same command to go on."
                 )
             with trainer.staging() as staging:
                 if rank == 0:

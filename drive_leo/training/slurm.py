@@ -31,7 +31,8 @@ trap 'out_of_time=1; scancel --signal=TERM "$SLURM_JOB_ID"' USR1
 trap : TERM
 
 srun {command} \\
-  --rdzv-backend c10d --rdzv-id "$SLURM_JOB_ID" --rdzv-endpoint "$first_node:$((20000 + SLURM_JOB_ID % 10000))" &
+  --rdzv-backend c10d --rdzv-id "$SLURM_JOB_ID" \\
+  --rdzv-endpoint "$first_node:$((20000 + SLURM_JOB_ID % 10000))" &
 run=$!
 while wait "$run"; status=$?; kill -0 "$run" 2>/dev/null; do :; done
 

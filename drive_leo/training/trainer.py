@@ -136,8 +136,10 @@ class SceneTrainer(Trainer):
             largest = max(rows, key=lambda row: len(row.inputs["input_ids"]))
             raise DriveLeoError(
                 f"Out of memory at step {self.state.global_step + 1}, with up to "
-                f"{len(largest.inputs['input_ids']):,} tokens at once (scene {(largest.scenes or ['none'])[0]!r}); "
-                "lower micro_batch_tokens or model.max_tiles, or set gradient_checkpointing=true or deepspeed=zero3."
+                f"{len(largest.inputs['input_ids']):,} tokens at once "
+                f"(scene {(largest.scenes or ['none'])[0]!r}); "
+                "lower micro_batch_tokens or model.max_tiles, "
+                "or set gradient_checkpointing=true or deepspeed=zero3."
             ) from None
 
     def training_step(self, model: Any, inputs: dict[str, Share], num_items_in_batch: Any = None) -> Tensor:
@@ -166,7 +168,8 @@ class SceneTrainer(Trainer):
         if "loss" in logs:
             # The Trainer's own mean starts afresh on resuming, and would differ from an unbroken run's.
             logs["loss"] = sum(self.unlogged_losses) / len(self.unlogged_losses)
-            logs["questions_per_second"] = self._questions / (time.monotonic() - self._clock)
+            logs["seconds"] = time.monotonic() - self._clock
+            logs["questions_per_second"] = self._questions / logs["seconds"]
             self.unlogged_losses, self._questions, self._clock = [], 0, time.monotonic()
         super().log(logs, start_time)
 

@@ -1,0 +1,27 @@
+import pytest
+
+from drive_leo.training.launch import train
+
+
+@pytest.fixture(scope="session")
+def settings(tiny_model, tiny_scenes):
+    """Two epochs of five steps. Some steps hold one scene, and one holds two questions."""
+    return {
+        "model": tiny_model,
+        "data": tiny_scenes,
+        "validation": tiny_scenes,
+        "device": "cpu",
+        "batch_size": 4,
+        "max_steps": 7,
+        "learning_rate": 0.01,
+        "projector_learning_rate": 0.003,
+        "logging_steps": 1,
+        "save_steps": 3,
+        "turns": "stochastic",
+    }
+
+
+@pytest.fixture(scope="session")
+def reference_run(settings, tmp_path_factory):
+    """An unbroken LoRA run in one process."""
+    return train("lingoqa-small", settings | {"output": tmp_path_factory.mktemp("reference") / "run"})

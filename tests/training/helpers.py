@@ -1,0 +1,21 @@
+import json
+import shutil
+import sys
+from pathlib import Path
+
+
+def logged(run, key="loss"):
+    history = json.loads((Path(run) / "trainer_state.json").read_text())["log_history"]
+    return {entry["step"]: entry[key] for entry in history if key in entry}
+
+
+def rewind(run, step):
+    """Leave a finished run as it was just after one of its checkpoints."""
+    for path in Path(run).iterdir():
+        if path.name not in ("run.json", f"checkpoint-{step}"):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def command(settings, *flags, recipe="lingoqa-small"):
+    words = [f"{key}={value}" for key, value in settings.items()]
+    return [sys.executable, "-m", "drive_leo.apps.cli", "train", recipe, *words, *flags]
