@@ -94,3 +94,19 @@ def merge(
     with redirect_stdout(sys.stderr):
         folder = saving.merge(run, out, bf16=bf16)
     print(f"The merged model is in {folder}.")
+
+
+@app.command()
+def sweep(
+    file: Annotated[str, typer.Argument(help="A shipped sweep, such as leo-table6, or a YAML file.")],
+    overrides: Overrides = None,
+    nproc: Annotated[int, typer.Option(min=1, help="Processes for each run.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Train and evaluate a grid of settings, and write one table. It goes on after an interruption."""
+    with redirect_stdout(sys.stderr):
+        from drive_leo.workflows import sweep as sweeping
+        from drive_leo.workflows.sweep_table import format_sweep
+
+        result = sweeping.sweep(file, overrides or (), nproc=nproc)
+    print(json.dumps(result, indent=2) if as_json else format_sweep(result))

@@ -1,0 +1,137 @@
+"""Train and evaluate every setting of a sweep, going on from wherever an earlier try stopped."""
+
+import gc
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from drive_leo.checkpoints.assembly import skeleton
+from drive_leo.checkpoints.loading import resolve_model
+from drive_leo.data_prep.overlap import frame_identities
+from drive_leo.data_prep.split import split_scenes
+from drive_leo.errors import DriveLeoError
+from drive_leo.evaluation.metrics import JUDGE, METRICS, Marker, chosen_metrics
+from drive_leo.evaluation.references import read_references
+from drive_leo.evaluation.scoring import Scoring
+from drive_leo.files import StrPath, check_version, read_json, write_json
+from drive_leo.progress import notify
+from drive_leo.scenes import fingerprint, read_scenes
+from drive_leo.training.launch import train
+from drive_leo.training.parts import unfreeze
+from drive_leo.training.recipe import Overrides
+from drive_leo.workflows.predict import predict
+from drive_leo.workflows.sweep_file import Run, Setting, Sweep, expand, load_sweep
+from drive_leo.workflows.sweep_table import BENCHMARK, HELD_OUT, SWEEP_FORMAT_VERSION, summarise, write_tables
+
+
+def sweep(file: StrPath, overrides: Overrides = (), *, nproc: int = 1) -> dict[str, Any]:
+    """Run a shipped sweep or a YAML file, and return what its folder's `sweep.json` holds."""
+    plan = load_sweep(file, overrides)
+    out = Path(plan.output)
+    to_split = isinstance(plan.held_out, float)
+    data = out / "split" / "train.jsonl" if to_split else Path(plan.data)
+    parts = {HELD_OUT: out / "split" / "val.jsonl" if to_split else Path(str(plan.held_out))}
+    if plan.benchmark:
+        parts[BENCHMARK] = Path(plan.benchmark)
+
+    # All that could stop the sweep is found before its hours of training.
+    settings = expand(plan, data)
+    _check_apart(plan)
+    for setting in settings:
+        _check_model(setting)
+    if isinstance(plan.held_out, float):
+        _hold_out(plan.data, plan.held_out, data.parent)
+    scoring = _checked_scoring(plan, list(parts.values()), settings[0].runs[0].stages[-1].device)
+
+    runs = [(setting, run) for setting in settings for run in setting.runs]
+    for number, (setting, run) in enumerate(runs, 1):
+        notify(f"Run {number} of {len(runs)}: {setting.name}, seed {run.stages[-1].seed}")
+        _train_and_predict(run, parts, nproc)
+    result = summarise(plan, settings, parts, scoring)
+    write_tables(out, result)
+    return result
+
+
+def _check_apart(plan: Sweep) -> None:
+    """A setting that is chosen on the benchmark's frames, or on those it trained on, is flattered."""
+    files = {"data": plan.data, "held_out": plan.held_out, "benchmark": plan.benchmark}
+    scenes = {key: read_scenes(path) for key, path in files.items() if isinstance(path, str)}
+    identities = frame_identities(scene for part in scenes.values() for scene in part)
+    owners: dict[str, str] = {}
+    for key, part in scenes.items():
+        for scene in part:
+            for frame in scene.frames:
+                if (owner := owners.setdefault(identities[frame.path], key)) != key:
+                    raise DriveLeoError(
+                        f"Scene {scene.id!r} in {key}={files[key]} shares a frame with "
+                        f"{owner}={files[owner]}; keep them apart, as `drive-leo split` does."
+                    )
+
+
+def _check_model(setting: Setting) -> None:
+    stages = setting.runs[0].stages
+    try:
+        config = resolve_model(stages[0].model, stages[0].model_settings).config()
+        for recipe in stages:
+            unfreeze(skeleton(config), recipe)
+    except DriveLeoError as error:
+        raise DriveLeoError(f"In the setting {setting.name!r}: {error}") from None
+
+
+def _hold_out(data: str, share: float, folder: Path) -> None:
+    """Split once. Runs that are already trained must keep the clips that they were trained on."""
+    record = {"version": SWEEP_FORMAT_VERSION, "data": fingerprint(read_scenes(data)), "held_out": share}
+    path = folder / "split.json"
+    if path.is_file() and (folder.parent / "runs").exists():
+        earlier = read_json(path)
+        check_version(earlier.get("version"), SWEEP_FORMAT_VERSION, path)
+        if changed := [key for key in ("data", "held_out") if earlier[key] != record[key]]:
+            raise DriveLeoError(
+                f"{folder.parent} cannot be resumed, because {changed[0]} changed. "
+                "Undo that, or give another output."
+            )
+        return
+    files = split_scenes(data, folder, val=share).files
+    notify(f"Held out {files['val'].scenes:,} scenes, and kept {files['train'].scenes:,} for training.")
+    write_json(path, record)
+
+
+def _checked_scoring(plan: Sweep, parts: list[Path], device: str) -> Scoring:
+    metric, *others = chosen_metrics(plan.metric)
+    if others or metric not in METRICS:
+        raise DriveLeoError(f"metric={plan.metric} cannot rank settings; give one of {', '.join(METRICS)}.")
+    if plan.judge and metric != JUDGE:
+        raise DriveLeoError(f"metric={metric} uses no judge; remove judge, or set metric={JUDGE}.")
+    scoring = Scoring([metric], plan.judge, device)
+    for part in parts:
+        items = read_references(part).items
+        marker = Marker(items, [[None] * len(items)])
+        marker.mark([metric], plan.judge, device)
+        if metric in marker.unavailable:
+            raise DriveLeoError(f"{part} cannot be scored by metric={metric}: {marker.unavailable[metric]}")
+    return scoring
+
+
+def _train_and_predict(run: Run, parts: dict[str, Path], nproc: int) -> None:
+    for recipe in run.stages:
+        train(recipe, nproc=nproc)
+        _release_memory()
+    recipe = run.stages[-1]
+    cache = {key: value for key, value in recipe.model_settings.items() if key == "feature_cache"}
+    for name, scenes in parts.items():
+        predict(
+            scenes,
+            recipe.output,
+            run.folder / f"{name}.csv",
+            device=recipe.device,
+            settings=cache,
+            nproc=nproc,
+        )
+        _release_memory()
+
+
+def _release_memory() -> None:
+    # A Trainer and its callbacks refer to each other, and so outlive their run.
+    gc.collect()
+    torch.cuda.empty_cache()
