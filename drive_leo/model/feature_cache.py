@@ -1,6 +1,8 @@
 """Frozen encoders' features on disk, so that later epochs and runs skip the encoders."""
 
 import hashlib
+import json
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -29,7 +31,9 @@ class FeatureCache:
     def _folder_of(self, encoder: VisionEncoder) -> Path:
         if encoder not in self._folders:
             backbone = encoder.backbone
-            digest = hashlib.sha256(repr((encoder.settings, backbone.dtype, backbone.device.type)).encode())
+            settings = [asdict(encoder.settings), str(backbone.dtype), backbone.device.type]
+            # Through JSON, as a saved config has been, so that a run shares its preset's features.
+            digest = hashlib.sha256(json.dumps(json.loads(json.dumps(settings)), sort_keys=True).encode())
             for parameter in encoder.parameters():
                 digest.update(_bytes(parameter))
             self._folders[encoder] = self.folder / f"v{FEATURE_FORMAT_VERSION}-{digest.hexdigest()[:24]}"

@@ -7,6 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from drive_leo.checkpoints.saving import save_model
 from drive_leo.errors import DriveLeoError
 from drive_leo.inference import decoding, predictor
 from drive_leo.inference.interface import Query
@@ -143,6 +144,15 @@ def test_the_encoders_run_once_a_scene_and_not_at_all_from_the_cache(tiny_model,
         path.write_bytes(b"damaged")
     with pytest.raises(DriveLeoError, match="damaged; delete it"):
         ask(feature_cache=cache)
+
+
+def test_a_saved_model_shares_its_presets_cached_features(tiny_model, scenes, tmp_path):
+    cache = {"feature_cache": str(tmp_path / "cache")}
+    fresh = load(tiny_model, **cache)
+    save_model(fresh, tmp_path / "saved")
+    for loaded in (fresh, load(tmp_path / "saved", **cache)):
+        run(loaded.model, tree_of(loaded.processor, scenes[0]))
+    assert len(list((tmp_path / "cache").iterdir())) == len(fresh.model.encoders)
 
 
 def test_an_overlong_question_is_refused_with_the_arithmetic(tiny_model, scenes):
