@@ -38,7 +38,7 @@ class _Sample(Record):
     image: str | list[str] | None = Field(None, validation_alias=AliasChoices("image", "images"))
     video: str | None = None
     conversations: list[_Message] = Field(validation_alias=AliasChoices("conversations", "messages"))
-    details: Any = Field(None, alias=DETAILS_KEY)
+    details: Any = Field(None, validation_alias=DETAILS_KEY)
 
 
 @dataclass

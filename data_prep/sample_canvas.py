@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
 WIDTH, HEIGHT = 800, 600
@@ -78,7 +80,7 @@ def _ink(colour: Colour, glow: float = 0.0) -> tuple[int, int, int, int]:
     return min(255, int(colour[0])), min(255, int(colour[1])), min(255, int(colour[2])), int(255 * glow)
 
 
-def _image(pixels: np.ndarray) -> Image.Image:
+def _image(pixels: NDArray[Any]) -> Image.Image:
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
@@ -187,7 +189,7 @@ class Canvas:
             (part for thing in near for shape in thing.shapes for part in self._shadow(shape)), 1.2
         )
         sunlit = 1 - np.asarray(shadows, np.float32)[top:, :, None] / 255
-        brightness = np.float32(light.ambient) + np.float32(light.direct) * 0.85 * sunlit
+        brightness = np.array(light.ambient, np.float32) + np.array(light.direct, np.float32) * 0.85 * sunlit
         if light.lamps:
             brightness += np.asarray(self._mask(pools, 24), np.float32)[top:, :, None] * [
                 0.0026,
@@ -197,7 +199,7 @@ class Canvas:
         grain = 1 + 0.07 * (np.random.default_rng(0).random((HEIGHT - top, WIDTH, 1), np.float32) - 0.5)
         distance = FOCAL * self.eye[1] / (np.arange(HEIGHT - top, dtype=np.float32) + 0.5)
         clear = np.exp(-distance / light.haze).clip(0.35)[:, None, None]
-        land = _image(pixels * brightness * grain * clear + np.float32(light.horizon) * (1 - clear))
+        land = _image(pixels * brightness * grain * clear + np.array(light.horizon, np.float32) * (1 - clear))
         self.image.paste(
             land.resize((land.width * _SCALE, land.height * _SCALE), Image.Resampling.NEAREST),
             (0, top * _SCALE),

@@ -149,7 +149,7 @@ def exchanges(drive: Drive) -> Iterator[Exchange]:
     action, reason = _action(drive, lead, "cone" in kinds)
     yield (
         "action",
-        "What are you doing, and why?",
+        "You are the driver. What are you doing, and why?",
         f"I am {action}, because {reason}.",
         f"{action.capitalize()}: {reason}.",
     )

@@ -160,7 +160,7 @@ def _timed_frames(path: StrPath, start: float) -> Generator[tuple[float, Any], N
         with _opened(path) as (container, stream):
             seeking = info.origin is not None and start - margin > 0
             if seeking:
-                container.seek(info.origin + int((start - margin) / stream.time_base), stream=stream)
+                container.seek((info.origin or 0) + int((start - margin) / stream.time_base), stream=stream)
             landed = False
             for index, frame in enumerate(_decode(container, stream)):
                 counted = index / info.rate

@@ -40,7 +40,8 @@ class SceneModel(PreTrainedModel):
     def __init__(self, config: DriveLeoConfig) -> None:
         super().__init__(config)
         AttentionInterface.register(ATTENTION_NAME, dispatch_attention)
-        self.encoders = nn.ModuleList(VisionEncoder(encoder) for encoder in config.encoder_configs())
+        # A ModuleList forgets its members' type.
+        self.encoders: Any = nn.ModuleList(VisionEncoder(encoder) for encoder in config.encoder_configs())
         self.language_model = AutoModelForCausalLM.from_config(
             config.language_config(), attn_implementation=ATTENTION_NAME, dtype=torch.get_default_dtype()
         )

@@ -53,7 +53,7 @@ TILINGS: dict[str, Callable[[ModelSpec, Size, int, int], TileGrid]] = {
     "dynamic": lambda spec, size, tile_size, budget: nearest_grid(size, tile_size, budget),
     "none": lambda spec, *_: TileGrid(1, 1),
     "grid": lambda spec, *_: TileGrid(*spec.grid),
-    "overlap": lambda spec, *_: TileGrid(*spec.grid, spec.overlap),
+    "overlap": lambda spec, *_: TileGrid(spec.grid[0], spec.grid[1], spec.overlap),
 }
 
 

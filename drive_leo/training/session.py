@@ -1,6 +1,7 @@
 """One rank's part in a run, from loading the model to saving it."""
 
 import copy
+import os
 from contextlib import nullcontext
 from dataclasses import replace
 from importlib.metadata import version
@@ -39,6 +40,9 @@ def load_for_training(job: Job, dtype: torch.dtype) -> LoadedModel:
 def run_rank(job: Job, rank: int = 0) -> None:
     folder = RunFolder(job.recipe.output)
     device, dtype = choose_device(job.recipe.device)
+    if device.type == "cpu":
+        # accelerate imports DeepSpeed wherever it is installed, and that would look for a GPU.
+        os.environ["DS_ACCELERATOR"] = "cpu"
     if job.deepspeed:
         start_deepspeed(on_cpu=device.type == "cpu")
     with folder.held() if rank == 0 else nullcontext():

@@ -1,7 +1,6 @@
 """DeepSpeed's settings, and what working with its shards takes. DeepSpeed is imported only when used."""
 
 import importlib.util
-import os
 from pathlib import Path
 from typing import Any
 
@@ -50,8 +49,6 @@ def require_deepspeed() -> None:
 
 
 def start_deepspeed(on_cpu: bool) -> None:
-    if on_cpu:
-        os.environ["DS_ACCELERATOR"] = "cpu"
     import deepspeed
 
     if on_cpu:

@@ -1,5 +1,6 @@
 """A sweep file: the settings to try, and the runs that they expand into."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -101,9 +102,7 @@ def load_sweep(file: StrPath, overrides: Overrides = ()) -> Sweep:
 def _combinations(sweep: Sweep) -> list[tuple[str, dict[str, Any]]]:
     if not (sweep.variants or sweep.grid):
         raise DriveLeoError("The sweep has nothing to compare; give it variants or a grid.")
-    count = max(1, len(sweep.variants)) * len(sweep.seeds)
-    for values in sweep.grid.values():
-        count *= len(values)
+    count = max(1, len(sweep.variants)) * len(sweep.seeds) * math.prod(map(len, sweep.grid.values()))
     if count > MAX_RUNS:
         raise DriveLeoError(f"The sweep has {count:,} runs, and the limit is {MAX_RUNS:,}; shrink its grid.")
     combinations = []
