@@ -9,14 +9,16 @@ import tempfile
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from drive_leo.apps.dashboard.chat import Turn
-from drive_leo.apps.dashboard.visit import Visit
-from drive_leo.apps.dashboard.workspace import NO_JUDGE, Workspace
 from drive_leo.errors import DriveLeoError
 from drive_leo.progress import track
 from drive_leo.scenes import Scene
+
+# The rest of the dashboard needs PyAV, and benchmarks must import without it.
+if TYPE_CHECKING:
+    from drive_leo.apps.dashboard.workspace import Workspace
 
 TARGET = 10
 FIRST = "What is the current action and its justification?"
@@ -30,8 +32,10 @@ def answered(turn: Turn) -> Turn:
     return turn
 
 
-def measure_scene(workspace: Workspace, position: int) -> dict[str, Any]:
+def measure_scene(workspace: "Workspace", position: int) -> dict[str, Any]:
     """The second question is a follow-up, so it also pays for reading the first turn."""
+    from drive_leo.apps.dashboard.visit import Visit
+
     visit = Visit(position=position)
     first, second = (answered(visit.ask(workspace, question)) for question in (FIRST, SECOND))
     model = workspace.assistant.model.value
@@ -50,6 +54,8 @@ def measure_scene(workspace: Workspace, position: int) -> dict[str, Any]:
 def measure(
     model: str, scenes: Path | None, repeats: int, device: str, max_new_tokens: int
 ) -> dict[str, Any]:
+    from drive_leo.apps.dashboard.workspace import NO_JUDGE, Workspace
+
     settings = {"max_new_tokens": max_new_tokens}
     with tempfile.TemporaryDirectory() as scratch:
         unused = Path(scratch, "labels.jsonl")

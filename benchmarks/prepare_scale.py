@@ -1,4 +1,4 @@
-"""Time and peak memory of `drive-leo prepare lingoqa` on a table of LingoQA's size, and on multiples of it."""
+"""Time and peak memory of `drive-leo prepare lingoqa` on a table of LingoQA's size, and on multiples."""
 
 import argparse
 import hashlib

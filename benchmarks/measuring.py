@@ -1,0 +1,87 @@
+"""Time, peak memory and the machine's matrix-multiply rate."""
+
+import ctypes
+import gc
+import json
+import platform
+import re
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+
+@dataclass(frozen=True)
+class Measured:
+    """`peak_bytes` is the most memory in use beyond what was held at the start; None where unknown."""
+
+    result: Any
+    seconds: float
+    peak_bytes: int | None
+
+
+def _resident(field: str) -> int:
+    found = re.search(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())
+    assert found
+    return int(found[1]) * 1024
+
+
+def measure(work: Callable[[], Any], device: torch.device) -> Measured:
+    gc.collect()
+    on_gpu, on_linux = device.type == "cuda", sys.platform == "linux"
+    if on_gpu:
+        torch.cuda.synchronize()
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+    elif on_linux:
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")  # Resets this process's high-water mark.
+        before = _resident("VmRSS")
+    start = time.perf_counter()
+    result = work()
+    if on_gpu:
+        torch.cuda.synchronize()
+    seconds = time.perf_counter() - start
+    if not (on_gpu or on_linux):
+        return Measured(result, seconds, None)
+    return Measured(
+        result, seconds, (torch.cuda.max_memory_allocated() if on_gpu else _resident("VmHWM")) - before
+    )
+
+
+def matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
+    """Operations a second, at the best of several large products."""
+    size = 8192 if device.type == "cuda" else 2048
+    matrix = torch.randn(size, size, device=device, dtype=dtype)
+    return 2.0 * size**3 / min(measure(lambda: matrix @ matrix, device).seconds for _ in range(6))
+
+
+def machine(device: torch.device, dtype: torch.dtype) -> dict[str, Any]:
+    name = torch.cuda.get_device_name() if device.type == "cuda" else platform.machine()
+    return {
+        "device": name,
+        "threads": torch.get_num_threads(),
+        "dtype": str(dtype),
+        "torch": torch.__version__,
+        "matmul_gflops": matmul_rate(device, dtype) / 1e9,
+    }
+
+
+def show(results: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(results, indent=2))
+        return
+
+    def lines(values: dict[str, Any], indent: str) -> None:
+        for key, value in values.items():
+            if isinstance(value, dict):
+                print(f"{indent}{key}")
+                lines(value, indent + "  ")
+            else:
+                print(f"{indent}{key}: {f'{value:.4g}' if isinstance(value, float) else value}")
+
+    lines(results, "")

@@ -1,0 +1,73 @@
+"""The baseline: the same weights in plain transformers with SDPA, and a question a sample.
+
+It is given every saving that needs no sharing: frozen encoders without gradients, logits only near the
+labels, and batches. It does not pay for reading or tiling a clip more than once.
+"""
+
+import copy
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import torch
+import transformers as hf
+from torch import Tensor
+
+from drive_leo.model.leo import Leo
+from drive_leo.prompts.trees import Root, Turn
+from drive_leo.spec import NO_LABEL, VISUAL_TOKEN
+
+
+def stock_sam(backbone: Any, attention: str) -> Any:
+    """transformers' own SAM, on the weights of one of ours."""
+    with torch.device("meta"):
+        stock = hf.SamVisionModel._from_config(copy.deepcopy(backbone.config), attn_implementation=attention)
+    stock.load_state_dict(backbone.state_dict(), assign=True)
+    return stock.requires_grad_(False).eval()
+
+
+class PlainLeo:
+    def __init__(self, model: Leo) -> None:
+        shared = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
+        self.model = copy.deepcopy(model, shared)
+        self.language = self.model.language_model
+        self.language.config._attn_implementation = "sdpa"
+        for encoder in self.model.encoders:
+            if isinstance(encoder.backbone, hf.SamVisionModel):
+                encoder.backbone = stock_sam(encoder.backbone, "sdpa")
+
+    def _inputs(self, root: Root, texts: Sequence[Sequence[int]], left: bool) -> dict[str, Tensor]:
+        device, longest = self.model.device, max(map(len, texts))
+        rows, masks = [], []
+        for text in texts:
+            tokens, gap = [*root.ids, *text], [0] * (longest - len(text))
+            rows.append(gap + tokens if left else tokens + gap)
+            masks.append(gap + [1] * len(tokens) if left else [1] * len(tokens) + gap)
+        ids, tiles = torch.tensor(rows, device=device), torch.from_numpy(root.tiles).to(device)
+        visual = torch.cat([self.model.visual_tokens(tiles) for _ in texts])
+        embeddings = self.language.get_input_embeddings()(ids.clamp(min=0))
+        embeddings = embeddings.masked_scatter((ids == VISUAL_TOKEN)[..., None], visual.to(embeddings.dtype))
+        return {"inputs_embeds": embeddings, "attention_mask": torch.tensor(masks, device=device)}
+
+    def summed_loss(self, root: Root, turns: Sequence[Turn]) -> Tensor:
+        inputs = self._inputs(root, [[*turn.question, *turn.answer] for turn in turns], left=False)
+        longest = max(map(len, turns))
+        labels = [[NO_LABEL] * len(t.question) + [*t.answer] + [NO_LABEL] * (longest - len(t)) for t in turns]
+        # Padding on the right is never seen, and with no mask SDPA takes its causal kernel.
+        logits = self.language(
+            inputs_embeds=inputs["inputs_embeds"], logits_to_keep=longest, use_cache=False
+        ).logits
+        targets = torch.tensor(labels, device=logits.device)[:, 1:].flatten()
+        return torch.nn.functional.cross_entropy(
+            logits[:, :-1].flatten(0, 1).float(), targets, reduction="sum"
+        )
+
+    @torch.no_grad()
+    def generate(self, root: Root, prompts: Sequence[Sequence[int]], new_tokens: int) -> list[list[int]]:
+        settings = hf.GenerationConfig(
+            max_new_tokens=new_tokens, do_sample=False, eos_token_id=[], pad_token_id=0, use_cache=True
+        )
+        tokens: list[list[int]] = self.language.generate(
+            **self._inputs(root, prompts, left=True), generation_config=settings
+        ).tolist()
+        return tokens

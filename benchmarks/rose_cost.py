@@ -1,0 +1,73 @@
+"""ROSE beside Leo: operations and time from the frames to an answer's first token, at 1, 5 and 30 frames."""
+
+import argparse
+import tempfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
+
+from benchmarks.measuring import machine, measure, show
+from benchmarks.workloads import FOUR_BY_THREE, make_clip
+from drive_leo.checkpoints.devices import choose_device
+from drive_leo.checkpoints.loading import load_model, resolve_model
+from drive_leo.inference.predictor import ScenePredictor
+from drive_leo.progress import notify
+from drive_leo.scenes import Scene
+
+
+def _cpu_attention(
+    query: Sequence[int], key: Sequence[int], value: Sequence[int], *rest: Any, **named: Any
+) -> int:
+    """PyTorch counts only its GPU kernels. Like those, this counts causal attention's masked half too."""
+    return int(sdpa_flop_count(query, *((*query[:2], *shape[2:]) for shape in (key, value))))
+
+
+def _counted(work: Any, device: torch.device) -> tuple[Any, dict[str, float]]:
+    kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    with FlopCounterMode(display=False, custom_mapping={kernel: _cpu_attention}) as counter:
+        run = measure(work, device)
+    return run.result, {"gflop": counter.get_total_flops() / 1e9, "seconds": run.seconds}
+
+
+@torch.no_grad()
+def cost(predictor: ScenePredictor, clip: Scene) -> dict[str, Any]:
+    """The encoders are measured apart from the rest, since that is where the two designs differ."""
+    model, processor = predictor.model, predictor.processor
+    plan = processor.plan(clip.frames)
+    tiles = torch.from_numpy(processor.root(plan).tiles).to(model.device)
+    features, encoders = _counted(partial(type(model).features, model, tiles), model.device)
+    model.features = lambda tiles: features
+    question = [clip.questions[0].question]
+    _, rest = _counted(lambda: predictor.answer(predictor.encode(clip.frames), question), model.device)
+    return {"prompt_tokens": len(plan.ids), "encoders": encoders, "after_encoders": rest}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", default=["leo-small", "rose-small"])
+    parser.add_argument("--frames", nargs="+", type=int, default=[1, 5, 30])
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    device, dtype = choose_device()
+    results = {"machine": machine(device, dtype)}
+    with tempfile.TemporaryDirectory() as folder:
+        for name in arguments.models:
+            settings = {"frames": max(arguments.frames), "tiling": "none", "max_new_tokens": 1}
+            loaded = load_model(resolve_model(name, settings), dtype)
+            loaded.model.to(device)
+            predictor, results[name] = ScenePredictor(loaded, name), {}
+            # The first count is measured twice, and the first of those, which warms up, is dropped.
+            for frames in (min(arguments.frames), *arguments.frames):
+                notify(f"Measuring {name} on {frames} frames")
+                results[name][f"{frames} frames"] = cost(
+                    predictor, make_clip(Path(folder), FOUR_BY_THREE, 1, 2, frames)
+                )
+    show(results, arguments.json)
+
+
+if __name__ == "__main__":
+    main()
