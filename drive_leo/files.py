@@ -49,7 +49,9 @@ def read_json(path: StrPath) -> Any:
 
 def check_version(found: object, newest: int, where: StrPath) -> None:
     """Refuse one of our formats if this release cannot know what it means."""
-    if not isinstance(found, int) or not 1 <= found <= newest:
+    if not isinstance(found, int) or found < 1:
+        raise DriveLeoError(f"{where} has format version {found!r}; write it as a whole number, such as 1.")
+    if found > newest:
         raise DriveLeoError(
             f"{where} has format version {found!r}, but this release reads up to {newest}; upgrade drive-leo."
         )
