@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from benchmarks.measuring import measure, show
-from benchmarks.workloads import FOUR_BY_THREE, make_clip, random_model
+from benchmarks.workloads import SQUARE, make_clip, random_model
 from drive_leo.checkpoints.saving import save_model
 from drive_leo.scenes import write_scenes
 from drive_leo.training.launch import train
@@ -29,7 +29,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, redirect_stdout(sys.stderr):
         folder = Path(name)
         save_model(random_model("single-8b", cpu, torch.float32, narrow=True), folder / "model")
-        clip = make_clip(folder, FOUR_BY_THREE, 6, 12, frames=1)
+        clip = make_clip(folder, SQUARE, 6, 12, frames=1)
         # The first, small count only warms up.
         for count in (2, arguments.scenes, 10 * arguments.scenes):
             scenes = folder / f"{count}.jsonl"

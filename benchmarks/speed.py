@@ -15,7 +15,7 @@ import torch
 from benchmarks.comparisons import Comparison
 from benchmarks.measuring import machine, measure, show
 from benchmarks.plain import stock_sam
-from benchmarks.workloads import FOUR_BY_THREE, WIDESCREEN, make_clip, random_model
+from benchmarks.workloads import FOUR_BY_THREE, SQUARE, WIDESCREEN, make_clip, random_model
 from drive_leo.checkpoints.devices import choose_device
 from drive_leo.checkpoints.loading import load_model, resolve_model
 from drive_leo.progress import notify
@@ -49,7 +49,7 @@ class Bench:
         loaded.model.to(self.device)
         comparison = Comparison(loaded, self.machine["matmul_gflops"] * 1e9)
         # Pages the weights in and starts the kernels, for both sides.
-        warm_up = make_clip(self.folder, FOUR_BY_THREE, 1, 2, frames=1)
+        warm_up = make_clip(self.folder, SQUARE, 1, 2, frames=1)
         _ = comparison.training(warm_up, 1) if training else comparison.prediction(warm_up, 1, 2)
         return comparison
 
@@ -97,9 +97,7 @@ class Bench:
         spec = resolve_model("leo-small", {"encoders.1.image_size": 1024})
         encoder = load_model(spec, self.dtype).model.encoders[1].to(self.device)
         processor = spec.processor(spec.config())
-        tile = processor.root(
-            processor.plan(make_clip(self.folder, FOUR_BY_THREE, 1, 2, frames=1).frames)
-        ).tiles
+        tile = processor.root(processor.plan(make_clip(self.folder, SQUARE, 1, 2, frames=1).frames)).tiles
         pixels = encoder.pixels(torch.from_numpy(tile).to(self.device))
         sides = {name: stock_sam(encoder.backbone, name) for name in ("eager", "sdpa")} | {
             "ours": encoder.backbone

@@ -22,7 +22,9 @@ from drive_leo.scenes import Frame, Question, Scene
 WIDESCREEN = (1600, 900)
 """Three tiles a frame, as LingoQA's."""
 FOUR_BY_THREE = (480, 360)
-"""One tile a frame."""
+"""One tile a frame, where there are two frames or more."""
+SQUARE = (448, 448)
+"""One tile, even for a lone frame."""
 
 # Each is one token, after a space, in the real tokenizers and in the one made here.
 _TEXT = "the a car bus road light red green left right lane ahead is there on in we stop turn slow why how"
