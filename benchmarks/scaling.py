@@ -42,7 +42,9 @@ def main() -> None:
             }
             jobs = {
                 "train": partial(
-                    train, "lingoqa-small", settings | {"save_steps": 10**9, "logging_steps": 100}
+                    train,
+                    "lingoqa-small",
+                    settings | {"epochs": 1, "save_steps": 10**9, "logging_steps": 100},
                 ),
                 "predict": partial(
                     predict,

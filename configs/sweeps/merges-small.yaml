@@ -3,10 +3,6 @@ version: 1
 recipe: lingoqa-small
 settings:
   max_steps: 20
-  model.frames: 1
-  model.max_tiles: 1
-  learning_rate: 3.0e-4
-  max_grad_norm: 10
   model.max_new_tokens: 16
   model.feature_cache: runs/features
 held_out: 0.15

@@ -94,6 +94,8 @@ def summarise(
     notes = [
         "Brackets hold 95% intervals over scenes, of the mean over seeds. They leave out how seeds vary."
     ]
+    if sum(row[HELD_OUT]["score"]["value"] == chosen[HELD_OUT]["score"]["value"] for row in rows) > 1:
+        notes.insert(0, "The best held-out score is tied, and the first setting that has it is chosen.")
     notes += [f"{_LABELS[part]}: {note}" for part, summary in summaries.items() for note in summary["notes"]]
     if any(each.runs[0].stages[-1].model_settings.get("feature_cache") for each in settings):
         notes.append("Times leave out the encoders wherever the feature cache held their output.")

@@ -8,13 +8,17 @@ def settings(tiny_model, tiny_scenes):
     """Two epochs of five steps. Some steps hold one scene, and one holds two questions."""
     return {
         "model": tiny_model,
+        "model.frames": 2,
+        "model.max_tiles": 6,
         "data": tiny_scenes,
         "validation": tiny_scenes,
         "device": "cpu",
         "batch_size": 4,
+        "epochs": 1,
         "max_steps": 7,
         "learning_rate": 0.01,
         "projector_learning_rate": 0.003,
+        "max_grad_norm": 1,
         "logging_steps": 1,
         "save_steps": 3,
         "turns": "stochastic",

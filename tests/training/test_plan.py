@@ -11,7 +11,7 @@ from drive_leo.training.dealing import cost_of, deal
 from drive_leo.training.plan import StepPlan
 from drive_leo.training.recipe import load_recipe
 
-BASE = load_recipe("lingoqa-small", {"data": "unused"})
+BASE = load_recipe("lingoqa-small", {"data": "unused", "epochs": 1})
 
 
 def scenes_of(counts, name="s"):
