@@ -8,15 +8,13 @@ import pytest
 
 from drive_leo.apps.dashboard.workspace import Workspace
 from drive_leo.scenes import read_scenes
+from tests.chromium import QUIET
 from tests.dashboard.footage import COLOURS, MARKUP, WAIT, Watched, make_video, nearest_colour, picture
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 pytestmark = [pytest.mark.browser, pytest.mark.xdist_group("browser")]
 
-QUIET = (
-    "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
-)
 CENTRE = """video => {
     const canvas = new OffscreenCanvas(9, 9).getContext("2d");
     canvas.drawImage(video, 0, 0, 9, 9);
