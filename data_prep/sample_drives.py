@@ -111,9 +111,9 @@ DRIVES = (
     ),
     Drive("green-light", "day", (5, 5), (_ahead("car", "white", 14, 6),), signal=("green", "green")),
     Drive("night-crossing", "night", (3, 0), (_walker("orange", 0.8, -1.2),), signal=("amber", "red")),
-    Drive("behind-a-bus", "overcast", (7, 5), (_ahead("bus", "red", 14, 4), _oncoming("car", "grey", 20))),
+    Drive("behind-a-bus", "overcast", (8, 5), (_ahead("bus", "red", 14, 4), _oncoming("car", "grey", 20))),
     Drive("country-sunset", "sunset", (13, 13), (_ahead("car", "yellow", 10, 10),), town=False),
-    Drive("country-roadworks", "day", (8, 1), _CONES, town=False),
+    Drive("country-roadworks", "day", (8, 2), _CONES, town=False),
     Drive(
         "cyclist-crossing",
         "day",

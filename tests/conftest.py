@@ -18,3 +18,11 @@ def tiny_scenes(tmp_path_factory):
     from tests.tiny import make_scenes
 
     return make_scenes(tmp_path_factory.mktemp("scenes"))
+
+
+@pytest.fixture(autouse=True)
+def ordinary_scheduling():
+    """As root, the AV1 encoder leaves its caller real-time. Later child processes would starve each other."""
+    yield
+    if hasattr(os, "sched_getscheduler") and os.sched_getscheduler(0) == os.SCHED_FIFO:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
