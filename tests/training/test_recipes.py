@@ -59,7 +59,8 @@ def test_a_users_file_extends_a_recipe_and_text_stays_text(tmp_path):
         "007",
         "leo-small",
     )
-    assert recipe.model_settings == {"merge": "append", "system_prompt": "[Note]: no: yes"}
+    inherited = {"frames": 1, "max_tiles": 1}
+    assert recipe.model_settings == inherited | {"merge": "append", "system_prompt": "[Note]: no: yes"}
 
 
 @pytest.mark.parametrize(
