@@ -14,6 +14,7 @@ _CELLS_AT_ONCE = 2_000_000
 
 Array = NDArray[np.float64]
 Interval = tuple[float, float] | None
+Metric = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
@@ -70,9 +71,7 @@ class Bootstrap:
             counts = np.array([np.bincount(draw, minlength=len(names)) for draw in draws], dtype=np.float64)
             yield counts[:, scene_of]
 
-    def intervals(
-        self, scene_ids: Sequence[str], metrics: Sequence[Callable[[Array], Array]]
-    ) -> list[Interval]:
+    def intervals(self, scene_ids: Sequence[str], metrics: Sequence[Metric]) -> list[Interval]:
         """Each metric's 95% percentile interval, all from the same draws. One scene gives none."""
         if len(set(scene_ids)) < 2 or not metrics:
             return [None] * len(metrics)
@@ -87,6 +86,6 @@ def _middle(scores: Array) -> Interval:
     return float(low), float(high)
 
 
-def difference(a: Measure, b: Measure) -> Callable[[Array], Array]:
+def difference(a: Metric, b: Metric) -> Metric:
     """B − A on the same draw of scenes, which is what makes a bootstrap paired."""
     return lambda weights: b(weights) - a(weights)

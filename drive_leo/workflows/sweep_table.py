@@ -1,6 +1,6 @@
 """A sweep's one table: each setting's scores over its seeds, with intervals and cost."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from drive_leo.checkpoints.loading import load_processor
-from drive_leo.evaluation.bootstrap import Array, Measure
+from drive_leo.evaluation.bootstrap import Measure, Metric, difference
 from drive_leo.evaluation.results import aligned, metric_label, one_line
 from drive_leo.evaluation.scoring import Scoring
 from drive_leo.files import read_json, write_json
@@ -20,15 +20,9 @@ SWEEP_FORMAT_VERSION = 1
 HELD_OUT, BENCHMARK = "held_out", "benchmark"
 _LABELS = {HELD_OUT: "Held out", BENCHMARK: "Benchmark"}
 
-Metric = Callable[[Array], Array]
-
 
 def _mean_over_seeds(measures: Sequence[Measure]) -> Metric:
     return lambda weights: np.mean([measure(weights) for measure in measures], axis=0)
-
-
-def _gain(first: Metric, other: Metric) -> Metric:
-    return lambda weights: other(weights) - first(weights)
 
 
 def _scores(
@@ -42,7 +36,7 @@ def _scores(
     marks = iter(marker.marks)
     by_seed = [[next(marks).measures[metric] for _ in setting.runs] for setting in settings]
     means = [_mean_over_seeds(measures) for measures in by_seed]
-    metrics = [*means, *(_gain(means[0], mean) for mean in means)]
+    metrics = [*means, *(difference(means[0], mean) for mean in means)]
     scene_ids = [item.key[0] for item in references.items]
     estimates = [
         {
