@@ -2,7 +2,7 @@
 
 import argparse
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,11 +26,13 @@ def _cpu_attention(
     return int(sdpa_flop_count(query, *((*query[:2], *shape[2:]) for shape in (key, value))))
 
 
-def _counted(work: Any, device: torch.device) -> tuple[Any, dict[str, float]]:
+def _gflop(work: Callable[[], Any]) -> float:
     kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-    with FlopCounterMode(display=False, custom_mapping={kernel: _cpu_attention}) as counter:
-        run = measure(work, device)
-    return run.result, {"gflop": counter.get_total_flops() / 1e9, "seconds": run.seconds}
+    counter = FlopCounterMode(display=False, custom_mapping={kernel: _cpu_attention})
+    # The counter does not see oneDNN's kernels.
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), counter:
+        work()
+    return float(counter.get_total_flops()) / 1e9
 
 
 @torch.no_grad()
@@ -39,11 +41,18 @@ def cost(predictor: ScenePredictor, clip: Scene) -> dict[str, Any]:
     model, processor = predictor.model, predictor.processor
     plan = processor.plan(clip.frames)
     tiles = torch.from_numpy(processor.root(plan).tiles).to(model.device)
-    features, encoders = _counted(partial(type(model).features, model, tiles), model.device)
-    model.features = lambda tiles: features
-    question = [clip.questions[0].question]
-    _, rest = _counted(lambda: predictor.answer(predictor.encode(clip.frames), question), model.device)
-    return {"prompt_tokens": len(plan.ids), "encoders": encoders, "after_encoders": rest}
+    encode = partial(type(model).features, model)
+    encoded = measure(partial(encode, tiles), model.device)
+    model.features = lambda tiles: encoded.result
+
+    def rest() -> None:
+        predictor.answer(predictor.encode(clip.frames), [clip.questions[0].question])
+
+    return {
+        "prompt_tokens": len(plan.ids),
+        "encoders": {"gflop": len(tiles) * _gflop(partial(encode, tiles[:1])), "seconds": encoded.seconds},
+        "after_encoders": {"gflop": _gflop(rest), "seconds": measure(rest, model.device).seconds},
+    }
 
 
 def main() -> None:

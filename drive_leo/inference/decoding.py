@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from drive_leo.errors import DriveLeoError
+from drive_leo.inference.few_rows import tuned_for
 from drive_leo.model.attention import QUERY_BLOCK, BranchAttention, KeysAndValues
 from drive_leo.model.base import Conditioning, SceneModel
 from drive_leo.spec import Settings
@@ -48,9 +49,12 @@ class Branches:
             ids_here, positions, branches = block.unbind(1)
             self.attention.extend(branches)
             embeddings = self.model.get_input_embeddings()(ids_here)
-            hidden.append(
-                self.model.read(embeddings, positions, self.attention, self.scene.conditioning, [len(block)])
-            )
+            with tuned_for(embeddings):
+                hidden.append(
+                    self.model.read(
+                        embeddings, positions, self.attention, self.scene.conditioning, [len(block)]
+                    )
+                )
         return list(torch.cat(hidden).split([len(ids) for ids in tokens.values()]))
 
 
@@ -76,7 +80,9 @@ def decode(
     ]
     pending: dict[int, Sequence[int]] = dict(enumerate(prompts))
     for _ in range(settings.max_new_tokens):
-        logits = model.logits(torch.stack([hidden[-1] for hidden in branches.grow(pending)]))
+        last = torch.stack([hidden[-1] for hidden in branches.grow(pending)])
+        with tuned_for(last):
+            logits = model.logits(last)
         best, chosen = (values.tolist() for values in logits.max(-1))
         if not torch.tensor(best).isfinite().all():
             raise DriveLeoError("The model's output is not finite, so its weights are damaged; load others.")
