@@ -3,15 +3,27 @@
 The bias of query q and the key at row y and column x is rows[q, y] + columns[q, x].
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers.models.sam.modeling_sam import SamVisionAttention
+from transformers.models.sam.modeling_sam import SamMLPBlock, SamVisionAttention
 
 BIAS_ELEMENTS = 2**21
 """How much of the bias exists at once on a CPU: little enough to stay in its cache."""
+BAND_TOKENS = 1024
+"""How much of a tile a CPU works on at once. Larger buffers would come from the system anew each time."""
+
+
+def in_bands(work: Callable[[Tensor], Tensor], grid: Tensor, window: int) -> Tensor:
+    """Apply what stays within windows to [tiles, height, width, channels], some rows of windows at a time."""
+    height, width = grid.shape[1:3]
+    if not grid.is_cpu or height * width <= BAND_TOKENS:
+        return work(grid)
+    rows = max(1, BAND_TOKENS // (width * window)) * window
+    return torch.cat([work(band) for band in grid.split(rows, 1)], 1)
 
 
 def attend_in_slices(query: Tensor, key: Tensor, value: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
@@ -53,19 +65,22 @@ class LeanSamAttention(SamVisionAttention):
         self.window_size = window_size
 
     def forward(self, hidden_states: Tensor) -> tuple[Tensor, None]:
-        batch, size, _, width = hidden_states.shape
+        return in_bands(self._attend, hidden_states, self.window_size or hidden_states.shape[1]), None
+
+    def _attend(self, hidden_states: Tensor) -> Tensor:
+        batch, height, size, width = hidden_states.shape
         side = self.window_size or size
-        across = -(-size // side)
+        down, across = -(-height // side), -(-size // side)
         heads = self.num_attention_heads
         projected = self.qkv(hidden_states)
-        if across * side > size:
+        if down * side > height or across * side > size:
             # SAM pads with zeros before the projection, which leaves the projection's bias there.
             padding = self.qkv(hidden_states.new_zeros(width))
-            padded = padding.repeat(batch, across * side, across * side, 1)
-            padded[:, :size, :size] = projected
+            padded = padding.repeat(batch, down * side, across * side, 1)
+            padded[:, :height, :size] = projected
             projected = padded
         query, key, value = (
-            projected.view(batch, across, side, across, side, 3, heads, -1)
+            projected.view(batch, down, side, across, side, 3, heads, -1)
             .permute(5, 0, 1, 3, 6, 2, 4, 7)
             .reshape(3, -1, side * side, width // heads)
             .contiguous()
@@ -77,15 +92,22 @@ class LeanSamAttention(SamVisionAttention):
         attend = attend_without_bias if query.is_cuda else attend_in_slices
         output = (
             attend(query, key, value, rows.flatten(1, 2), columns.flatten(1, 2))
-            .reshape(batch, across, across, heads, side, side, -1)
+            .reshape(batch, down, across, heads, side, side, -1)
             .permute(0, 1, 4, 2, 5, 3, 6)
-            .reshape(batch, across * side, across * side, width)
+            .reshape(batch, down * side, across * side, width)
         )
-        return self.proj(output[:, :size, :size].contiguous()), None
+        return self.proj(output[:, :height, :size].contiguous())
+
+
+class BandedSamMlp(SamMLPBlock):
+    def forward(self, hidden_states: Tensor) -> Tensor:
+        return in_bands(super().forward, hidden_states, 1)
 
 
 def use_lean_attention(sam: Any) -> None:
-    """Swap the attention of a SamVisionModel that has yet to load its weights; their names stay."""
+    """Swap the attention and MLPs of a SamVisionModel that has yet to load its weights; their names stay."""
     for layer in sam.vision_encoder.layers:
-        layer.attn = LeanSamAttention(sam.config, layer.window_size).to(layer.attn.qkv.weight.dtype)
+        dtype = layer.attn.qkv.weight.dtype
+        layer.attn = LeanSamAttention(sam.config, layer.window_size).to(dtype)
+        layer.mlp = BandedSamMlp(sam.config).to(dtype)
         layer.window_size = 0

@@ -123,10 +123,12 @@ def test_tokens_alternate_between_the_encoders_within_a_tile(tiny_model):
         )
 
 
-@pytest.mark.parametrize("path", ["in slices", "in many slices", "without bias"])
+@pytest.mark.parametrize("path", ["in slices", "in many slices", "in bands", "without bias"])
 def test_sam_equals_eager_attention_forward_and_backward(tiny_model, monkeypatch, path):
     if path == "in many slices":
         monkeypatch.setattr(sam_attention, "BIAS_ELEMENTS", 200)
+    if path == "in bands":
+        monkeypatch.setattr(sam_attention, "BAND_TOKENS", 1)
     if path == "without bias":  # What a GPU runs.
         monkeypatch.setattr(sam_attention, "attend_in_slices", sam_attention.attend_without_bias)
     ours = load(tiny_model).model.encoders[1].backbone.requires_grad_(True)
