@@ -15,7 +15,11 @@ from drive_leo.spec import Settings, validated
 
 
 def load_predictor(
-    model: StrPath = DEFAULT_MODEL, *, device: str = "auto", settings: Mapping[str, Any] | None = None
+    model: StrPath = DEFAULT_MODEL,
+    *,
+    device: str = "auto",
+    settings: Mapping[str, Any] | None = None,
+    warn_untrained: bool = True,
 ) -> Predictor:
     """`model` is a preset, a YAML file, a run's folder or `hf:NAME`; `settings` overrides its own."""
     name = str(model)
@@ -27,7 +31,7 @@ def load_predictor(
     # Folding an adapter into bf16 weights would round much of it away.
     loaded = load_model(resolve_model(name, settings), dtype, fold=dtype == torch.float32)
     loaded.model.to(where)
-    if loaded.untrained:
+    if loaded.untrained and warn_untrained:
         verb = "is" if len(loaded.untrained) == 1 else "are"
         notify(
             f"note: {name} is freshly assembled, and its {' and '.join(loaded.untrained)} {verb} untrained; "

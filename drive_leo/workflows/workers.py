@@ -54,7 +54,13 @@ def _exit_with_parent() -> None:
 
 
 def _serve(
-    pipe: Connection, model: str, device: str, settings: dict[str, Any], method: Method, threads: int
+    pipe: Connection,
+    first: bool,
+    model: str,
+    device: str,
+    settings: dict[str, Any],
+    method: Method,
+    threads: int,
 ) -> None:
     """A worker: send the model's description, then an outcome for each job, or else the error."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -62,8 +68,13 @@ def _serve(
     os.environ.setdefault("OMP_NUM_THREADS", str(threads))
     # Progress bars would make a lock between processes, which a worker that is killed leaks.
     tqdm.set_lock(threading.RLock())
+    # Only now, since torch reads the number of threads when it is imported.
+    from drive_leo.inference.loading import load_predictor
+
     try:
-        answerer = Answerer(as_predictor(model, device, settings), method)
+        answerer = Answerer(
+            load_predictor(model, device=device, settings=settings, warn_untrained=first), method
+        )
         pipe.send(answerer.predictor.describe())
         while True:
             pipe.send(answerer(pipe.recv()))
@@ -140,12 +151,14 @@ def started_workers(
         raise DriveLeoError("Each of several processes loads the model itself; give its name or folder.")
     context = multiprocessing.get_context("spawn")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    pipes, processes = [], []
+    pipes: list[Connection] = []
+    processes = []
     try:
         for place in worker_devices(device, count):
             ours, theirs = context.Pipe()
             arguments = (
                 theirs,
+                not pipes,
                 os.fspath(model),
                 place,
                 dict(settings or {}),

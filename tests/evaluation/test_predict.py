@@ -183,13 +183,14 @@ def test_the_table_holds_no_formula_and_reads_back_as_it_was(predictor, tiny_sce
     assert [row[2] for row in rows_of(tmp_path / "run.csv")[1:]] == texts
 
 
-def test_two_processes_finish_what_one_began(cli, predictor, tiny_model, tiny_scenes, whole, tmp_path):
+def test_two_processes_finish_what_one_began(cli, predictor, tiny_model, tiny_scenes, whole, tmp_path, capfd):
     out = tmp_path / "run.csv"
     with pytest.raises(KeyboardInterrupt):
         predict(tiny_scenes, Watched(predictor, stop_after=1), out)
     ran = cli("predict", tiny_scenes, "--model", tiny_model, "--out", out, "--nproc", 2, "--device", "cpu")
     assert ran.exit_code == 0, ran.exception
     assert (out.read_bytes(), read_record(out)["nproc"]) == (whole.read_bytes(), 2)
+    assert capfd.readouterr().err.count("freshly assembled") == 1
     assert not [child for child in psutil.Process().children() if "spawn_main" in " ".join(child.cmdline())]
 
 
