@@ -17,6 +17,7 @@ from drive_leo.files import StrPath, check_version, read_json, write_json
 
 RUN_FORMAT_VERSION = 1
 RECORD_NAME = "run.json"
+STATE_NAME = "trainer_state.json"
 
 
 class RunFolder:

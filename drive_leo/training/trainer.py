@@ -21,10 +21,9 @@ from drive_leo.prompts.trees import to_device
 from drive_leo.training.job import Job
 from drive_leo.training.loader import Row, Share, ShareLoader
 from drive_leo.training.plan import StepPlan
-from drive_leo.training.run_folder import RunFolder
+from drive_leo.training.run_folder import STATE_NAME, RunFolder
 from drive_leo.training.zero import whole
 
-STATE_NAME = "trainer_state.json"
 _UNLOGGED_NAME = "unlogged_losses.json"
 
 

@@ -1,6 +1,7 @@
 """Train and evaluate every setting of a sweep, going on from wherever an earlier try stopped."""
 
 import gc
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,13 @@ from drive_leo.checkpoints.loading import resolve_model
 from drive_leo.data_prep.overlap import frame_identities
 from drive_leo.data_prep.split import split_scenes
 from drive_leo.errors import DriveLeoError
+from drive_leo.evaluation.judge import Judge, load_judge
 from drive_leo.evaluation.metrics import JUDGE, METRICS, Marker, chosen_metrics
 from drive_leo.evaluation.references import read_references
 from drive_leo.evaluation.scoring import Scoring
 from drive_leo.files import StrPath, check_version, read_json, write_json
 from drive_leo.progress import notify
-from drive_leo.scenes import fingerprint, read_scenes
+from drive_leo.scenes import Scene, fingerprint, read_scenes
 from drive_leo.training.launch import train
 from drive_leo.training.parts import unfreeze
 from drive_leo.training.recipe import Overrides
@@ -37,26 +39,35 @@ def sweep(file: StrPath, overrides: Overrides = (), *, nproc: int = 1) -> dict[s
 
     # All that could stop the sweep is found before its hours of training.
     settings = expand(plan, data)
-    _check_apart(plan)
+    scenes = read_scenes(plan.data)
+    _check_apart(plan, scenes)
     for setting in settings:
         _check_model(setting)
     if isinstance(plan.held_out, float):
-        _hold_out(plan.data, plan.held_out, data.parent)
-    scoring = _checked_scoring(plan, list(parts.values()), settings[0].runs[0].stages[-1].device)
+        _hold_out(plan.data, fingerprint(scenes), plan.held_out, data.parent)
+    del scenes
+    device = settings[0].runs[0].stages[-1].device
+    metric = _checked_metric(plan, list(parts.values()), device)
 
     runs = [(setting, run) for setting in settings for run in setting.runs]
     for number, (setting, run) in enumerate(runs, 1):
         notify(f"Run {number} of {len(runs)}: {setting.name}, seed {run.stages[-1].seed}")
         _train_and_predict(run, parts, nproc)
-    result = summarise(plan, settings, parts, scoring)
+    # The judge is loaded anew, so that it takes no memory from the training.
+    judge = load_judge(plan.judge, device) if metric == JUDGE else None
+    result = summarise(plan, settings, parts, Scoring([metric], judge, device))
     write_tables(out, result)
     return result
 
 
-def _check_apart(plan: Sweep) -> None:
+def _check_apart(plan: Sweep, data: Sequence[Scene]) -> None:
     """A setting that is chosen on the benchmark's frames, or on those it trained on, is flattered."""
     files = {"data": plan.data, "held_out": plan.held_out, "benchmark": plan.benchmark}
-    scenes = {key: read_scenes(path) for key, path in files.items() if isinstance(path, str)}
+    scenes = {
+        key: data if key == "data" else read_scenes(path)
+        for key, path in files.items()
+        if isinstance(path, str)
+    }
     identities = frame_identities(scene for part in scenes.values() for scene in part)
     owners: dict[str, str] = {}
     for key, part in scenes.items():
@@ -79,9 +90,9 @@ def _check_model(setting: Setting) -> None:
         raise DriveLeoError(f"In the setting {setting.name!r}: {error}") from None
 
 
-def _hold_out(data: str, share: float, folder: Path) -> None:
+def _hold_out(data: str, data_fingerprint: str, share: float, folder: Path) -> None:
     """Split once. Runs that are already trained must keep the clips that they were trained on."""
-    record = {"version": SWEEP_FORMAT_VERSION, "data": fingerprint(read_scenes(data)), "held_out": share}
+    record = {"version": SWEEP_FORMAT_VERSION, "data": data_fingerprint, "held_out": share}
     path = folder / "split.json"
     if path.is_file() and (folder.parent / "runs").exists():
         earlier = read_json(path)
@@ -97,20 +108,21 @@ def _hold_out(data: str, share: float, folder: Path) -> None:
     write_json(path, record)
 
 
-def _checked_scoring(plan: Sweep, parts: list[Path], device: str) -> Scoring:
+def _checked_metric(plan: Sweep, parts: list[Path], device: str) -> str:
     metric, *others = chosen_metrics(plan.metric)
     if others or metric not in METRICS:
         raise DriveLeoError(f"metric={plan.metric} cannot rank settings; give one of {', '.join(METRICS)}.")
     if plan.judge and metric != JUDGE:
         raise DriveLeoError(f"metric={metric} uses no judge; remove judge, or set metric={JUDGE}.")
-    scoring = Scoring([metric], plan.judge, device)
+    judge: Judge | None = None
     for part in parts:
         items = read_references(part).items
         marker = Marker(items, [[None] * len(items)])
-        marker.mark([metric], plan.judge, device)
+        marker.mark([metric], judge or plan.judge, device)
+        judge = marker.judge
         if metric in marker.unavailable:
             raise DriveLeoError(f"{part} cannot be scored by metric={metric}: {marker.unavailable[metric]}")
-    return scoring
+    return metric
 
 
 def _train_and_predict(run: Run, parts: dict[str, Path], nproc: int) -> None:

@@ -14,6 +14,7 @@ from drive_leo.evaluation.scoring import Scoring
 from drive_leo.files import read_json, write_json
 from drive_leo.predictions import read_record, versions, write_spreadsheet
 from drive_leo.scenes import read_scenes
+from drive_leo.training.run_folder import STATE_NAME
 from drive_leo.workflows.sweep_file import Run, Setting, Sweep
 
 SWEEP_FORMAT_VERSION = 1
@@ -58,7 +59,7 @@ def _scores(
 
 
 def _training_seconds(run: Run) -> float:
-    histories = (read_json(Path(stage.output, "trainer_state.json"))["log_history"] for stage in run.stages)
+    histories = (read_json(Path(stage.output, STATE_NAME))["log_history"] for stage in run.stages)
     return float(sum(entry.get("seconds", 0) for history in histories for entry in history))
 
 
