@@ -1,6 +1,5 @@
 """The page itself, in Chromium. The tests share one server and one browser."""
 
-import shutil
 import threading
 from types import SimpleNamespace
 
@@ -8,7 +7,7 @@ import pytest
 
 from drive_leo.apps.dashboard.workspace import Workspace
 from drive_leo.scenes import read_scenes
-from tests.chromium import QUIET
+from tests.chromium import started_chromium
 from tests.dashboard.footage import COLOURS, MARKUP, WAIT, Watched, make_video, nearest_colour, picture
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -24,11 +23,9 @@ CENTRE = """video => {
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed (apt-get install chromium)")
     expect.set_options(timeout=WAIT * 1000)
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=QUIET.split())
+    with started_chromium() as chromium:
+        yield chromium
 
 
 @pytest.fixture(scope="module")

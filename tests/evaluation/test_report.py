@@ -2,7 +2,6 @@
 
 import csv
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -13,11 +12,10 @@ from drive_leo.evaluation.results import read_result
 from drive_leo.evaluation.scoring import score
 from drive_leo.predictions import Prediction, read_predictions, read_record
 from drive_leo.scenes import read_scenes
-from tests.chromium import QUIET
+from tests.chromium import started_chromium
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/evaluation"
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 MARKUP = "<b>bold</b> <c1,CAM_FRONT,1.0,2.0> {{ 7 * 7 }} $x$"
 
 
@@ -59,19 +57,14 @@ def test_the_csv_has_a_row_a_question_and_no_formula(written):
 
 
 @pytest.mark.browser
-@pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
 def test_the_page_stands_alone_and_shows_text_as_typed(written):
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET.split())
+    with started_chromium() as browser:
         page, requested = browser.new_page(), []
         page.on("request", lambda request: requested.append(request.url))
         page.goto(written[0].as_uri())
         text = page.inner_text("body")
         widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
         plots = page.locator("svg").count()
-        browser.close()
     assert [url for url in requested if not url.startswith("data:")] == [written[0].as_uri()]
     assert (widths, plots) == ([64] * 9, 2)
     for shown in (f"@{MARKUP}", "<i>kind</i>", "+50.0 to +50.0", "3 of the 4 scenes"):
