@@ -6,6 +6,7 @@ import stat
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from drive_leo.errors import DriveLeoError
@@ -49,6 +50,15 @@ def existing(path: StrPath) -> Path:
     return Path(path)
 
 
+def _first_files(folder: str) -> set[str]:
+    """The plain files among a folder's first entries: one read, where a clip's frames would take one each."""
+    try:
+        with os.scandir(folder) as entries:
+            return {entry.name for entry in islice(entries, 64) if entry.is_file(follow_symlinks=False)}
+    except OSError:
+        return set()
+
+
 class Root:
     """The folder that a source's paths must stay within, with links followed."""
 
@@ -57,22 +67,31 @@ class Root:
             raise DriveLeoError(f"The root {folder} is not a folder; check --root.")
         self.folder = os.path.realpath(folder)
         self._prefix = os.path.join(self.folder, "")
-        self._real_folder = lru_cache(maxsize=256)(os.path.realpath)
+        self._real_parent = lru_cache(maxsize=256)(os.path.realpath)
+        self._real_folder = lru_cache(maxsize=256)(self._resolve)
+        self._first_files = lru_cache(maxsize=256)(_first_files)
         self._listing = lru_cache(maxsize=256)(self._list)
+
+    def _resolve(self, folder: str) -> str:
+        """`realpath`, which asks the disk once for the parent that many clips' folders share."""
+        parent, leaf = os.path.split(folder)
+        if leaf in ("", os.pardir) or os.path.islink(folder):
+            return os.path.realpath(folder)
+        return os.path.join(self._real_parent(parent), leaf)
 
     def find(self, base: str, name: str) -> str | None:
         """The file that `name` means, read from the real path `base`, or None if there is none."""
         if "\0" in name:
             return None
         path = os.path.normpath(os.path.join(base, name.replace("\\", "/")))
+        folder, leaf = os.path.split(path)
         try:
-            mode = os.lstat(path).st_mode
+            mode = stat.S_IFREG if leaf in self._first_files(folder) else os.lstat(path).st_mode
         except OSError:
             mode = 0
         if stat.S_ISLNK(mode):
             real, is_file = os.path.realpath(path), os.path.isfile(path)
         else:
-            folder, leaf = os.path.split(path)
             real, is_file = os.path.join(self._real_folder(folder), leaf), stat.S_ISREG(mode)
         if not real.startswith(self._prefix):
             raise DriveLeoError(

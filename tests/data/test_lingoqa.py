@@ -132,10 +132,11 @@ def test_a_bad_row_stops_or_is_listed(source, tmp_path, row, message):
     assert [message in reason for reason in prepared.skipped] == [True]
 
 
-def test_a_wider_root_admits_linked_images_and_frames_are_not_decoded(source, tmp_path):
-    (source / "evaluation/images").rename(tmp_path / "other disk")
-    (source / "evaluation/images").symlink_to(tmp_path / "other disk")
-    (tmp_path / "other disk/val/04/0.jpg").write_text("not a picture")
+@pytest.mark.parametrize("linked", ["images", "images/val", "images/val/04"])
+def test_a_wider_root_admits_linked_images_and_frames_are_not_decoded(source, tmp_path, linked):
+    (source / "evaluation" / linked).rename(tmp_path / "other disk")
+    (source / "evaluation" / linked).symlink_to(tmp_path / "other disk")
+    (source / "evaluation/images/val/04/0.jpg").write_text("not a picture")
     with pytest.raises(DriveLeoError, match="--root"):
         prepare_lingoqa(source, tmp_path / "out")
     assert prepare_lingoqa(source, tmp_path / "out", root=tmp_path).files["val"].scenes == 1
