@@ -19,7 +19,7 @@ from drive_leo.tables import Row, clean_text, iter_table
 RECORD_FORMAT_VERSION = 1
 OFFICIAL_COLUMNS = ("question_id", "segment_id", "answer")
 TABLE_COLUMNS = ("recording", "time", "question", "answer", "yes_probability", "segment_id", "question_id")
-_ALIASES = {"segment_id": ("scene_id",), "answer": ("prediction",)}
+_ALIASES = {"question_id": ("id",), "segment_id": ("scene_id",), "answer": ("prediction",)}
 _DETAILS = ("yes_probability", "cut_short", "visual_contribution", "reordered")
 # Apostrophes in front count too, so that removing one always gives back the text as it was.
 _FORMULA = re.compile(r"['\s]*[=+\-@＝＋－＠]|'*[\t\r]")

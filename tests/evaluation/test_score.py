@@ -53,9 +53,17 @@ def test_missing_unknown_and_duplicate_ids_are_refused_with_their_counts(referen
     assert (result["match"], result["missing"]) == (25, 3)
 
 
+def test_drivelms_output_names_its_questions_by_id_alone(write_references, tmp_path):
+    run = tmp_path / "output.json"
+    rows = [{"id": "q1", "gt_answer": "1", "answer": "2"}, {"id": "q0", "gt_answer": "Yes.", "answer": "yes"}]
+    run.write_text(json.dumps(rows))
+    assert [row["correct"] for row in score(run, write_references([SCENE]), "match")["rows"]] == [True, False]
+
+
 @pytest.mark.parametrize(
     "text",
     [
+        'id,question_id,segment_id,answer\n0,007,s,None\n1,1e3,s,"Yes, one"\n2,NA,s,\n',
         ',Unnamed: 0,question_id,segment_id,answer\n0,0,007,s,None\n1,1,1e3,s,"Yes, one"\n2,2,NA,s,\n',
         "question_id,segment_id,answer\n007,s,None\n1e3,s,Yes, one\nNA,s,\n",
         "\ufeffRun\r\n\r\nAnswer;QuestionID;SCENE_ID\r\nNone;007;s\r\n;;\r\nYes, one;1e3;s\r\n;NA;s\r\n",
