@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from drive_leo.errors import DriveLeoError
+from drive_leo.progress import counted
 
 if TYPE_CHECKING:
     from .results import Prepared
@@ -30,8 +31,6 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def _report(prepared: "Prepared", as_json: bool) -> None:
-    from .results import counted
-
     if as_json:
         files = {name: vars(file) for name, file in prepared.files.items()}
         print(json.dumps({"files": files, "skipped": prepared.skipped}, indent=2, default=str))

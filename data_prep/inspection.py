@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath
 from drive_leo.media.images import check_image
-from drive_leo.progress import notify, track
+from drive_leo.progress import counted, notify, track
 from drive_leo.scenes import Scene, read_scenes
 from drive_leo.views import FrameView
 
@@ -75,8 +75,9 @@ class Inspection:
     def text(self) -> str:
         lines = [
             self.file,
-            f"  {self.scenes:,} scenes, {self.frames:,} frames, {self.questions:,} questions "
-            f"({self.unanswered:,} without an answer), drives: {self.drives or 'unknown'}",
+            f"  {counted(self.scenes, 'scene')}, {counted(self.frames, 'frame')}, "
+            f"{counted(self.questions, 'question')} ({self.unanswered:,} without an answer), "
+            f"drives: {self.drives or 'unknown'}",
         ]
         for title, counts in (("Cameras", self.cameras), ("Categories", self.categories)):
             if counts:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath, write_text
+from drive_leo.progress import counted as counted  # Programs import it from here.
 from drive_leo.progress import notify, track
 from drive_leo.scenes import Scene, write_scenes
 
@@ -58,10 +59,6 @@ class BadInput:
             yield
         except DriveLeoError as error:
             self(error, where)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def output_folder(out: StrPath) -> Path:

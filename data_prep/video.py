@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath
 from drive_leo.media import video
-from drive_leo.progress import notify, progress_bar, track
+from drive_leo.progress import counted, notify, progress_bar, track
 from drive_leo.scenes import Frame, Question, Recording, Scene
 
 from . import decord_frames
@@ -22,7 +22,7 @@ from .footage import Footage, FootageNames, find_footage, is_static
 from .paths import Root, existing
 from .question_table import AskedRow, read_questions
 from .questions import add_question
-from .results import BadInput, Prepared, counted, output_folder, write_splits
+from .results import BadInput, Prepared, output_folder, write_splits
 
 MAX_CLIP_FRAMES = 1000
 MAX_RATE = 100

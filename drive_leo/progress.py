@@ -9,6 +9,10 @@ from tqdm import tqdm
 Item = TypeVar("Item")
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def notify(message: str) -> None:
     tqdm.write(message, file=sys.stderr)
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import gradio as gr
 
+from drive_leo.progress import counted
+
 from . import views
 from .assistant import explain
-from .review import counted
 from .uploads import Upload
 from .visit import UPLOAD, Visit
 from .wiring import Updates, field, follow, listen, panel

@@ -11,7 +11,7 @@ from drive_leo.evaluation.rules import choices, chooses_right, words
 from drive_leo.evaluation.scoring import run_name
 from drive_leo.files import StrPath
 from drive_leo.predictions import Prediction, read_predictions
-from drive_leo.progress import notify, track
+from drive_leo.progress import counted, notify, track
 from drive_leo.scenes import Question
 from drive_leo.tables import clean_text
 
@@ -19,10 +19,6 @@ from .index import SceneIndex, search_texts
 
 Verdicts = tuple[bool | None, ...]
 """One for each file: None where it has no answer, or the question has no reference."""
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 @dataclass

@@ -12,10 +12,11 @@ from jinja2 import Environment, FunctionLoader, StrictUndefined
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.rules import CHOICE_RULE
 from drive_leo.media import preview
+from drive_leo.progress import counted
 from drive_leo.scenes import Frame, Scene
 
 from .media import Media
-from .review import Review, Row, counted
+from .review import Review, Row
 from .uploads import LIMITS, Upload
 from .visit import UPLOAD, ReviewVisit, Visit
 from .workspace import Workspace

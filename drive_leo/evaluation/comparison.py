@@ -7,7 +7,15 @@ from typing import Any
 from drive_leo.evaluation.bootstrap import RESAMPLES, Bootstrap, Measure, difference
 from drive_leo.evaluation.judge import Judge
 from drive_leo.evaluation.metrics import Marker
-from drive_leo.evaluation.results import Result, aligned, metric_label, metrics_in, one_line, verdict_metric
+from drive_leo.evaluation.results import (
+    Result,
+    aligned,
+    extent,
+    metric_label,
+    metrics_in,
+    one_line,
+    verdict_metric,
+)
 from drive_leo.evaluation.scoring import Scoring, rows_by_kind
 from drive_leo.files import StrPath
 from drive_leo.predictions import read_record
@@ -94,7 +102,7 @@ def _cells(scores: Mapping[str, Any]) -> list[str]:
 def format_comparison(result: Result, flips_shown: int) -> str:
     heads = ["A", "B", "B - A", "95% interval", ""]
     lines = [f"{side.upper()}: {run['predictions']}" for side, run in result["runs"].items()]
-    lines += [f"{result['questions']:,} questions on {result['scenes']:,} scenes", ""]
+    lines += [extent(result), ""]
     rows = [[metric_label(name, result), *_cells(result[name])] for name in metrics_in(result)]
     lines += aligned([["Metric", *heads], *rows])
     if (main := verdict_metric(result)) and len(result["by_kind"]) > 1:

@@ -12,10 +12,10 @@ import jinja2
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.bootstrap import Bootstrap, mean_of
-from drive_leo.evaluation.results import Result, metric_label, metrics_in, verdict_metric
+from drive_leo.evaluation.results import Result, extent, metric_label, metrics_in, verdict_metric
 from drive_leo.evaluation.score_table import PUBLISHED_TITLE, ScoreTable
 from drive_leo.media.images import read_image
-from drive_leo.progress import track
+from drive_leo.progress import counted, track
 
 KINDS_PLOTTED = 20
 FRAMES_A_SCENE = 6
@@ -127,7 +127,9 @@ def _record(result: Result) -> dict[str, str]:
         record |= {
             "Model": f"{model['model']} (weights {model['weights']})",
             "Prompt": _listed(model["prompt"]),
-            "Tiles a scene": ", ".join(f"{tiles} ({n:,} scenes)" for tiles, n in run["tiles"].items()),
+            "Tiles a scene": ", ".join(
+                f"{tiles} ({counted(n, 'scene')})" for tiles, n in run["tiles"].items()
+            ),
             "Decoding": _listed(model["decoding"]),
             "Control": run["method"]["control"] or "none",
             "Scenes": f"{run['scenes']['path']} (fingerprint {run['scenes']['fingerprint']})",
@@ -165,6 +167,7 @@ def render_page(results: Sequence[Result], table: ScoreTable, failure_limit: int
     source = (resources.files("drive_leo.evaluation") / "report.jinja").read_text(encoding="utf-8")
     return environment.from_string(source).render(
         results=results,
+        extent=extent,
         table=table,
         published_title=PUBLISHED_TITLE,
         notes=_notes(results),

@@ -7,6 +7,7 @@ from typing import Any
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.metrics import JUDGE, METRICS, PROBES
 from drive_leo.files import StrPath, check_version, read_json, write_json
+from drive_leo.progress import counted
 
 RESULT_FORMAT_VERSION = 1
 RESULT_FILE = "result.json"
@@ -73,6 +74,10 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     ]
 
 
+def extent(result: Mapping[str, Any]) -> str:
+    return f"{counted(result['questions'], 'question')} on {counted(result['scenes'], 'scene')}"
+
+
 def one_line(text: str) -> str:
     """Users' text without the line breaks and escape codes that a terminal would act on."""
     return " ".join("".join(c if c.isprintable() else " " for c in text).split())
@@ -84,7 +89,7 @@ def format_result(result: Result) -> str:
         bounds = result["intervals"][name]
         interval = f"{bounds['low']:.2f} to {bounds['high']:.2f}" if bounds else ""
         rows.append((metric_label(name, result), f"{result[name]:.2f}", interval))
-    lines = [f"{result['name']}: {result['questions']:,} questions on {result['scenes']:,} scenes", ""]
+    lines = [f"{result['name']}: {extent(result)}", ""]
     lines += aligned(rows)
     if (main := verdict_metric(result)) and len(result["by_kind"]) > 1:
         kinds = [
