@@ -75,7 +75,7 @@ class LeanSamAttention(SamVisionAttention):
         projected = self.qkv(hidden_states)
         if down * side > height or across * side > size:
             # SAM pads with zeros before the projection, which leaves the projection's bias there.
-            padding = self.qkv(hidden_states.new_zeros(width))
+            padding = self.qkv(hidden_states.new_zeros(1, width))
             padded = padding.repeat(batch, down * side, across * side, 1)
             padded[:, :height, :size] = projected
             projected = padded
