@@ -40,12 +40,12 @@ class _LinearByConvolution(TorchFunctionMode):
 
 def tuned_for(rows: Tensor) -> AbstractContextManager[Any]:
     """Within it, this thread's linear layers take the quicker way for that many rows, where there is one."""
-    # The gain has been measured with AVX2 alone.
+    # The gain has been measured on x86 alone.
     helps = (
         rows.is_cpu
         and rows.dtype == torch.float32
         and len(rows) in FEW_ROWS
-        and torch.backends.cpu.get_cpu_capability() == "AVX2"
+        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
         and torch.backends.mkldnn.is_available()
         and torch.backends.mkldnn.enabled
     )
