@@ -9,10 +9,13 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+
+from drive_leo.model.cpu_linear import quick_linears
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,14 @@ def measure(work: Callable[[], Any], device: torch.device) -> Measured:
 
 
 def matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
-    """Operations a second, at the best of several large products."""
+    """Operations a second, at the best of several large products, by PyTorch's usual way or by ours."""
     size = 8192 if device.type == "cuda" else 2048
     matrix = torch.randn(size, size, device=device, dtype=dtype)
-    return 2.0 * size**3 / min(measure(lambda: matrix @ matrix, device).seconds for _ in range(6))
+    product = partial(torch.nn.functional.linear, matrix, matrix)
+    seconds = [measure(product, device).seconds for _ in range(6)]
+    with quick_linears(device):
+        seconds += [measure(product, device).seconds for _ in range(6)]
+    return 2.0 * size**3 / min(seconds)
 
 
 def machine(device: torch.device, dtype: torch.dtype) -> dict[str, Any]:

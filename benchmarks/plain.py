@@ -29,12 +29,14 @@ def stock_sam(backbone: Any, attention: str) -> Any:
 class PlainLeo:
     def __init__(self, model: Leo) -> None:
         shared = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
-        self.model = copy.deepcopy(model, shared)
+        self.model: Any = copy.deepcopy(model, shared)
         self.language = self.model.language_model
         self.language.config._attn_implementation = "sdpa"
         for encoder in self.model.encoders:
             if isinstance(encoder.backbone, hf.SamVisionModel):
                 encoder.backbone = stock_sam(encoder.backbone, "sdpa")
+        # The model's own `features` would lend this side our linear layers.
+        self.model.features = lambda tiles: [encoder(tiles) for encoder in self.model.encoders]
 
     def _inputs(self, root: Root, texts: Sequence[Sequence[int]], left: bool) -> dict[str, Tensor]:
         device, longest = self.model.device, max(map(len, texts))

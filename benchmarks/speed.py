@@ -18,6 +18,7 @@ from benchmarks.plain import stock_sam
 from benchmarks.workloads import FOUR_BY_THREE, SQUARE, WIDESCREEN, make_clip, random_model
 from drive_leo.checkpoints.devices import choose_device
 from drive_leo.checkpoints.loading import load_model, resolve_model
+from drive_leo.model.cpu_linear import quick_linears
 from drive_leo.progress import notify
 from drive_leo.training.dealing import cost_of, deal
 from drive_leo.training.parts import unfreeze
@@ -93,17 +94,24 @@ class Bench:
 
     @torch.no_grad()
     def sam(self) -> Result:
-        """SAM-B on one 1024 px tile."""
+        """SAM-B on one 1024 px tile: each side's best of three turns."""
         spec = resolve_model("leo-small", {"encoders.1.image_size": 1024})
         encoder = load_model(spec, self.dtype).model.encoders[1].to(self.device)
         processor = spec.processor(spec.config())
         tile = processor.root(processor.plan(make_clip(self.folder, SQUARE, 1, 2, frames=1).frames)).tiles
         pixels = encoder.pixels(torch.from_numpy(tile).to(self.device))
-        sides = {name: stock_sam(encoder.backbone, name) for name in ("eager", "sdpa")} | {
-            "ours": encoder.backbone
-        }
-        encoder.backbone(pixels)
-        runs = {name: measure(partial(side, pixels), self.device) for name, side in sides.items()}
+
+        def ours(pixels: torch.Tensor) -> Any:
+            with quick_linears(self.device):
+                return encoder.backbone(pixels)
+
+        sides = {name: stock_sam(encoder.backbone, name) for name in ("eager", "sdpa")}
+        sides |= {"ours_with_plain_linears": encoder.backbone, "ours": ours}
+        rounds = [
+            {name: measure(partial(side, pixels), self.device) for name, side in sides.items()}
+            for _ in range(3)
+        ]
+        runs = {name: min((each[name] for each in rounds), key=lambda run: run.seconds) for name in sides}
         gap = max(
             float((run.result.last_hidden_state - runs["ours"].result.last_hidden_state).abs().max())
             for run in runs.values()

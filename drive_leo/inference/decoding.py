@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.inference.few_rows import tuned_for
 from drive_leo.model.attention import QUERY_BLOCK, BranchAttention, KeysAndValues
 from drive_leo.model.base import Conditioning, SceneModel
+from drive_leo.model.cpu_linear import quick_linears
 from drive_leo.spec import Settings
 
 
@@ -49,7 +49,7 @@ class Branches:
             ids_here, positions, branches = block.unbind(1)
             self.attention.extend(branches)
             embeddings = self.model.get_input_embeddings()(ids_here)
-            with tuned_for(embeddings):
+            with quick_linears(embeddings.device):
                 hidden.append(
                     self.model.read(
                         embeddings, positions, self.attention, self.scene.conditioning, [len(block)]
@@ -81,7 +81,7 @@ def decode(
     pending: dict[int, Sequence[int]] = dict(enumerate(prompts))
     for _ in range(settings.max_new_tokens):
         last = torch.stack([hidden[-1] for hidden in branches.grow(pending)])
-        with tuned_for(last):
+        with quick_linears(last.device):
             logits = model.logits(last)
         best, chosen = (values.tolist() for values in logits.max(-1))
         if not torch.tensor(best).isfinite().all():

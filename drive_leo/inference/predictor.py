@@ -14,6 +14,7 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.inference.decoding import Branches, EncodedScene, decode
 from drive_leo.inference.interface import Answer, Encoded, Query
 from drive_leo.model.attention import RootAttention
+from drive_leo.model.cpu_linear import quick_linears
 from drive_leo.prompts.trees import Tree, pack, to_device
 from drive_leo.scenes import Frame
 from drive_leo.views import SceneView
@@ -99,7 +100,8 @@ class ScenePredictor:
             row["input_ids"], row["tiles"], row["tile_frames"], row["tile_counts"]
         )
         attention = RootAttention()
-        self.model.read(embeddings, row["position_ids"], attention, conditioning, [len(plan.ids)])
+        with quick_linears(embeddings.device):
+            self.model.read(embeddings, row["position_ids"], attention, conditioning, [len(plan.ids)])
         key = zlib.crc32(root.tiles.tobytes())
         return EncodedScene(tuple(attention.layers), conditioning, len(plan.ids), plan.lead, key)
 

@@ -12,6 +12,7 @@ from transformers.utils import ModelOutput
 
 from drive_leo.model.attention import ATTENTION_NAME, Attention, TreeAttention, dispatch_attention
 from drive_leo.model.config import DriveLeoConfig
+from drive_leo.model.cpu_linear import quick_linears
 from drive_leo.model.encoders import VisionEncoder
 from drive_leo.model.feature_cache import FeatureCache
 from drive_leo.spec import NO_LABEL
@@ -53,9 +54,11 @@ class SceneModel(PreTrainedModel):
     def features(self, tiles: Tensor) -> list[Tensor]:
         """uint8 [tiles, 3, size, size] → one [tiles, tokens, width] for each encoder."""
         cache = self.feature_cache
-        return [
-            cache.features(each, tiles) if cache and each.frozen else each(tiles) for each in self.encoders
-        ]
+        with quick_linears(tiles.device):
+            return [
+                cache.features(each, tiles) if cache and each.frozen else each(tiles)
+                for each in self.encoders
+            ]
 
     def see(
         self, input_ids: Tensor, tiles: Tensor, tile_frames: Tensor, tile_counts: Sequence[int]

@@ -104,8 +104,14 @@ class BandedSamMlp(SamMLPBlock):
         return in_bands(super().forward, hidden_states, 1)
 
 
+def _channels_innermost(module: Any, inputs: Any, patches: Tensor) -> Tensor:
+    """The patches' layout passes down the residual stream, where every norm would have to transpose it."""
+    return patches.contiguous()
+
+
 def use_lean_attention(sam: Any) -> None:
     """Swap the attention and MLPs of a SamVisionModel that has yet to load its weights; their names stay."""
+    sam.vision_encoder.patch_embed.register_forward_hook(_channels_innermost)
     for layer in sam.vision_encoder.layers:
         dtype = layer.attn.qkv.weight.dtype
         layer.attn = LeanSamAttention(sam.config, layer.window_size).to(dtype)

@@ -1,0 +1,71 @@
+"""Linear layers on an x86 CPU, as oneDNN's 1×1 convolutions, which outrun PyTorch's usual MKL products.
+
+MKL repacks a weight matrix for every product, which for few rows costs more than the product. As the
+image of a convolution, the matrix is read once, where it lies. Many rows take the image's place instead.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+FEW_ROWS = 256
+SMALLEST_WEIGHT = 2**18
+"""Below this many elements, setting a convolution up costs more than it saves."""
+_VECTOR_WIDTH = 8
+
+
+def _convolve(pixels: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
+    """[pixels, channels] and [filters, channels] → [pixels, filters]."""
+    image = pixels[None, None].permute(0, 3, 1, 2)
+    return torch.mkldnn_convolution(image, filters[:, :, None, None], bias, (0, 0), (1, 1), (1, 1), 1)[
+        0, :, 0
+    ].T
+
+
+def linear_by_convolution(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, in fp32."""
+    rows = inputs.reshape(-1, inputs.shape[-1])
+    if len(rows) > FEW_ROWS:
+        outputs = _convolve(rows, weight, bias)
+    else:
+        outputs = _convolve(weight, F.pad(rows, (0, 0, 0, -len(rows) % _VECTOR_WIDTH))).T[: len(rows)]
+        outputs = outputs if bias is None else outputs + bias
+    return outputs.contiguous().view(*inputs.shape[:-1], -1)
+
+
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    learning = torch.is_grad_enabled() and (input.requires_grad or weight.requires_grad)
+    helps = (
+        not learning
+        and input.dtype == weight.dtype == torch.float32
+        and weight.numel() >= SMALLEST_WEIGHT
+        and input.shape[:-1].numel() > 1
+    )
+    return (linear_by_convolution if helps else F.linear)(input, weight, bias)
+
+
+class _QuickLinears(TorchFunctionMode):
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        return (_linear if func is F.linear else func)(*args, **kwargs or {})
+
+
+def quick_linears(device: torch.device) -> AbstractContextManager[Any]:
+    """Within it, this thread's linear layers that no gradient passes through take the quicker way."""
+    available = (
+        device.type == "cpu"
+        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        and torch.backends.mkldnn.is_available()
+        and torch.backends.mkldnn.enabled
+    )
+    return _QuickLinears() if available else nullcontext()

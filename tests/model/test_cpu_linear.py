@@ -1,0 +1,67 @@
+"""Linear layers as convolutions equal PyTorch's own."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from drive_leo.inference.decoding import decode
+from drive_leo.inference.predictor import ScenePredictor
+from drive_leo.model import cpu_linear
+from tests.model.helpers import load
+
+pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="PyTorch has no oneDNN")
+
+
+@pytest.fixture
+def convolved_rows(monkeypatch):
+    """Sends even tiny layers through the convolution, and lists how many rows each call had."""
+    rows, convolution = [], cpu_linear.linear_by_convolution
+
+    def watched(inputs, *weights):
+        rows.append(inputs.shape[:-1].numel())
+        return convolution(inputs, *weights)
+
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    monkeypatch.setattr(cpu_linear, "SMALLEST_WEIGHT", 0)
+    monkeypatch.setattr(cpu_linear, "linear_by_convolution", watched)
+    return rows
+
+
+@pytest.mark.parametrize("shape", [(2, 37), (1, 15, 64), (1, 256, 5), (257, 37), (2, 9, 20, 64)])
+@pytest.mark.parametrize("biased", [False, True])
+@pytest.mark.parametrize("strided", [False, True])
+def test_the_convolution_equals_a_linear_layer(shape, biased, strided):
+    generator = torch.Generator().manual_seed(0)
+    inputs, weight, bias = (
+        torch.randn(size, generator=generator) for size in (shape, (101, shape[-1]), (101,))
+    )
+    inputs = inputs.mT.contiguous().mT if strided else inputs
+    bias = bias if biased else None
+    found = cpu_linear.linear_by_convolution(inputs, weight, bias)
+    torch.testing.assert_close(found, F.linear(inputs, weight, bias), atol=1e-5, rtol=1e-5)
+
+
+def test_a_layer_that_learns_is_left_alone(convolved_rows):
+    layer, inputs = torch.nn.Linear(4, 3), torch.ones(5, 4)
+    with cpu_linear.quick_linears(inputs.device):
+        layer(inputs)
+        assert not convolved_rows
+        layer.requires_grad_(False)(inputs)
+    assert convolved_rows == [5]
+
+
+def test_answers_have_the_same_logits_either_way(tiny_model, scenes, convolved_rows, monkeypatch):
+    loaded = load(tiny_model)
+
+    def logits():
+        scene = ScenePredictor(loaded, "tiny").encode(scenes[1].frames)
+        prompts = [loaded.processor.prompt(scene.lead, each.question) for each in scenes[1].questions]
+        steps = decode(loaded.model, scene, prompts, loaded.processor.spec, -1)
+        return torch.stack([step[2] for step in steps]), scene.tokens
+
+    quick, root_tokens = logits()
+    assert {root_tokens, len(scenes[1].questions)} < set(convolved_rows)
+    convolved_rows.clear()
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "DEFAULT")
+    torch.testing.assert_close(quick, logits()[0], atol=1e-4, rtol=0)
+    assert not convolved_rows
