@@ -41,7 +41,7 @@ def linear_by_convolution(inputs: Tensor, weight: Tensor, bias: Tensor | None = 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     learning = torch.is_grad_enabled() and (input.requires_grad or weight.requires_grad)
     helps = (
-        not learning
+        not (learning or torch.compiler.is_compiling())
         and input.dtype == weight.dtype == torch.float32
         and weight.numel() >= SMALLEST_WEIGHT
         and input.shape[:-1].numel() > 1

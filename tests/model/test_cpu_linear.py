@@ -65,3 +65,11 @@ def test_answers_have_the_same_logits_either_way(tiny_model, scenes, convolved_r
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "DEFAULT")
     torch.testing.assert_close(quick, logits()[0], atol=1e-4, rtol=0)
     assert not convolved_rows
+
+
+def test_a_compiled_layer_is_left_to_the_compiler(monkeypatch):
+    monkeypatch.setattr(cpu_linear, "SMALLEST_WEIGHT", 0)
+    layer, inputs = torch.nn.Linear(4, 3).requires_grad_(False), torch.ones(5, 4)
+    with cpu_linear.quick_linears(inputs.device):
+        found = torch.compile(layer, backend="eager", fullgraph=True)(inputs)
+    torch.testing.assert_close(found, layer(inputs))
