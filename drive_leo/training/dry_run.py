@@ -8,7 +8,7 @@ from drive_leo.checkpoints.assembly import skeleton
 from drive_leo.checkpoints.blueprint import build_config, shipped_config
 from drive_leo.checkpoints.sources import SourceUnavailableError
 from drive_leo.files import StrPath
-from drive_leo.progress import notify
+from drive_leo.progress import counted, notify
 from drive_leo.prompts.chat import ChatFormat, Piece
 from drive_leo.prompts.processor import Processor
 from drive_leo.training.job import prepare_job
@@ -85,8 +85,8 @@ def format_dry_run(plan: dict[str, Any]) -> str:
         "model": plan["model"],
         "ranks": plan["ranks"],
         "steps": f"{plan['steps']:,}",
-        "questions": f"{plan['questions']:,} in {plan['sequences']:,} sequences, "
-        f"from {plan['scenes']:,} scenes",
+        "questions": f"{plan['questions']:,} in {counted(plan['sequences'], 'sequence')}, "
+        f"from {counted(plan['scenes'], 'scene')}",
         "tokens": f"{about}{plan['tokens']:,}, of which {plan['answer_tokens']:,} are answers "
         f"({plan['tokens_unshared']:,} if each question paid for its frames)",
         "trainable parameters": f"{plan['trainable_parameters']:,} of {plan['parameters']:,}",

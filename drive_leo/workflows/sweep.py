@@ -17,7 +17,7 @@ from drive_leo.evaluation.metrics import JUDGE, METRICS, Marker, chosen_metrics
 from drive_leo.evaluation.references import read_references
 from drive_leo.evaluation.scoring import Scoring
 from drive_leo.files import StrPath, check_version, read_json, write_json
-from drive_leo.progress import notify
+from drive_leo.progress import counted, notify
 from drive_leo.scenes import Scene, fingerprint, read_scenes
 from drive_leo.training.launch import train
 from drive_leo.training.parts import unfreeze
@@ -104,7 +104,8 @@ def _hold_out(data: str, data_fingerprint: str, share: float, folder: Path) -> N
             )
         return
     files = split_scenes(data, folder, val=share).files
-    notify(f"Held out {files['val'].scenes:,} scenes, and kept {files['train'].scenes:,} for training.")
+    held_out = counted(files["val"].scenes, "scene")
+    notify(f"Held out {held_out}, and kept {files['train'].scenes:,} for training.")
     write_json(path, record)
 
 

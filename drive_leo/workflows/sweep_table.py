@@ -13,6 +13,7 @@ from drive_leo.evaluation.results import aligned, metric_label, one_line
 from drive_leo.evaluation.scoring import Scoring
 from drive_leo.files import read_json, write_json
 from drive_leo.predictions import read_record, versions, write_spreadsheet
+from drive_leo.progress import counted
 from drive_leo.scenes import read_scenes
 from drive_leo.training.run_folder import STATE_NAME
 from drive_leo.workflows.sweep_file import Run, Setting, Sweep
@@ -130,7 +131,8 @@ def format_sweep(result: Mapping[str, Any]) -> str:
         cells += [f"{cost['prompt_tokens']:,.0f}", f"{cost['training_seconds'] / 60:.1f}"]
         table.append([*cells, f"{cost['seconds_a_clip']:.2f}"])
     sizes = ", ".join(
-        f"{_LABELS[part].lower()} {each['scenes']:,} scenes" for part, each in result["parts"].items()
+        f"{_LABELS[part].lower()} {counted(each['scenes'], 'scene')}"
+        for part, each in result["parts"].items()
     )
     title = f"{result['metric']}: {sizes}, seeds {', '.join(map(str, result['sweep']['seeds']))}"
     verdict = f"Chosen on the held-out clips: {one_line(result['chosen'])}."
