@@ -67,9 +67,10 @@ def test_answers_have_the_same_logits_either_way(tiny_model, scenes, convolved_r
     assert not convolved_rows
 
 
-def test_a_compiled_layer_is_left_to_the_compiler(monkeypatch):
-    monkeypatch.setattr(cpu_linear, "SMALLEST_WEIGHT", 0)
+def test_a_compiled_layer_is_left_to_the_compiler(convolved_rows):
     layer, inputs = torch.nn.Linear(4, 3).requires_grad_(False), torch.ones(5, 4)
     with cpu_linear.quick_linears(inputs.device):
-        found = torch.compile(layer, backend="eager", fullgraph=True)(inputs)
+        # The "eager" backend would replay the layer as Python, which is then not compiled code.
+        found = torch.compile(layer, backend="aot_eager", fullgraph=True)(inputs)
     torch.testing.assert_close(found, layer(inputs))
+    assert not convolved_rows
