@@ -222,6 +222,7 @@ def export_scenes(
         )
     if blank := sum(sum(not q.answers for q in scene.questions) + (not scene.questions) for scene in copies):
         notify(
-            f"{blank:,} entries have no question or no answer, and are written empty; don't train on them."
+            f"Entries with no question or no answer ({blank:,} in all) are written empty; "
+            "don't train on them."
         )
     return target

@@ -12,7 +12,7 @@ from pydantic import AliasChoices, Field
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath
 from drive_leo.media import video
-from drive_leo.progress import notify, track
+from drive_leo.progress import counted, notify, track
 from drive_leo.scenes import Frame, Question, Recording, Scene, frames_from_images
 from drive_leo.tables import iter_records
 
@@ -158,7 +158,7 @@ def prepare_llava(
         with bad.guard(f"{source}, {unit} {number}"):
             reader.add(record, count)
     if reader.system_prompts:
-        notify(f"Left out the system prompts of {reader.system_prompts:,} samples; a model sets its own.")
+        notify(f"Left out {counted(reader.system_prompts, 'system prompt')}; a model sets its own.")
     scenes = [
         replace(
             one.scene, questions=tuple(q for _, q in sorted(one.questions.values(), key=lambda pair: pair[0]))

@@ -10,7 +10,7 @@ from typing import Any
 
 from drive_leo.errors import DriveLeoError, first_line
 from drive_leo.files import StrPath, read_json
-from drive_leo.progress import notify, track
+from drive_leo.progress import counted, notify, track
 from drive_leo.scenes import Frame, Scene
 
 from .nuscenes_questions import derived_questions, read_nuscenes_qa
@@ -147,9 +147,8 @@ def prepare_nuscenes(
                 Scene(sample["token"], images, tuple(asked), drive)
             )
     if given:
-        notify(
-            f"{sum(map(len, given.values())):,} questions are about samples that {folder.name} does not hold."
-        )
+        unplaced = counted(sum(map(len, given.values())), "question")
+        notify(f"Left out {unplaced} about samples that {folder.name} does not hold.")
     if not questions:
         derived = "The questions are derived by rule from the annotations, and are marked as derived."
         notify(

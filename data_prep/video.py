@@ -151,8 +151,8 @@ class _Cutter:
             if not self.cutting.skip_static:
                 require_space(self.folder, size * (scale - 1), "Cutting these clips")
             wait = f"{seconds / 60:.0f} min" if seconds > 120 else f"{max(seconds, 1):.0f} s"
-            count = sum(len(other.new) for other in busy)
-            return f"{count:,} frames to make, in about {wait} and {readable_size(size * scale)} of disk"
+            frames = counted(sum(len(other.new) for other in busy), "frame")
+            return f"{frames} to make, in about {wait} and {readable_size(size * scale)} of disk"
         return "no new frames, and no more disk needed"
 
     def cut(self, job: _Job, advance: Callable[[], object]) -> _Job:
@@ -221,7 +221,7 @@ def _run(jobs: list[_Job], cutter: _Cutter, pool: ThreadPoolExecutor, bad: BadIn
             if cutting.limit and len(scenes) >= cutting.limit:
                 break
     if cutting.skip_static:
-        notify(f"Dropped {sum(job.static for job in planned):,} clips as standstills.")
+        notify(f"Dropped {counted(sum(job.static for job in planned), 'clip')} as standstills.")
         if total and not scenes and not bad.skipped:
             raise DriveLeoError("Every clip is a standstill; leave out --skip-static to keep them.")
     return scenes[: cutting.limit]

@@ -110,7 +110,7 @@ class Review:
             matched = sum(row.answers[column] is not None for row in rows)
             if not matched:
                 raise DriveLeoError(
-                    f"None of the {count:,} answers in {file} is to a question in {index.path}; "
+                    f"{file} has {counted(count, 'answer')}, but none to a question in {index.path}; "
                     "give the scene file that they were predicted from."
                 )
             if matched < count:

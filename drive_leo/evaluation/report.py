@@ -13,6 +13,7 @@ from drive_leo.evaluation.score_table import as_latex, as_markdown, score_table
 from drive_leo.evaluation.scoring import Scoring
 from drive_leo.files import StrPath, write_text
 from drive_leo.predictions import write_spreadsheet
+from drive_leo.progress import counted
 
 FAILED_SCENES_SHOWN = 40
 _TEXT_COLUMNS = ("segment_id", "question_id", "kind", "question", "answer")
@@ -44,7 +45,8 @@ def _gather(
 def _named(results: Sequence[Result], names: Sequence[str] | None) -> list[Result]:
     if names and len(names) != len(results):
         raise DriveLeoError(
-            f"There are {len(results)} results and {len(names)} names; give a --name for each."
+            f"Got {counted(len(names), 'name')} for {counted(len(results), 'result')}; "
+            "give a --name for each."
         )
     chosen = list(names or (result["name"] for result in results))
     uses = Counter(chosen)

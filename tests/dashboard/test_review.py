@@ -63,7 +63,7 @@ def test_a_table_opens_on_its_likeliest_yes(open_workspace, predictor, tmp_path)
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("question_id,segment_id,answer\nq,elsewhere,No\n", "None of the 1 answers"),
+        ("question_id,segment_id,answer\nq,elsewhere,No\n", "has 1 answer, but none to a question"),
         ("question_id,answer\nvan,No\n", "3 scenes have a question 'van'; add a segment_id"),
     ],
 )

@@ -30,7 +30,7 @@ def test_llava_samples_that_share_images_are_one_scene(tmp_path, lines):
     path = tmp_path / "set/talk.json"
     path.write_text("\n".join(map(json.dumps, samples)) if lines else json.dumps(samples))
     result = run("prepare", "llava", path, "--out", tmp_path / "out")
-    assert "system prompts of 1 samples" in result.stderr
+    assert "Left out 1 system prompt;" in result.stderr
     scenes = read_scenes(tmp_path / "out/scenes.jsonl")
     assert [numbers(scene) for scene in scenes] == [[1], [2, 1], [], [0, 20, 40, 60, 80]]
     assert [(q.question, q.answers, q.parent) for q in scenes[0].questions] == [

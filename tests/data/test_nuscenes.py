@@ -119,7 +119,7 @@ def test_nuscenes_qa(root, tmp_path):
         tmp_path / "qa.json", {"questions": [entry | {"sample_token": t} for t in ("104", "104", "x")]}
     )
     result = run("prepare", "nuscenes", root, "--out", tmp_path / "out", "--questions", file)
-    assert "1 questions are about samples that v1.0-mini does not hold" in result.stderr
+    assert "Left out 1 question about samples that v1.0-mini does not hold" in result.stderr
     (scene,) = read_scenes(tmp_path / "out/val.jsonl")
     assert numbers(scene) == [104] * 6
     assert [(q.id, q.answers, q.category, q.source) for q in scene.questions] == [

@@ -69,7 +69,7 @@ def awkward(tmp_path):
 def test_what_is_exported_and_prepared_again_is_unchanged(awkward, tmp_path, format):
     source = saved(tmp_path / "train.jsonl", awkward)
     result = run("export", source, "--format", format, "--out", tmp_path / "out", "--with-recordings")
-    assert "2 entries have no question or no answer" in result.stderr
+    assert "Entries with no question or no answer (2 in all)" in result.stderr
     moved = (tmp_path / "out").rename(tmp_path / "moved")
     if format == "lingoqa":
         again = prepare_lingoqa(moved, tmp_path / "again")["train"]
