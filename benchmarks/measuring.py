@@ -68,9 +68,9 @@ def matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
 
 
 def machine(device: torch.device, dtype: torch.dtype) -> dict[str, Any]:
-    name = torch.cuda.get_device_name() if device.type == "cuda" else platform.machine()
+    processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
     return {
-        "device": name,
+        "device": torch.cuda.get_device_name() if device.type == "cuda" else processor,
         "threads": torch.get_num_threads(),
         "dtype": str(dtype),
         "torch": torch.__version__,

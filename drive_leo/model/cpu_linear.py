@@ -1,4 +1,4 @@
-"""Linear layers on an x86 CPU, as oneDNN's 1×1 convolutions, which outrun PyTorch's usual MKL products.
+"""Linear layers on an x86 CPU, as oneDNN's 1×1 convolutions, where they outrun PyTorch's MKL products.
 
 MKL repacks a weight matrix for every product, which for few rows costs more than the product. As the
 image of a convolution, the matrix is read once, where it lies. Many rows take the image's place instead.
@@ -16,6 +16,8 @@ from torch.overrides import TorchFunctionMode
 FEW_ROWS = 256
 SMALLEST_WEIGHT = 2**18
 """Below this many elements, setting a convolution up costs more than it saves."""
+INTEL_ROWS, INTEL_SMALLEST_WEIGHT = range(8, 65), 2**20
+"""MKL is tuned for Intel's processors, where it loses only on a decoding step through a large layer."""
 _VECTOR_WIDTH = 8
 
 
@@ -38,13 +40,18 @@ def linear_by_convolution(inputs: Tensor, weight: Tensor, bias: Tensor | None = 
     return outputs.contiguous().view(*inputs.shape[:-1], -1)
 
 
+def _convolving_is_quicker(rows: int, weight_elements: int) -> bool:
+    if "Intel" in torch.cpu.get_capabilities().get("cpu_name", ""):
+        return rows in INTEL_ROWS and weight_elements >= INTEL_SMALLEST_WEIGHT
+    return rows > 1 and weight_elements >= SMALLEST_WEIGHT
+
+
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     learning = torch.is_grad_enabled() and (input.requires_grad or weight.requires_grad)
     helps = (
         not (learning or torch.compiler.is_compiling())
         and input.dtype == weight.dtype == torch.float32
-        and weight.numel() >= SMALLEST_WEIGHT
-        and input.shape[:-1].numel() > 1
+        and _convolving_is_quicker(input.shape[:-1].numel(), weight.numel())
     )
     return (linear_by_convolution if helps else F.linear)(input, weight, bias)
 

@@ -22,6 +22,7 @@ def convolved_rows(monkeypatch):
         return convolution(inputs, *weights)
 
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": "AMD EPYC"})
     monkeypatch.setattr(cpu_linear, "SMALLEST_WEIGHT", 0)
     monkeypatch.setattr(cpu_linear, "linear_by_convolution", watched)
     return rows
@@ -48,6 +49,19 @@ def test_a_layer_that_learns_is_left_alone(convolved_rows):
         assert not convolved_rows
         layer.requires_grad_(False)(inputs)
     assert convolved_rows == [5]
+
+
+@pytest.mark.parametrize(
+    ("processor", "expected"), [("Intel Xeon 2.00GHz", [15]), ("AMD EPYC", [2, 15, 300, 15])]
+)
+def test_intel_convolves_only_decoding_steps_of_large_layers(
+    processor, expected, convolved_rows, monkeypatch
+):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": processor})
+    with cpu_linear.quick_linears(torch.device("cpu")):
+        for rows, width in ((1, 1024), (2, 1024), (15, 1024), (300, 1024), (15, 512)):
+            F.linear(torch.ones(rows, width), torch.ones(width, width))
+    assert convolved_rows == expected
 
 
 def test_answers_have_the_same_logits_either_way(tiny_model, scenes, convolved_rows, monkeypatch):
