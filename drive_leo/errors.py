@@ -17,3 +17,10 @@ def first_line(error: BaseException) -> str:
 def nearest(word: str, known: Iterable[str]) -> str:
     """The known name that is most like a mistyped one."""
     return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """The end of a message: a question that offers a known name, or a full stop if none is like the word."""
+    by_lower = {name.lower(): name for name in known}
+    like = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f"; did you mean {by_lower[like[0]]!r}?" if like else "."

@@ -20,6 +20,9 @@ Model = Annotated[
     str, typer.Option("--model", metavar="MODEL", help="A preset, a YAML file, a run's folder or hf:NAME.")
 ]
 Device = Annotated[str, typer.Option("--device", metavar="DEVICE", help="auto, cpu, cuda or mps.")]
+Dtype = Annotated[
+    str, typer.Option("--dtype", metavar="DTYPE", help="auto (bf16 on a GPU, else fp32), fp32 or bf16.")
+]
 Frames = Annotated[
     str | None,
     typer.Option(

@@ -1,9 +1,8 @@
-"""Commands that make a model: train, merge and sweep."""
+"""Commands that make a model: train and sweep."""
 
 import json
 import sys
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -80,20 +79,6 @@ def train(
             result = {"output": str(launch.train(resolved, nproc=nproc, nnodes=nnodes, torchrun=given))}
             text = f"The model is in {result['output']}; pass that folder as --model."
     print(json.dumps(result, indent=2) if as_json else text)
-
-
-@app.command()
-def merge(
-    run: Annotated[Path, typer.Argument(help="The folder of a LoRA run.")],
-    out: Annotated[Path | None, typer.Option(help="A new folder; by default RUN-merged.")] = None,
-    bf16: Annotated[bool, typer.Option("--bf16", help="Save in bf16, at half the size.")] = False,
-) -> None:
-    """Fold a LoRA run into a plain checkpoint that needs nothing else."""
-    from drive_leo.checkpoints import saving
-
-    with redirect_stdout(sys.stderr):
-        folder = saving.merge(run, out, bf16=bf16)
-    print(f"The merged model is in {folder}.")
 
 
 @app.command()

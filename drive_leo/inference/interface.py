@@ -1,13 +1,32 @@
 """What every model offers its callers: encode a scene once, then ask about it. No torch here."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
 
+from drive_leo.media.images import Picture
 from drive_leo.scenes import Frame
 from drive_leo.views import Box, FrameView, SceneView
 
-__all__ = ["Answer", "Box", "Encoded", "Exchange", "FrameView", "Predictor", "Query", "SceneView"]
+__all__ = [
+    "Answer",
+    "Box",
+    "Decoding",
+    "Encoded",
+    "Engine",
+    "Exchange",
+    "FrameView",
+    "Picture",
+    "Predictor",
+    "Query",
+    "SceneView",
+    "overlapped",
+]
+
+Item = TypeVar("Item")
+Done = TypeVar("Done")
 
 Exchange = tuple[str, str]
 """An earlier question and its answer."""
@@ -22,12 +41,30 @@ class Query:
 
 
 @dataclass(frozen=True)
+class Decoding:
+    """How one call decodes. What is left unset is the model's own. An answer ends before any of `stop`."""
+
+    max_new_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    seed: int | None = None
+    stop: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Answer:
-    """`yes_probability` is P(yes) / (P(yes) + P(no)) at the first token, for a yes-or-no answer only."""
+    """`yes_probability` is P(yes) / (P(yes) + P(no)) at the first token, for a yes-or-no answer only.
+
+    `prompt_tokens` counts the frames, history and question, and `tokens` what was written.
+    `confidence` is the geometric mean of the written tokens' probabilities.
+    """
 
     text: str
     yes_probability: float | None = None
     cut_short: bool = False
+    prompt_tokens: int = field(default=0, compare=False, repr=False)
+    tokens: int = field(default=0, compare=False, repr=False)
+    confidence: float | None = field(default=None, compare=False, repr=False)
 
 
 class Encoded(Protocol):
@@ -63,3 +100,63 @@ class Predictor(Protocol):
 
     def log_prob(self, scene: Encoded, queries: Sequence[str | Query], answers: Sequence[str]) -> list[float]:
         """The natural log of each answer's probability, summed over its tokens and the end token."""
+
+
+class Engine(Predictor, Protocol):
+    """What `load_predictor` gives. Call it from any number of threads, with no cache, lock or queue of yours.
+
+    It finds frames and scenes by their content, so encoding one again costs next to nothing, and the
+    questions of calls that overlap are decoded together. `settings` holds any of `frames`, `max_tiles`
+    and `system_prompt`, for that scene alone.
+    """
+
+    @property
+    def concurrency(self) -> int:
+        """How many scenes at once keep it busy."""
+
+    def view(
+        self, frames: Sequence[Frame | Picture], *, settings: Mapping[str, Any] | None = None
+    ) -> SceneView: ...
+
+    def encode(
+        self,
+        frames: Sequence[Frame | Picture],
+        *,
+        last_only: bool = False,
+        settings: Mapping[str, Any] | None = None,
+    ) -> Encoded: ...
+
+    def answer(
+        self, scene: Encoded, queries: Sequence[str | Query], decoding: Decoding | None = None
+    ) -> list[Answer]: ...
+
+    def generate(
+        self, scene: Encoded, query: str | Query, decoding: Decoding | None = None
+    ) -> Generator[Answer, None, None]:
+        """Yield the answer so far, once a token; the last is what `answer` gives. Closing it stops the work.
+
+        Each text starts with the one before it. A question that cannot be asked raises at the first `next`.
+        """
+
+    def yes_probabilities(self, scene: Encoded, queries: Sequence[str | Query]) -> list[float]:
+        """P(yes) / (P(yes) + P(no)) at the first token, whatever the answer would be, with no decoding."""
+
+
+def overlapped(predictor: Predictor, work: Callable[[Item], Done], items: Iterable[Item]) -> Iterator[Done]:
+    """`map`, with as many items under way as keep the predictor busy. The results keep the items' order."""
+    width = getattr(predictor, "concurrency", 1)
+    if width == 1:
+        yield from map(work, items)
+        return
+    pool = ThreadPoolExecutor(width)
+    running: deque[Future[Done]] = deque()
+    try:
+        for item in items:
+            running.append(pool.submit(work, item))
+            # Twice the width, so that one slow item does not leave the others' places empty.
+            while running and (running[0].done() or len(running) >= 2 * width):
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -2,17 +2,29 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from drive_leo.errors import DriveLeoError, first_line
 from drive_leo.files import StrPath
+from drive_leo.scenes import FRONT_CAMERA
 
 MAX_PIXELS = 80_000_000
 # Pillow knows dozens more, and hands some of them, such as EPS, to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
 _QUARTER_TURNS = (5, 6, 7, 8)
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """A frame that is in memory: an upright RGB image. `path` only names it in messages."""
+
+    image: Image.Image
+    time: float = 0.0
+    camera: str = FRONT_CAMERA
+    path: str = "a picture in memory"
 
 
 @contextmanager
@@ -40,11 +52,15 @@ def image_size(path: StrPath) -> tuple[int, int]:
 
 def read_image(path: StrPath) -> Image.Image:
     with _opened(path) as image:
-        upright = ImageOps.exif_transpose(image)
-        if upright.mode.startswith("I"):
-            # Pillow's own conversion clips 16-bit values, which turns the picture white.
-            upright = Image.fromarray((np.asarray(upright).clip(0, 65535) >> 8).astype(np.uint8))
-        return upright.convert("RGB")
+        return upright_rgb(image)
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    upright = ImageOps.exif_transpose(image)
+    if upright.mode.startswith("I"):
+        # Pillow's own conversion clips 16-bit values, which turns the picture white.
+        upright = Image.fromarray((np.asarray(upright).clip(0, 65535) >> 8).astype(np.uint8))
+    return upright.convert("RGB")
 
 
 def check_image(path: StrPath) -> None:
