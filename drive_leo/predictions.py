@@ -1,6 +1,7 @@
 """Predictions and their files: LingoQA's CSV, the record and details beside it, and spreadsheet tables."""
 
 import csv
+import hashlib
 import io
 import json
 import platform
@@ -48,6 +49,19 @@ class Prediction:
 def key_of(scene_id: str, question_id: str) -> Key:
     """The ids as they come back from a table, which strips them and composes their accents."""
     return clean_text(scene_id), clean_text(question_id)
+
+
+def question_digest(question: str) -> str:
+    """Identifies a question's wording, apart from its white space."""
+    return hashlib.sha256(" ".join(clean_text(question).split()).encode(errors="replace")).hexdigest()[:12]
+
+
+def question_digests(scenes: Iterable[Scene]) -> dict[str, dict[str, str]]:
+    """A record's `questions`: by scene and id, what was asked, so that scoring can tell a later edit."""
+    return {
+        clean_text(scene.id): {clean_text(q.id): question_digest(q.question) for q in scene.questions}
+        for scene in scenes
+    }
 
 
 def record_path(predictions: StrPath) -> Path:
