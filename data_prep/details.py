@@ -2,17 +2,19 @@
 
 import os
 from dataclasses import replace
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import check_version
-from drive_leo.scenes import Frame, Recording, Scene, frames_from_images
+from drive_leo.scenes import Frame, KeyObject, Question, Recording, Scene, format_version, frames_from_images
 
 from .paths import Root
 
 DETAILS_KEY = "drive_leo"
-DETAILS_VERSION = 1
+DETAILS_VERSION = 2
+_MARKS = {"tags", "teacher", "confidence"}
 
 
 class TurnDetails(BaseModel):
@@ -24,10 +26,22 @@ class TurnDetails(BaseModel):
     more_answers: list[str] = []
     category: str | None = None
     source: str | None = None
+    tags: tuple[int, ...] = ()
+    teacher: str | None = None
+    confidence: float | None = Field(None, ge=0, le=1)
+
+    @classmethod
+    def of(cls, question: Question, place: int) -> "TurnDetails":
+        """With the marks that neither a table nor a conversation has a place for."""
+        marks = {name: getattr(question, name) for name in _MARKS}
+        return cls(id=question.id, place=place, **marks)
+
+    def marks(self) -> dict[str, Any]:
+        return self.model_dump(include=_MARKS, exclude_defaults=True)
 
 
 class Details(BaseModel):
-    """`scene` and `turns` are for conversations, which have no columns for them."""
+    """`scene` is for conversations. `turns` has each turn of one, or those of a table that have marks."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -38,11 +52,14 @@ class Details(BaseModel):
     recording: Recording | None = None
     scene: str | None = None
     turns: list[TurnDetails] | None = None
+    objects: tuple[KeyObject, ...] | None = None
 
 
 def details_of(scene: Scene, folder: str) -> Details:
     """Empty, but for its version, for a plain LingoQA clip. The recording's path is from `folder`."""
-    details = Details(version=DETAILS_VERSION, drive=scene.drive)
+    details = Details(version=format_version(scene), drive=scene.drive, objects=scene.objects or None)
+    turns = (TurnDetails.of(question, place) for place, question in enumerate(scene.questions))
+    details.turns = [turn for turn in turns if turn.marks()] or None
     if not scene.frames or scene.frames != frames_from_images(frame.path for frame in scene.frames):
         details.times = [frame.time for frame in scene.frames]
         details.cameras = [frame.camera for frame in scene.frames]
@@ -72,4 +89,6 @@ def with_details(scene: Scene, details: Details, root: Root, folder: str) -> Sce
         frames = tuple(map(Frame, (frame.path for frame in frames), details.times, details.cameras or []))
     recording = details.recording
     recording = recording and replace(recording, path=root.require([folder], recording.path))
-    return replace(scene, frames=frames, drive=details.drive, recording=recording)
+    marks = {turn.id: turn.marks() for turn in details.turns or ()}
+    questions = tuple(replace(question, **marks.get(question.id, {})) for question in scene.questions)
+    return Scene(scene.id, frames, questions, details.drive, recording, details.objects or ())

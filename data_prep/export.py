@@ -19,7 +19,7 @@ from drive_leo.progress import notify, track
 from drive_leo.scenes import Question, Scene, read_scenes
 
 from .archives import require_space
-from .details import DETAILS_KEY, TurnDetails, details_of
+from .details import DETAILS_KEY, Details, TurnDetails, details_of
 from .llava import without_placeholders
 from .paths import IMAGE_SUFFIXES
 from .results import BadInput, list_skipped, output_folder, refuse_overwriting
@@ -87,11 +87,8 @@ def _write_lingoqa(scenes: Sequence[Scene], target: Path) -> None:
     columns: dict[str, list[Any]] = {name: [] for name in names}
     for scene in scenes:
         images, details = _image_names(scene, target.parent), details_of(scene, str(target.parent))
-        stored = (
-            details.model_dump_json(exclude_none=True)
-            if details.times is not None or details.drive or details.recording
-            else None
-        )
+        plain = details == Details(version=details.version)
+        stored = None if plain else details.model_dump_json(exclude_defaults=True)
         for q in scene.questions or [Question("", "")]:
             for answer in q.answers or [""]:
                 row = (q.id, scene.id, images, q.question, answer, q.category, q.parent, q.source, stored)
@@ -136,18 +133,10 @@ def _samples(scene: Scene, folder: Path, internvl: bool) -> Iterator[dict[str, A
                 {"from": "human", "value": lead + text},
                 {"from": "gpt", "value": (*q.answers, "")[0]},
             ]
-            typed = None if without_placeholders(text) == q.question else q.question
-            more = list(q.answers[1:])
-            details.turns.append(
-                TurnDetails(
-                    id=q.id,
-                    place=place,
-                    question=typed,
-                    more_answers=more,
-                    category=q.category,
-                    source=q.source,
-                )
-            )
+            turn = TurnDetails.of(q, place)
+            turn.question = None if without_placeholders(text) == q.question else q.question
+            turn.more_answers, turn.category, turn.source = list(q.answers[1:]), q.category, q.source
+            details.turns.append(turn)
         last = path[-1][1].id if path else scene.id
         name = last if last.startswith(scene.id) else f"{scene.id}_{last}"
         yield {

@@ -135,7 +135,9 @@ class _Reader:
                 known = details.turns[turn]
                 place, answers = known.place, question.answers + tuple(known.more_answers)
                 text = known.question or question.question
-                question = Question(known.id, text, answers, known.category, parent, known.source)
+                question = Question(
+                    known.id, text, answers, known.category, parent, known.source, **known.marks()
+                )
             else:
                 place, unused = (
                     len(questions),

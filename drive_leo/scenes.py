@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath, check_version, replacing
 
-SCENE_FORMAT_VERSION = 1
+SCENE_FORMAT_VERSION = 2
 FRONT_CAMERA = "front"
 MAX_TEXT_LENGTH = 20_000
 
@@ -37,7 +37,8 @@ class Question:
     """`parent` is the id of an earlier question that this one follows up.
 
     `source` says who wrote the answers where it was not the data set's authors: `derived` (by rule),
-    `model` (a model's answer, accepted in review) or `user`.
+    `model` or `user`. `teacher` names the model that labelled it, and `confidence`, from 0 to 1, is how
+    sure that model was. `tags` are DriveLM's measures: 0 accuracy, 1 judged, 2 language and 3 match.
     """
 
     id: str
@@ -46,6 +47,25 @@ class Question:
     category: str | None = None
     parent: str | None = None
     source: str | None = None
+    tags: tuple[int, ...] = ()
+    teacher: str | None = None
+    confidence: float | None = None
+
+
+@_checked
+@dataclass(frozen=True, slots=True)
+class KeyObject:
+    """An object that a scene's texts refer to by `tag`, such as `<c1,CAM_BACK,1088.3,497.5>`.
+
+    `box` is its left, top, right and bottom, in pixels of the frame that `camera` took.
+    """
+
+    tag: str
+    camera: str
+    box: tuple[float, float, float, float] | None = None
+    description: str | None = None
+    category: str | None = None
+    status: str | None = None
 
 
 @_checked
@@ -66,6 +86,7 @@ class Scene:
     questions: tuple[Question, ...] = ()
     drive: str | None = None
     recording: Recording | None = None
+    objects: tuple[KeyObject, ...] = ()
 
 
 _SCENE = TypeAdapter(Scene)
@@ -96,6 +117,10 @@ def check_scene(scene: Scene, where: str) -> None:
             raise DriveLeoError(
                 f"{where}: question {question.id!r} has a text of over {MAX_TEXT_LENGTH:,} characters; "
                 "shorten it."
+            )
+        if question.confidence is not None and not 0 <= question.confidence <= 1:
+            raise DriveLeoError(
+                f"{where}: question {question.id!r} has the confidence {question.confidence:g}; give 0 to 1."
             )
         earlier.add(question.id)
 
@@ -135,7 +160,7 @@ def parse_scene(line: str | bytes, folder: str, where: str) -> Scene:
         for index, frame in enumerate(scene.frames)
     )
     recording = scene.recording and replace(scene.recording, path=absolute(scene.recording.path))
-    return Scene(scene.id, frames, scene.questions, scene.drive, recording)
+    return replace(scene, frames=frames, recording=recording)
 
 
 def iter_scenes(path: StrPath) -> Iterator[Scene]:
@@ -175,16 +200,36 @@ def _relative(path: str, start: str) -> str:
     return name if folder == "." else f"{folder}/{name}"
 
 
+def _given(record: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in record.items() if value is not None}
+
+
 def _question_record(question: Question) -> dict[str, Any]:
-    optional = {"category": question.category, "parent": question.parent, "source": question.source}
-    record = {"id": question.id, "question": question.question, "answers": question.answers}
-    return record | {key: value for key, value in optional.items() if value is not None}
+    return _given(
+        {
+            "id": question.id,
+            "question": question.question,
+            "answers": question.answers,
+            "category": question.category,
+            "parent": question.parent,
+            "source": question.source,
+            "tags": question.tags or None,
+            "teacher": question.teacher,
+            "confidence": question.confidence,
+        }
+    )
+
+
+def format_version(scene: Scene) -> int:
+    """The oldest version that holds all of a scene, so that older releases read whatever they can."""
+    marked = any(q.tags or q.teacher is not None or q.confidence is not None for q in scene.questions)
+    return 2 if marked or scene.objects else 1
 
 
 def format_scene(scene: Scene, folder: str) -> str:
     """One line, without its ending, for a scene file that lies in `folder`."""
     record: dict[str, Any] = {
-        "version": SCENE_FORMAT_VERSION,
+        "version": format_version(scene),
         "id": scene.id,
         "frames": [
             {"path": _relative(frame.path, folder), "time": frame.time, "camera": frame.camera}
@@ -197,6 +242,8 @@ def format_scene(scene: Scene, folder: str) -> str:
     if recording := scene.recording:
         path = _relative(recording.path, folder)
         record["recording"] = {"path": path, "start": recording.start, "end": recording.end}
+    if scene.objects:
+        record["objects"] = [_given(asdict(one)) for one in scene.objects]
     # ASCII keeps U+2028 and its kin from breaking a line in other programs' readers.
     return json.dumps(record)
 
@@ -218,7 +265,8 @@ def write_scenes(path: StrPath, scenes: Iterable[Scene]) -> int:
 def fingerprint(scenes: Iterable[Scene]) -> str:
     """Identifies the scenes' text and their frames' names and sizes, wherever the files have moved.
 
-    Frames are not read, since that would take minutes on a full data set.
+    Frames are not read, since that would take minutes on a full data set. What no model is shown, such
+    as tags, teachers and key objects, is left out.
     """
     digest = hashlib.sha256()
     for scene in scenes:

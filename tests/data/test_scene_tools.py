@@ -16,7 +16,16 @@ from drive_leo.data_prep.lingoqa import prepare_lingoqa
 from drive_leo.data_prep.llava import prepare_llava
 from drive_leo.data_prep.split import split_scenes
 from drive_leo.errors import DriveLeoError
-from drive_leo.scenes import Frame, Question, Recording, Scene, frames_from_images, read_scenes, write_scenes
+from drive_leo.scenes import (
+    Frame,
+    KeyObject,
+    Question,
+    Recording,
+    Scene,
+    frames_from_images,
+    read_scenes,
+    write_scenes,
+)
 from tests.data.makers import FIXTURES, run, write_image, write_lingoqa, write_video
 
 
@@ -49,15 +58,17 @@ def awkward(tmp_path):
     tree = (
         Question("a", "What is <image> or <c1,CAM_FRONT,1.0,2.0>?", ("None", "None", "1"), "tags"),
         Question("007", "Frame1: is it\u2028“café”?\nOr not?", (), source="user"),
-        Question("c", "Why?", ("=1+1",), parent="a"),
+        Question("c", "Why?", ("=1+1",), parent="a", tags=(0, 3)),
         Question("d", "Why?", ("Because.",), parent="a"),
-        Question("e", "And then?", ("Stop.",), parent="c"),
+        Question("e", "And then?", ("Stop.",), parent="c", source="model", teacher="big", confidence=0.0),
     )
     surround = clip(tmp_path, "surround", [1, 2], questions=tree, drive="07")
     frames = tuple(Frame(frame.path, 2.5, name) for frame, name in zip(surround.frames, "LR", strict=True))
     recording = Recording(str(write_video(tmp_path / "v.mp4", 20)), 0, 1)
     return [
-        replace(surround, id="../Up/é", frames=frames),
+        replace(
+            surround, id="../Up/é", frames=frames, objects=(KeyObject("<c1>", "L", (1, 2, 3.5, 4), "Van."),)
+        ),
         clip(tmp_path, "filmed", [3], recording=recording),
         replace(clip(tmp_path, "filmed", [3]), id="FILMED"),
         clip(tmp_path, "unasked", [4, 5], questions=()),
@@ -103,6 +114,15 @@ def test_a_version_1_export_is_read(tmp_path):
     first = Question("a", "Is it raining?", ("No.", "It is dry."), "weather", source="user")
     frames = Frame(images[0], 2.5, "left"), Frame(images[1], 2.5, "right")
     assert scene == Scene("s", frames, (first, Question("b", "What is <image>?", parent="a")), "monday")
+
+
+def test_a_version_2_export_is_read(tmp_path):
+    write_image(tmp_path / "0.jpg")
+    (scene,) = read_scenes(
+        prepare_llava(shutil.copy(FIXTURES / "export-v2.jsonl", tmp_path), tmp_path)["scenes"]
+    )
+    assert scene.questions == (Question("a", "Wet?", ("No.",), None, None, "model", (0,), "big", 0.25),)
+    assert scene.objects == (KeyObject("<c1>", "front", (1, 2, 3, 4), "Van."),)
 
 
 def test_only_images_and_videos_are_copied(tmp_path):
