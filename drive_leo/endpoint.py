@@ -1,0 +1,188 @@
+"""An OpenAI-compatible endpoint, through the official client."""
+
+import os
+import threading
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from drive_leo.errors import DriveLeoError
+from drive_leo.progress import notify
+
+PREFIX = "openai:"
+RETRIES = 8
+"""The client waits as the server asks, or else from half a second up to eight: about 40 s in all."""
+
+_OPENAI_URL = "https://api.openai.com/v1"
+_CONCURRENCY = "DRIVE_LEO_OPENAI_CONCURRENCY"
+_ABOUT_ONE_REQUEST = (400, 413, 422)
+
+Messages = Sequence[Mapping[str, Any]]
+
+
+class EndpointError(DriveLeoError):
+    """The endpoint as a whole fails, so the next request would too. One refused request is not this."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """`refused` means that the model declined, or that a filter withheld its text."""
+
+    text: str = ""
+    cut_short: bool = False
+    refused: bool = False
+    prompt_tokens: int = 0
+    tokens: int = 0
+
+
+def _extended(reply: Reply, response: Any, part: str) -> Reply:
+    """Add a completion's `message`, or a chunk's `delta`, to the reply so far."""
+    if usage := response.usage:
+        reply = replace(reply, prompt_tokens=usage.prompt_tokens or 0, tokens=usage.completion_tokens or 0)
+    if part == "delta" and not response.choices:
+        return reply
+    choice = response.choices[0]
+    said = getattr(choice, part)
+    return replace(
+        reply,
+        text=reply.text + (said.content or ""),
+        cut_short=reply.cut_short or choice.finish_reason == "length",
+        refused=reply.refused or bool(said.refusal) or choice.finish_reason == "content_filter",
+    )
+
+
+class Endpoint:
+    """The model `name` at OPENAI_BASE_URL. `sends` is what will go there, as in "frames and questions".
+
+    Threads may share it, and at most `concurrency` requests run at once. Nothing is sent until the first.
+    `url` and `host` hold no credentials, so records and messages may have them.
+    """
+
+    def __init__(self, name: str, sends: str) -> None:
+        import openai
+
+        self.name, self._sends = name.removeprefix(PREFIX).strip(), sends
+        if not self.name:
+            raise DriveLeoError(f"{PREFIX} names no model; write the endpoint's name for it after the colon.")
+        base, self._key = (os.environ.get(f"OPENAI_{part}", "").strip() for part in ("BASE_URL", "API_KEY"))
+        if not (base or self._key):
+            raise DriveLeoError(
+                f"{PREFIX}{self.name} needs an endpoint; set OPENAI_BASE_URL, as in "
+                "http://127.0.0.1:8000/v1, or OPENAI_API_KEY alone for OpenAI's own."
+            )
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise DriveLeoError("OPENAI_API_KEY holds a character that no key has; set it again.")
+        base = base or _OPENAI_URL
+        try:
+            parts = urlsplit(base)
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+                raise ValueError
+        except ValueError:
+            raise DriveLeoError("OPENAI_BASE_URL is not a URL; write it as http://HOST:PORT/v1.") from None
+        self.host = parts.netloc.rpartition("@")[2]
+        self.url = self._hidden(f"{parts.scheme}://{self.host}{parts.path.rstrip('/')}")
+        # OpenAI's newer models refuse the old name, and some other servers ignore the new one.
+        hosted = parts.hostname.endswith((".openai.com", ".azure.com"))
+        self._limit = "max_completion_tokens" if hosted else "max_tokens"
+
+        at_once = os.environ.get(_CONCURRENCY, "8").strip()
+        if not at_once.isdecimal() or not 1 <= int(at_once) <= 256:
+            raise DriveLeoError(f"{_CONCURRENCY} is {at_once!r}; give a whole number from 1 to 256.")
+        self.concurrency = int(at_once)
+        self._places = threading.Semaphore(self.concurrency)
+        self._lock = threading.Lock()
+        self._greeted = False
+        self._busy_statuses: set[int] = set()
+        # A redirect would take the data to a host that the user was not told of.
+        http = openai.DefaultHttpxClient(follow_redirects=False, event_hooks={"response": [self._note_busy]})
+        self._client = openai.OpenAI(
+            base_url=base, api_key=self._key or "none", max_retries=RETRIES, http_client=http
+        )
+
+    def complete(self, messages: Messages, **options: Any) -> Reply:
+        """`options` are those of the API, such as `max_tokens`, `temperature` and `seed`."""
+        with self._request():
+            return _extended(Reply(), self._create(messages, options), "message")
+
+    def stream(self, messages: Messages, **options: Any) -> Generator[Reply, None, None]:
+        """Yield the reply so far. Closing the generator closes the connection."""
+        options |= {"stream": True, "stream_options": {"include_usage": True}}
+        reply, finished = Reply(), False
+        with self._request(), self._create(messages, options) as chunks:
+            for chunk in chunks:
+                finished = finished or any(choice.finish_reason for choice in chunk.choices or ())
+                yield (reply := _extended(reply, chunk, "delta"))
+        if not finished:
+            raise EndpointError(f"{self.host} broke off its reply; ask again.")
+
+    def _create(self, messages: Messages, options: dict[str, Any]) -> Any:
+        request: dict[str, Any] = {"model": self.name, "messages": messages}
+        request |= {self._limit if name == "max_tokens" else name: value for name, value in options.items()}
+        return self._client.chat.completions.create(**request)
+
+    def _greet(self) -> None:
+        """Name the host, and find a wrong address at once rather than after every retry."""
+        import openai
+
+        with self._lock:
+            if not self._greeted:
+                with suppress(openai.APIStatusError):
+                    self._client.with_options(max_retries=0, timeout=30).models.with_raw_response.list()
+                notify(f"Sending {self._sends} to {self.host}, for {PREFIX}{self.name}.")
+                self._greeted = True
+
+    def _note_busy(self, response: Any) -> None:
+        status = response.status_code
+        if self._greeted and (status == 429 or status >= 500) and status not in self._busy_statuses:
+            self._busy_statuses.add(status)
+            notify(f"note: {self.host} answered {status}; such requests are tried again, more slowly.")
+
+    @contextmanager
+    def _request(self) -> Iterator[None]:
+        import openai
+
+        try:
+            self._greet()
+            with self._places:
+                yield
+        except openai.APIStatusError as error:
+            raise self._refusal(error.status_code, self._quoted(error.body or error.message)) from None
+        except openai.APIConnectionError as error:
+            raise EndpointError(
+                f"{self.url} cannot be reached ({self._quoted(error.__cause__ or error)}); "
+                "check that it runs, and OPENAI_BASE_URL."
+            ) from None
+        except openai.OpenAIError as error:
+            raise EndpointError(f"{self.host} failed ({self._quoted(error)}); try again.") from None
+        except (AttributeError, IndexError, TypeError, ValueError):
+            # The client passes on whatever came back, unchecked.
+            raise EndpointError(
+                f"{self.url} did not reply with a chat completion; check OPENAI_BASE_URL."
+            ) from None
+
+    def _refusal(self, status: int, reason: str) -> DriveLeoError:
+        if status in _ABOUT_ONE_REQUEST:
+            return DriveLeoError(f"{self.host} refused the request ({status}: {reason}).")
+        if status == 401:
+            # Its own words are left out, since they often quote part of the key.
+            return EndpointError(f"{self.host} wants another key (401); set OPENAI_API_KEY to it.")
+        if status == 429:
+            remedy = f"check your quota, or lower {_CONCURRENCY}, and run the same command again"
+        elif status >= 500:
+            remedy = "run the same command again once it works"
+        else:
+            remedy = f"check the name {self.name!r}, and OPENAI_BASE_URL, which most often ends in /v1"
+        return EndpointError(f"{self.url} answered {status} ({reason}); {remedy}.")
+
+    def _quoted(self, said: object) -> str:
+        """Another's words, on one short line."""
+        if isinstance(said, Mapping):
+            said = said.get("message") or said.get("detail") or said
+        words = "".join(filter(str.isprintable, " ".join(self._hidden(str(said)).split())))
+        return words[:300].rstrip(".")
+
+    def _hidden(self, text: str) -> str:
+        # A stand-in such as "x" is no secret, and is part of many words.
+        return text.replace(self._key, "[key]") if len(self._key) > 3 else text
