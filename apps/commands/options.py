@@ -17,7 +17,14 @@ Command = Callable[..., None]
 Values = dict[str, Any]
 
 Model = Annotated[
-    str, typer.Option("--model", metavar="MODEL", help="A preset, a YAML file, a run's folder or hf:NAME.")
+    str,
+    typer.Option(
+        "--model", metavar="MODEL", help="A preset, a YAML file, a run's folder, hf:NAME or openai:NAME."
+    ),
+]
+Base = Annotated[
+    str | None,
+    typer.Option("--base", metavar="FOLDER", help="Where a LoRA run's base is now, if it has moved."),
 ]
 Device = Annotated[str, typer.Option("--device", metavar="DEVICE", help="auto, cpu, cuda or mps.")]
 Dtype = Annotated[
@@ -43,14 +50,35 @@ FeatureCache = Annotated[
 ]
 Judge = Annotated[
     str | None,
-    typer.Option("--judge", metavar="NAME_OR_FOLDER", help="The judge.  [default: wayveai/Lingo-Judge]"),
+    typer.Option(
+        "--judge",
+        metavar="JUDGE",
+        help="A hub name, a folder, openai:NAME or none.  [default: wayveai/Lingo-Judge]",
+    ),
+]
+JudgePrompt = Annotated[
+    Path | None,
+    typer.Option(
+        "--judge-prompt",
+        metavar="FILE",
+        help="Your own prompt for an openai: judge, with {question}, {references} and {answer}.",
+    ),
+]
+AnswerColumn = Annotated[
+    str | None,
+    typer.Option(
+        "--answer-column",
+        metavar="NAME",
+        help="The column that holds the model's answers, where a file has several.",
+    ),
 ]
 Metrics = Annotated[
     str | None,
     typer.Option(
         "--metrics",
         metavar="A,B",
-        help="Any of lingo_judge, bleu, meteor, cider, rouge_l, meteor_nltk, match, choice, balanced_choice."
+        help="Any of lingo_judge, bleu, meteor, cider, rouge_l, meteor_nltk, match, choice, balanced_choice,"
+        " drivelm_accuracy, drivelm_language, drivelm_f1, drivelm_gpt, drivelm_match, drivelm_final."
         "  [default: all that can be had]",
     ),
 ]
@@ -79,6 +107,7 @@ def settings_from(
     temperature: Temperature = None,
     top_p: TopP = None,
     feature_cache: FeatureCache = None,
+    base: Base = None,
 ) -> dict[str, Any]:
     """The overrides for `load_predictor`: only those that were given, so that a run keeps its own."""
     settings = {
@@ -90,6 +119,7 @@ def settings_from(
         "temperature": temperature,
         "top_p": top_p,
         "feature_cache": None if feature_cache is None else str(feature_cache),
+        "base": base,
     }
     return {key: value for key, value in settings.items() if value is not None}
 
