@@ -7,7 +7,7 @@ import json
 import platform
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ RECORD_FORMAT_VERSION = 1
 OFFICIAL_COLUMNS = ("question_id", "segment_id", "answer")
 TABLE_COLUMNS = ("recording", "time", "question", "answer", "yes_probability", "segment_id", "question_id")
 _ALIASES = {"question_id": ("id",), "segment_id": ("scene_id",), "answer": ("prediction",)}
-_DETAILS = ("yes_probability", "cut_short", "visual_contribution", "reordered")
+_DETAILS = ("yes_probability", "cut_short", "visual_contribution", "reordered", "confidence")
 # Apostrophes in front count too, so that removing one always gives back the text as it was.
 _FORMULA = re.compile(r"['\s]*[=+\-@＝＋－＠]|'*[\t\r]")
 
@@ -31,7 +31,11 @@ Key = tuple[str, str]
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
-    """`reordered` holds the question's answer in each ordering of a Latin square, where one was run."""
+    """`reordered` holds the question's answer in each ordering of a Latin square, where one was run.
+
+    `confidence` is the geometric mean of the tokens' probabilities. `question` is what a file that was
+    read says was asked, if it says.
+    """
 
     segment_id: str
     question_id: str
@@ -40,6 +44,8 @@ class Prediction:
     cut_short: bool = False
     visual_contribution: float | None = None
     reordered: tuple[str, ...] = ()
+    confidence: float | None = field(default=None, compare=False)
+    question: str = field(default="", compare=False, repr=False)
 
     @property
     def key(self) -> Key:
