@@ -49,7 +49,10 @@ class AskedRow:
 def read_questions(table: StrPath, bad: BadInput) -> Iterator[AskedRow]:
     """Without an id column, each wording is numbered, so a question has one id on every clip."""
     numbers: dict[str, int] = {}
-    for row in iter_table(table, ("question",), _OPTIONAL, aliases=_ALIASES, on_bad=bad, say_unused=True):
+    rows = iter_table(
+        table, ("question",), _OPTIONAL, aliases=_ALIASES, on_bad=bad, say_unused=True, typed=True
+    )
+    for row in rows:
         with bad.guard(row.where):
             text = row["question"]
             name = row["id"] or f"q{numbers.setdefault(text, len(numbers) + 1)}"

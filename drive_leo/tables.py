@@ -8,11 +8,11 @@ import os
 import re
 import unicodedata
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, TextIO
 
 from drive_leo.errors import DriveLeoError, first_line
 from drive_leo.files import StrPath
@@ -22,9 +22,11 @@ HEADER_SEARCH_ROWS = 50
 MAX_WORKBOOK_BYTES = 2 * 1024**3
 _SEPARATORS = ",;\t|"
 _PROSE = {"question", "answer"}
+_CLOSING_MARKS = tuple(".?!。？！")
 
 Cell = str | tuple[str, ...]
 OnBad = Callable[[DriveLeoError], None]
+IsRecord = Callable[[dict[str, Any]], bool]
 
 
 @dataclass(slots=True)
@@ -96,11 +98,15 @@ class _Columns:
         required: Sequence[str],
         optional: Sequence[str],
         aliases: Mapping[str, Sequence[str]],
+        chosen: Mapping[str, str],
     ) -> None:
-        self.path, self.required = path, required
-        self.say_unused = False
-        self.names = {_key(alias): name for name, others in aliases.items() for alias in others}
-        self.exact = {_key(name): name for name in (*required, *optional)}
+        self.path, self.chosen = path, chosen
+        self.required = list(dict.fromkeys([*required, *chosen]))
+        self.say_unused = self.typed = False
+        self.header: list[str] = []
+        self.names = {_key(a): name for name, others in aliases.items() if name not in chosen for a in others}
+        self.exact = {_key(name): name for name in (*required, *optional) if name not in chosen}
+        self.exact |= {_key(column): name for name, column in chosen.items()}
         self.names |= self.exact
 
     def fit(self, header: Sequence[str]) -> tuple[bool, int, int, int]:
@@ -110,7 +116,7 @@ class _Columns:
         return found.issuperset(self.required), len(found), len(keys & self.exact.keys()), len(keys - {""})
 
     def locate(self, header: Sequence[str], where: str | None = None) -> dict[str, int]:
-        where = where or self.path
+        where, self.header = where or self.path, list(header)
         keys = [_key(cell) for cell in header]
         found: dict[str, int] = {}
         for index, key in enumerate(keys):
@@ -122,6 +128,10 @@ class _Columns:
                 raise DriveLeoError(f"{where} has two columns for {name} ({both}); remove one.")
         if missing := [name for name in self.required if name not in found]:
             seen = ", ".join(repr(cell[:30]) for cell in header[:12] if cell) or "nothing"
+            if column := next((self.chosen[name] for name in missing if name in self.chosen), None):
+                raise DriveLeoError(
+                    f"{where} has no column named {column!r} (found {seen}); give one of those."
+                )
             raise DriveLeoError(
                 f"{where} has no column named {' or '.join(missing)} (found {seen}); "
                 f"name the columns {', '.join(self.required)}."
@@ -147,6 +157,19 @@ def _grid_rows(
             yield Row(columns.path, line, cells, unit)
 
 
+def _cut_sentence(values: Sequence[str], prose: Sequence[int], padded: bool) -> str | None:
+    """Text that a bare comma seems to have cut in two, in a row that left its last cells out."""
+    spaced = {index for index, value in enumerate(values) if value.startswith(" ") and value.strip()}
+    for index in prose:
+        text, rest = (*values[index : index + 2], "", "")[:2]
+        if text.strip() and not text.rstrip().endswith(_CLOSING_MARKS):
+            # Where every cell follows a space, only a late question mark tells.
+            all_spaced = padded or spaced - {place + 1 for place in prose}
+            if rest.rstrip().endswith("?") if all_spaced else index + 1 in spaced:
+                return f"{text.strip()}, {rest.strip()}"
+    return None
+
+
 def _delimited(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
     with open(columns.path, encoding="utf-8-sig", newline="") as file:
         top = list(islice(file, HEADER_SEARCH_ROWS)) or [""]
@@ -161,7 +184,7 @@ def _delimited(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
         padded = f"{separator} " in top[skipped - 1]
         last = max((index for index, cell in enumerate(header) if cell.strip()), default=0)
         # Stray separators can be put back only where a single column could have held them.
-        prose = [index for index, cell in enumerate(header) if columns.names.get(_key(cell)) in _PROSE]
+        prose = [n for n, key in enumerate(map(_key, header)) if _PROSE & {key, columns.names.get(key)}]
         file.seek(0)
         lines = islice(file, skipped, None)
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=True)
@@ -182,6 +205,10 @@ def _delimited(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
                     if len(values) > len(header):
                         problem = f"has {len(values)} cells, but the header has {len(header)}"
                         remedy = f"put quotes around text that holds {separator!r}"
+                        on_bad(DriveLeoError(f"{columns.path}, line {line} {problem}; {remedy}."))
+                    elif columns.typed and separator == "," and (cut := _cut_sentence(values, prose, padded)):
+                        problem = f"has a comma that divides {cut[:80]!r} between two columns"
+                        remedy = "put quotes around it if it is one text, or else end the first with . or ?"
                         on_bad(DriveLeoError(f"{columns.path}, line {line} {problem}; {remedy}."))
                     else:
                         yield line, values
@@ -243,15 +270,37 @@ def _loads(text: str, where: str) -> Any:
         raise DriveLeoError(f"{where} is not valid JSON ({error}); mend it.") from None
 
 
-def iter_records(path: StrPath, on_bad: OnBad) -> Iterator[tuple[str, int, Any]]:
-    """The items of a JSON list or the lines of a JSONL file, each after its unit and number."""
+def _items(file: TextIO, path: str, is_record: IsRecord) -> list[Any] | None:
+    """The records of a file that is one JSON value, or None if it has one a line."""
+    first, second = (*islice(filter(None, map(str.strip, file)), 2), "", "")[:2]
+    file.seek(0)
+    by_line = (
+        not first
+        or path.lower().endswith((".jsonl", ".ndjson"))
+        or (first.endswith("}") and second[:1] == "{")
+    )
+    if by_line and not first.startswith("["):
+        return None
+    whole = _loads(file.read(), path)
+    if isinstance(whole, dict) and not is_record(whole):
+        lists = [one for one in whole.values() if isinstance(one, list) and one and isinstance(one[0], dict)]
+        whole = lists[0] if len(lists) == 1 else whole
+    return whole if isinstance(whole, list) else [whole]
+
+
+def iter_records(
+    path: StrPath, on_bad: OnBad, is_record: IsRecord = lambda _: True
+) -> Iterator[tuple[str, int, Any]]:
+    """The items of a JSON list or the lines of a JSONL file, each after its unit and number.
+
+    A lone object that `is_record` rejects stands for the one list of objects in it, such as its `results`.
+    """
     with open(path, encoding="utf-8-sig") as file:
         try:
-            is_list = file.read(256).lstrip().startswith("[")
-            file.seek(0)
-            for number, entry in enumerate(_loads(file.read(), str(path)) if is_list else file, 1):
+            items = _items(file, os.fspath(path), is_record)
+            for number, entry in enumerate(file if items is None else items, 1):
                 try:
-                    if is_list:
+                    if items is not None:
                         yield "item", number, entry
                     elif entry.strip():
                         yield "line", number, _loads(entry, f"{path}, line {number}")
@@ -262,7 +311,10 @@ def iter_records(path: StrPath, on_bad: OnBad) -> Iterator[tuple[str, int, Any]]
 
 
 def _json(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
-    for unit, number, record in iter_records(columns.path, on_bad):
+    def is_row(record: dict[str, Any]) -> bool:
+        return bool(columns.required) and columns.fit(list(record))[0]
+
+    for unit, number, record in iter_records(columns.path, on_bad, is_row):
         try:
             yield _record_row(columns, record, number, unit)
         except DriveLeoError as error:
@@ -298,22 +350,8 @@ def _raise(error: DriveLeoError) -> None:
     raise error
 
 
-def iter_table(
-    path: StrPath,
-    required: Sequence[str],
-    optional: Sequence[str] = (),
-    *,
-    aliases: Mapping[str, Sequence[str]] | None = None,
-    on_bad: OnBad = _raise,
-    say_unused: bool = False,
-) -> Iterator[Row]:
-    """Yield the rows that are not empty, with the wanted columns under the names given here.
-
-    Letter case, spaces and punctuation in the header don't matter; `aliases` gives a column's other
-    names. `on_bad` gets each row that can't be split into cells, and by default raises.
-    `say_unused` is for tables in which a misnamed optional column would change the result.
-    """
-    path = os.fspath(path)
+def _rows(columns: _Columns, on_bad: OnBad) -> Generator[Row, None, None]:
+    path = columns.path
     suffix = os.path.splitext(path)[1].lower()
     formats = "give a CSV, TSV, xlsx, JSONL or Parquet file"
     if not os.path.isfile(path):
@@ -322,14 +360,44 @@ def iter_table(
         )
     if suffix in (".xls", ".ods", ".numbers"):
         raise DriveLeoError(f"{path}: {suffix} files are not read; save it as xlsx or CSV.")
-    columns = _Columns(path, required, optional, aliases or {})
-    columns.say_unused = say_unused
     try:
         yield from _READERS.get(suffix, _delimited)(columns, on_bad)
     except UnicodeError:
         raise DriveLeoError(f"{path} is not UTF-8 text; save it as UTF-8 (in Excel, CSV UTF-8).") from None
     except (ValueError, KeyError, SyntaxError, OSError, csv.Error, zipfile.BadZipFile) as error:
         raise DriveLeoError(f"{path} is not a readable table ({first_line(error)}); {formats}.") from None
+
+
+def iter_table(
+    path: StrPath,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    *,
+    aliases: Mapping[str, Sequence[str]] | None = None,
+    chosen: Mapping[str, str] | None = None,
+    on_bad: OnBad = _raise,
+    say_unused: bool = False,
+    typed: bool = False,
+) -> Iterator[Row]:
+    """Yield the rows that are not empty, with the wanted columns under the names given here.
+
+    Letter case, spaces and punctuation in the header don't matter; `aliases` gives a column's other
+    names, and `chosen` the one column to read under a name, whatever else the table has.
+    `on_bad` gets each row that can't be split into cells, and by default raises.
+    `say_unused` is for tables in which a misnamed optional column would change the result, and `typed`
+    for those that people type, where a bare comma can fill a cell that was left out.
+    """
+    columns = _Columns(os.fspath(path), required, optional, aliases or {}, chosen or {})
+    columns.say_unused, columns.typed = say_unused, typed
+    return _rows(columns, on_bad)
+
+
+def table_header(path: StrPath, likely: Sequence[str]) -> list[str]:
+    """The columns' names as written. The header is the row with most of the `likely` names."""
+    columns = _Columns(os.fspath(path), (), likely, {}, {})
+    with closing(_rows(columns, lambda _: None)) as rows:
+        next(rows, None)
+    return [name for name in map(clean_text, columns.header) if name]
 
 
 def read_table(path: StrPath, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.tables import clean_text, iter_table, read_table
+from drive_leo.tables import clean_text, iter_table, read_table, table_header
 from tests.data.makers import write_rows
 
 COLUMNS = ("question_id", "answer")
@@ -103,6 +103,47 @@ def test_a_stray_comma_is_not_guessed_between_two_texts(tmp_path):
     rows = list(iter_table(tmp_path / "t.csv", ["question", "answer"], on_bad=errors.append))
     assert [row["question"] for row in rows] == ["Day?"]
     assert [str(error).split(", ")[1] for error in errors] == ["line 2 has 3 cells", "line 4 has 3 cells"]
+
+
+@pytest.mark.parametrize(
+    ("text", "divided"),
+    [
+        ("time,question,answer\n12,Is it red, or green?", True),
+        ("time, question, answer\n12, Is it red, or green?", True),
+        ("time,question,answer\n12, Is it red, or green?", True),
+        ("question,answer\nDescribe the road, briefly", True),
+        ("question,answer,category\nDay?,Yes, it is", True),
+        ('time,question,answer\n12,"Is it red, or green?"', False),
+        ("time,question,answer\n12,Is it red?, no", False),
+        ("time,question,answer\n12, Describe it, a road", False),
+        ("time,question,answer\n12,Describe it,a road", False),
+    ],
+)
+def test_a_typed_comma_that_fills_a_cell_left_out_is_named(tmp_path, text, divided):
+    (path := tmp_path / "t.csv").write_text(text)
+    errors = []
+    rows = list(iter_table(path, ["question"], ["answer"], on_bad=errors.append, typed=True))
+    assert len(rows) == (not divided)
+    assert ["line 2 has a comma that divides" in str(error) for error in errors] == [True] * divided
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_an_object_stands_for_its_one_list_of_rows(tmp_path, indent):
+    rows = [{"question_id": name, "answer": answer} for name, answer in EXPECTED]
+    path = tmp_path / "t.json"
+    assert read(path, json.dumps({"authors": ["A"], "results": rows}, indent=indent)) == EXPECTED
+    assert table_header(path, ["answer"]) == list(COLUMNS)
+    assert read(path, json.dumps(rows[0] | {"steps": rows}, indent=indent)) == EXPECTED[:1]
+
+
+def test_a_chosen_column_is_read_under_another_name(tmp_path):
+    (path := tmp_path / "t.csv").write_text("Week 2, as run, in full\nid,Answer,Model said\n1,Yes,No\n")
+    assert table_header(path, ["id", "answer"]) == ["id", "Answer", "Model said"]
+    assert [row["answer"] for row in iter_table(path, ["answer"], chosen={"answer": "model_said"})] == ["No"]
+    with pytest.raises(DriveLeoError, match=r"no column named 'reply'"):
+        list(iter_table(path, ["id"], ["answer"], chosen={"answer": "reply"}))
+    path.write_text("id,said\n1,No, never\n")
+    assert [row["answer"] for row in iter_table(path, ["id"], chosen={"answer": "said"})] == ["No, never"]
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
