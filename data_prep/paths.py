@@ -12,7 +12,20 @@ from pathlib import Path
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
+IMAGE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".webp",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".gif",
+    ".ppm",
+    ".pgm",
+    ".heic",
+    ".heif",
+)
 
 
 def folded(name: str) -> str:

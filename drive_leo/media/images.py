@@ -1,11 +1,13 @@
 """Reading any still image as upright 8-bit RGB."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from drive_leo.errors import DriveLeoError, first_line
 from drive_leo.files import StrPath
@@ -13,7 +15,8 @@ from drive_leo.scenes import FRONT_CAMERA
 
 MAX_PIXELS = 80_000_000
 # Pillow knows dozens more, and hands some of them, such as EPS, to other programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM")
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "HEIF")
+_SENSOR_DEPTHS = (8, 10, 12, 14, 16)
 _QUARTER_TURNS = (5, 6, 7, 8)
 
 
@@ -27,11 +30,21 @@ class Picture:
     path: str = "a picture in memory"
 
 
+def _open_heif(*arguments: Any) -> ImageFile.ImageFile:
+    """The library is loaded only for those who have such pictures."""
+    from pi_heif import HeifImageFile
+
+    return HeifImageFile(*arguments)
+
+
+Image.register_open("HEIF", _open_heif, lambda start: start[4:8] == b"ftyp")
+
+
 @contextmanager
-def _opened(path: StrPath) -> Iterator[Image.Image]:
+def _opened(path: StrPath, content: bytes | None = None) -> Iterator[ImageFile.ImageFile]:
     too_large = f"{path} has over {MAX_PIXELS:,} pixels; scale it down."
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        with Image.open(path if content is None else io.BytesIO(content), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise DriveLeoError(too_large)
             yield image
@@ -39,27 +52,49 @@ def _opened(path: StrPath) -> Iterator[Image.Image]:
         raise DriveLeoError(f"The image {path} does not exist; check the path.") from None
     except Image.DecompressionBombError:
         raise DriveLeoError(too_large) from None
-    except (OSError, ValueError, SyntaxError) as error:
+    except Image.UnidentifiedImageError:
+        kinds = "JPEG, PNG, WebP, HEIC, BMP, TIFF or GIF"
+        raise DriveLeoError(f"{path} is not a readable image (it is no {kinds}); replace it.") from None
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise DriveLeoError(f"{path} is not a readable image ({first_line(error)}); replace it.") from None
 
 
-def image_size(path: StrPath) -> tuple[int, int]:
-    """The upright width and height, from the header alone."""
-    with _opened(path) as image:
+def image_size(path: StrPath, content: bytes | None = None) -> tuple[int, int]:
+    """The upright width and height, from the header alone. `content` is as for `read_image`."""
+    with _opened(path, content) as image:
         turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
         return (image.height, image.width) if turned else image.size
 
 
-def read_image(path: StrPath) -> Image.Image:
-    with _opened(path) as image:
-        return upright_rgb(image)
+def read_image(path: StrPath, content: bytes | None = None) -> Image.Image:
+    """With `content`, those bytes are decoded, no file is opened, and `path` only names them in messages."""
+    with _opened(path, content) as image:
+        deep = image.mode.startswith("RGB") and any(";16" in str(tile.args) for tile in image.tile)
+        upright = upright_rgb(image)
+        # Pillow keeps only the high bytes of 16-bit colour, which a sensor of fewer bits hardly reaches.
+        if deep and image.format in ("PNG", "TIFF") and np.max(upright) < 64:
+            import cv2
+
+            stored = np.fromfile(path, np.uint8) if content is None else np.frombuffer(content, np.uint8)
+            if (values := cv2.imdecode(stored, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)) is not None:
+                return _eight_bits(values[..., ::-1])
+        return upright
+
+
+def _eight_bits(values: np.ndarray) -> Image.Image:
+    """Cameras store 10, 12 or 14 bits in 16 and don't say so. The depth is the least that fits."""
+    values = np.nan_to_num(values).clip(0, 65535)
+    if values.dtype.kind == "f" and values.max() <= 1:
+        values = values * 255
+    depth = next(bits for bits in _SENSOR_DEPTHS if values.max() < 2**bits)
+    return Image.fromarray((values.astype(np.uint16) >> depth - 8).astype(np.uint8))
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
     upright = ImageOps.exif_transpose(image)
-    if upright.mode.startswith("I"):
-        # Pillow's own conversion clips 16-bit values, which turns the picture white.
-        upright = Image.fromarray((np.asarray(upright).clip(0, 65535) >> 8).astype(np.uint8))
+    if upright.mode.startswith(("I", "F")):
+        # Pillow's own conversion clips at 255, which turns the picture white.
+        upright = _eight_bits(np.asarray(upright))
     return upright.convert("RGB")
 
 
