@@ -14,7 +14,7 @@ from .paths import Root
 
 DETAILS_KEY = "drive_leo"
 DETAILS_VERSION = 2
-_MARKS = {"tags", "teacher", "confidence"}
+_MARKS = {"tags", "teacher", "confidence", "context"}
 
 
 class TurnDetails(BaseModel):
@@ -29,6 +29,7 @@ class TurnDetails(BaseModel):
     tags: tuple[int, ...] = ()
     teacher: str | None = None
     confidence: float | None = Field(None, ge=0, le=1)
+    context: bool = False
 
     @classmethod
     def of(cls, question: Question, place: int) -> "TurnDetails":

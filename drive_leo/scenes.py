@@ -39,6 +39,7 @@ class Question:
     `source` says who wrote the answers where it was not the data set's authors: `derived` (by rule),
     `model` or `user`. `teacher` names the model that labelled it, and `confidence`, from 0 to 1, is how
     sure that model was. `tags` are DriveLM's measures: 0 accuracy, 1 judged, 2 language and 3 match.
+    In a file of reviewed answers, `context` marks one that nobody reviewed, kept for its follow-ups.
     """
 
     id: str
@@ -50,6 +51,7 @@ class Question:
     tags: tuple[int, ...] = ()
     teacher: str | None = None
     confidence: float | None = None
+    context: bool = False
 
 
 @_checked
@@ -216,13 +218,16 @@ def _question_record(question: Question) -> dict[str, Any]:
             "tags": question.tags or None,
             "teacher": question.teacher,
             "confidence": question.confidence,
+            "context": question.context or None,
         }
     )
 
 
 def format_version(scene: Scene) -> int:
     """The oldest version that holds all of a scene, so that older releases read whatever they can."""
-    marked = any(q.tags or q.teacher is not None or q.confidence is not None for q in scene.questions)
+    marked = any(
+        q.tags or q.context or q.teacher is not None or q.confidence is not None for q in scene.questions
+    )
     return 2 if marked or scene.objects else 1
 
 

@@ -54,7 +54,9 @@ def test_version_2_is_read(tmp_path):
         ),
         KeyObject("<c2,CAM_BACK,9.0,9.0>", "CAM_BACK"),
     )
-    assert labelled.questions == (Question("q1", "Wet?", ("No.",), None, None, "model", (), "hf:big", 0.0),)
+    assert labelled.questions == (
+        Question("q1", "Wet?", ("No.",), None, None, "model", (), "hf:big", 0.0, True),
+    )
 
 
 def test_fingerprints_are_those_that_stored_runs_hold(tmp_path):

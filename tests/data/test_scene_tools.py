@@ -58,7 +58,7 @@ def awkward(tmp_path):
     tree = (
         Question("a", "What is <image> or <c1,CAM_FRONT,1.0,2.0>?", ("None", "None", "1"), "tags"),
         Question("007", "Frame1: is it\u2028“café”?\nOr not?", (), source="user"),
-        Question("c", "Why?", ("=1+1",), parent="a", tags=(0, 3)),
+        Question("c", "Why?", ("=1+1",), parent="a", tags=(0, 3), context=True),
         Question("d", "Why?", ("Because.",), parent="a"),
         Question("e", "And then?", ("Stop.",), parent="c", source="model", teacher="big", confidence=0.0),
     )
