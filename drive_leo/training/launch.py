@@ -1,10 +1,8 @@
 """`train`: check a recipe, and run it in this process or under torchrun."""
 
-import logging
 import os
-import sys
-import tempfile
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -14,16 +12,15 @@ from drive_leo.checkpoints.devices import choose_device
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath
 from drive_leo.progress import notify
-from drive_leo.training import worker
 from drive_leo.training.job import Job, prepare_job
 from drive_leo.training.parts import unfreeze
+from drive_leo.training.ranks import SECONDS_TO_SAVE as SECONDS_TO_SAVE
+from drive_leo.training.ranks import run_ranks
 from drive_leo.training.recipe import Overrides, Recipe, load_recipe
 from drive_leo.training.run_folder import RunFolder
+from drive_leo.training.signals import Stopped
 from drive_leo.training.survey import check_data
 from drive_leo.training.zero import require_deepspeed
-
-SECONDS_TO_SAVE = 600
-"""How long ranks get, after SIGTERM, to finish their step and save."""
 
 
 def train(
@@ -57,7 +54,11 @@ def train(
 
         run_rank(job)
     else:
-        _run_ranks(recipe, nproc, nnodes, dict(torchrun or {}))
+        try:
+            run_ranks(partial(_run_rank, job), nproc=nproc, nnodes=nnodes, torchrun=torchrun)
+        except Stopped:
+            if not folder.finished:
+                raise
     return folder.path
 
 
@@ -75,39 +76,7 @@ def _check_machine(job: Job, nproc: int) -> None:
         )
 
 
-def _run_ranks(recipe: Recipe, nproc: int, nnodes: int, flags: dict[str, str]) -> None:
-    from torch.distributed.elastic.multiprocessing.api import SignalException
-    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
-    from torch.distributed.run import parse_args, run
+def _run_rank(job: Job) -> None:
+    from drive_leo.training.session import run_rank
 
-    if nnodes > 1 and not {"rdzv-endpoint", "master-addr"} & flags.keys():
-        raise DriveLeoError("--nnodes needs a meeting place; give --rdzv-endpoint or --master-addr.")
-    if not flags:
-        # A free port on this machine alone, so that two runs never meet.
-        flags = {"rdzv-backend": "c10d", "rdzv-endpoint": "127.0.0.1:0", "local-addr": "127.0.0.1"}
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    flags |= {"nproc-per-node": str(nproc), "nnodes": str(nnodes), "shutdown-timeout": str(SECONDS_TO_SAVE)}
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // nproc)))
-    logging.getLogger("torch.distributed").setLevel(logging.CRITICAL)
-    with tempfile.TemporaryDirectory(prefix="drive-leo-") as name:
-        shared = Path(name)
-        (shared / worker.RECIPE_NAME).write_text(recipe.model_dump_json(), encoding="utf-8")
-        try:
-            run(
-                parse_args(
-                    [*(f"--{flag}={value}" for flag, value in flags.items()), "-m", worker.__name__, name]
-                )
-            )
-        except (ChildFailedError, SignalException) as error:
-            if messages := sorted(shared.glob("*.error")):
-                raise DriveLeoError(messages[0].read_text(encoding="utf-8")) from None
-            if RunFolder(recipe.output).finished:
-                return
-            cause = "Stopped by a signal"
-            if isinstance(error, ChildFailedError):
-                rank, failure = error.get_first_failure()
-                killed = " (SIGKILL, often from lack of memory: lower micro_batch_tokens)" * (
-                    failure.exitcode == -9
-                )
-                cause = f"Rank {rank} ended with status {failure.exitcode}{killed}"
-            raise DriveLeoError(f"{cause}; run the same command to go on from the last checkpoint.") from None
+    run_rank(job, int(os.environ["RANK"]))

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from random import Random
+from typing import Any
 
 from drive_leo.scenes import Scene
 from drive_leo.spec import NO_PARENT
@@ -62,6 +63,9 @@ class StepPlan:
             scenes, _ = self._draw_scenes(len(self._starts) - 1)
             questions = sum(len(scene.questions) for scene in scenes)
             self._starts.append(self._starts[-1] + math.ceil(questions / recipe.batch_size))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StepPlan, (self._sources, self._recipe)
 
     def __len__(self) -> int:
         return self._recipe.max_steps or self._starts[-1]

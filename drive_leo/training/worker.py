@@ -1,51 +1,53 @@
 """What torchrun starts on each rank: `python -m drive_leo.training.worker FOLDER`.
 
-The folder holds the launcher's recipe, and takes the message of a rank that fails.
+The folder holds the launcher's work, and takes each rank's result or message.
 """
 
 import os
+import pickle
 import sys
 import threading
 import time
 import warnings
 from pathlib import Path
 
-RECIPE_NAME = "recipe.json"
+from drive_leo.errors import DriveLeoError
+from drive_leo.files import write_text
+from drive_leo.training.signals import Stopped
+
+WORK_NAME = "work.pickle"
+RESULT, FAULT, STOP = ".result", ".error", ".stop"
+_SECONDS_TO_TIDY = 10
 
 
-def _follow_launcher(launcher: int) -> None:
-    """torchrun's ranks outlive a launcher that is killed, and would go on writing to the run."""
+def _follow_the_others(launcher: int, folder: Path) -> None:
+    """A rank would outlive a launcher that is killed, and on a GPU it would wait for a rank that failed."""
     while os.getppid() == launcher:
-        time.sleep(0.1)
+        failed = any(folder.glob(f"*{FAULT}"))
+        time.sleep(_SECONDS_TO_TIDY if failed else 0.1)
+        if failed:
+            break
     os._exit(1)
 
 
 def main(folder: Path) -> None:
-    threading.Thread(target=_follow_launcher, args=(os.getppid(),), daemon=True).start()
+    threading.Thread(target=_follow_the_others, args=(os.getppid(), folder), daemon=True).start()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # DeepSpeed logs to standard output.
-    warnings.filterwarnings(
-        "ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning
-    )  # ZeRO-3's calls.
+    # ZeRO-3's calls.
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
 
     import torch.distributed as dist
 
-    from drive_leo.errors import DriveLeoError
-    from drive_leo.files import write_text
-    from drive_leo.training.job import prepare_job
-    from drive_leo.training.recipe import Recipe
-    from drive_leo.training.session import run_rank
-
-    rank = int(os.environ["RANK"])
     try:
-        recipe = Recipe.model_validate_json((folder / RECIPE_NAME).read_bytes())
-        run_rank(prepare_job(recipe, int(os.environ["WORLD_SIZE"])), rank)
+        result = pickle.loads((folder / WORK_NAME).read_bytes())()
     except (DriveLeoError, OSError) as error:
-        write_text(folder / f"{time.time_ns()}.error", str(error))
+        write_text(folder / f"{time.time_ns()}{STOP if isinstance(error, Stopped) else FAULT}", str(error))
         os._exit(1)
     except RuntimeError:
-        if any(folder.glob("*.error")):
-            os._exit(1)  # This rank only lost its connection to the one that failed.
+        if any(path.suffix in (FAULT, STOP) for path in folder.iterdir()):
+            os._exit(1)  # This rank only lost its connection to one that ended.
         raise
+    (folder / f"{int(os.environ['RANK']):06}{RESULT}").write_bytes(pickle.dumps(result))
     if dist.is_initialized():
         dist.barrier()
         dist.destroy_process_group()
