@@ -28,13 +28,17 @@ class EndpointError(DriveLeoError):
 
 @dataclass(frozen=True)
 class Reply:
-    """`refused` means that the model declined, or that a filter withheld its text."""
+    """`refused` means that the model declined, or that a filter withheld its text.
+
+    `first_tokens` holds the likeliest first tokens with their log probabilities, if they were asked for.
+    """
 
     text: str = ""
     cut_short: bool = False
     refused: bool = False
     prompt_tokens: int = 0
     tokens: int = 0
+    first_tokens: tuple[tuple[str, float], ...] = ()
 
 
 def _extended(reply: Reply, response: Any, part: str) -> Reply:
@@ -45,6 +49,9 @@ def _extended(reply: Reply, response: Any, part: str) -> Reply:
         return reply
     choice = response.choices[0]
     said = getattr(choice, part)
+    if choice.logprobs and choice.logprobs.content and not reply.first_tokens:
+        likeliest = choice.logprobs.content[0].top_logprobs
+        reply = replace(reply, first_tokens=tuple((each.token, each.logprob) for each in likeliest))
     return replace(
         reply,
         text=reply.text + (said.content or ""),
@@ -148,14 +155,14 @@ class Endpoint:
             with self._places:
                 yield
         except openai.APIStatusError as error:
-            raise self._refusal(error.status_code, self._quoted(error.body or error.message)) from None
+            raise self._refusal(error.status_code, self.quoted(error.body or error.message)) from None
         except openai.APIConnectionError as error:
             raise EndpointError(
-                f"{self.url} cannot be reached ({self._quoted(error.__cause__ or error)}); "
+                f"{self.url} cannot be reached ({self.quoted(error.__cause__ or error)}); "
                 "check that it runs, and OPENAI_BASE_URL."
             ) from None
         except openai.OpenAIError as error:
-            raise EndpointError(f"{self.host} failed ({self._quoted(error)}); try again.") from None
+            raise EndpointError(f"{self.host} failed ({self.quoted(error)}); try again.") from None
         except (AttributeError, IndexError, TypeError, ValueError):
             # The client passes on whatever came back, unchecked.
             raise EndpointError(
@@ -176,8 +183,8 @@ class Endpoint:
             remedy = f"check the name {self.name!r}, and OPENAI_BASE_URL, which most often ends in /v1"
         return EndpointError(f"{self.url} answered {status} ({reason}); {remedy}.")
 
-    def _quoted(self, said: object) -> str:
-        """Another's words, on one short line."""
+    def quoted(self, said: object) -> str:
+        """The endpoint's own words, on one short line and without the key."""
         if isinstance(said, Mapping):
             said = said.get("message") or said.get("detail") or said
         words = "".join(filter(str.isprintable, " ".join(self._hidden(str(said)).split())))
