@@ -10,20 +10,44 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath, check_version, read_json, replacing, write_json
+from drive_leo.progress import notify
 from drive_leo.scenes import Scene
-from drive_leo.tables import Row, clean_text, iter_table
+from drive_leo.tables import Row, clean_text, iter_table, table_header
 
 RECORD_FORMAT_VERSION = 1
 OFFICIAL_COLUMNS = ("question_id", "segment_id", "answer")
 TABLE_COLUMNS = ("recording", "time", "question", "answer", "yes_probability", "segment_id", "question_id")
-_ALIASES = {"question_id": ("id",), "segment_id": ("scene_id",), "answer": ("prediction",)}
-_DETAILS = ("yes_probability", "cut_short", "visual_contribution", "reordered", "confidence")
+_ALIASES = {"question_id": ("id",), "segment_id": ("scene_id",)}
+_DETAILS = ("yes_probability", "cut_short", "visual_contribution", "reordered", "confidence", "refused")
 # Apostrophes in front count too, so that removing one always gives back the text as it was.
 _FORMULA = re.compile(r"['\s]*[=+\-@＝＋－＠]|'*[\t\r]")
+
+# What a word in a column's name says that the column holds.
+_MODELS = re.compile(
+    r"\b(pred|preds|predict(ed|ions?)?|responses?|generated|model (answer|output|reply|text))\b"
+)
+_PERHAPS_MODELS = re.compile(r"\b(answers?|outputs?|completion|generation|hypothesis|reply|text)\b")
+_SOMETHING_ELSE = re.compile(
+    r"\b(gt|ground|groundtruth|truth|true|ref|references?|labels?|target|gold|correct|expected|human"
+    r"|ids?|idx|index|unnamed|question|prompt|images?|video|recording|path|file|name|category|kind|type|tags?|split"
+    r"|at|time|seconds|ms|latency|score|prob|probability|logprob|logit|confidence|tokens?|len|length|count|version)\b"
+    r"|^(model|source|questionid|segmentid|sceneid)$"
+)
+_LIKELY = (
+    "question_id",
+    "id",
+    "segment_id",
+    "scene_id",
+    "question",
+    "answer",
+    "prediction",
+    "pred",
+    "response",
+)
 
 Key = tuple[str, str]
 """A scene's id and a question's id. A question's id alone is unique only within its scene."""
@@ -45,6 +69,7 @@ class Prediction:
     visual_contribution: float | None = None
     reordered: tuple[str, ...] = ()
     confidence: float | None = field(default=None, compare=False)
+    refused: bool = False
     question: str = field(default="", compare=False, repr=False)
 
     @property
@@ -152,7 +177,9 @@ def with_details(path: StrPath, predictions: Iterable[Prediction]) -> list[Predi
 
 
 def _prediction(row: Row) -> Prediction:
-    texts = [row[name] for name in ("segment_id", "question_id", "answer")]
+    texts = [row[name] for name in ("segment_id", "question_id", "answer")] + [
+        " ".join(row.texts("question"))
+    ]
     if not texts[1]:
         raise DriveLeoError(f"{row.where} has no question_id; fill it in or remove the row.")
     if "yes_probability" in row.cells:
@@ -166,15 +193,60 @@ def _prediction(row: Row) -> Prediction:
         raise DriveLeoError(
             f"{row.where}: yes_probability is {written!r}; give a number from 0 to 1."
         ) from None
-    return Prediction(texts[0], texts[1], texts[2], probability)
+    return Prediction(texts[0], texts[1], texts[2], probability, question=texts[3])
 
 
-def read_predictions(path: StrPath) -> list[Prediction]:
+class AnswerColumn(NamedTuple):
+    """`reason` is for the user, where there was a choice. `unread` holds the columns of unknown meaning."""
+
+    name: str
+    reason: str = ""
+    unread: tuple[str, ...] = ()
+
+
+def _spaced(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
+
+
+def answer_column_of(path: StrPath, named: str | None = None) -> AnswerColumn:
+    """The column that was `named`, or is plainly the model's, or is the only one that could be.
+
+    Many files keep the reference in `answer`, beside the model's.
+    """
+    if named is not None:
+        return AnswerColumn(named)
+    header = table_header(path, _LIKELY)
+    others = [name for name in header if _spaced(name) and not _SOMETHING_ELSE.search(_spaced(name))]
+    plain = [name for name in others if _MODELS.search(_spaced(name))]
+    perhaps = [name for name in others if _PERHAPS_MODELS.search(_spaced(name))]
+    found = (plain or perhaps) if header else ["answer"]
+    if len(found) != 1:
+        listed = ", ".join(repr(name[:40]) for name in (found or header)[:12])
+        problem = "several columns that could" if found else "no column that seems to"
+        raise DriveLeoError(
+            f"{path} has {problem} hold the model's answers ({listed}); name the one with --answer-column."
+        )
+    (name,) = found
+    if _spaced(name) == "answer":
+        return AnswerColumn(name, unread=tuple(other for other in others if other != name))
+    rivals = "".join(f", not {other!r}" for other in perhaps if other != name)
+    return AnswerColumn(
+        name, f"the model's answers are read from {name!r}{rivals}; --answer-column takes another."
+    )
+
+
+def read_predictions(path: StrPath, answer_column: str | None = None) -> list[Prediction]:
     """Every row of a predictions file or of a `predict --table` table, duplicates included.
 
     `segment_id` is empty where the file has no such column.
     """
-    rows = iter_table(path, ("question_id", "answer"), ("segment_id", "yes_probability"), aliases=_ALIASES)
+    column = answer_column_of(path, answer_column)
+    if column.reason:
+        notify(f"{Path(path).name}: {column.reason}")
+    optional = ("segment_id", "yes_probability", "question")
+    rows = iter_table(
+        path, ("question_id", "answer"), optional, aliases=_ALIASES, chosen={"answer": column.name}
+    )
     return with_details(path, map(_prediction, rows))
 
 

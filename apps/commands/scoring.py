@@ -1,4 +1,4 @@
-"""Commands that need no model: score, compare and report."""
+"""Commands that need no model: score, compare, report and submission."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -13,9 +13,13 @@ app = typer.Typer()
 References = Annotated[
     Path | None,
     typer.Option(
-        metavar="SCENES_OR_PARQUET",
-        help="A scene file or LingoQA's table.  [default: the scenes that predict was given]",
+        metavar="FILE",
+        help="Scenes, LingoQA's table or DriveLM's file.  [default: the scenes that predict was given]",
     ),
+]
+Predictions = Annotated[
+    Path,
+    typer.Argument(metavar="PREDICTIONS", help="A table of answers, a result, or a folder of `evaluate`."),
 ]
 AllowMissing = Annotated[bool, typer.Option("--allow-missing", help="Count a question with no row as wrong.")]
 AllowDuplicates = Annotated[
@@ -31,6 +35,8 @@ def _marking(
     references: References = None,
     metrics: options.Metrics = None,
     judge: options.Judge = None,
+    judge_prompt: options.JudgePrompt = None,
+    answer_column: options.AnswerColumn = None,
     allow_missing: AllowMissing = False,
     allow_duplicates: AllowDuplicates = False,
     device: options.Device = "auto",
@@ -59,7 +65,7 @@ def show(work: Callable[[], Result], as_text: Callable[[Result], str], as_json: 
 @app.command()
 @options.grouped(marking=_marking)
 def score(
-    predictions: Annotated[Path, typer.Argument(metavar="PREDICTIONS", help="A table of answers.")],
+    predictions: Predictions,
     *,
     marking: options.Values,
     out: Annotated[
@@ -84,8 +90,8 @@ def score(
 @app.command()
 @options.grouped(marking=_marking)
 def compare(
-    a: Annotated[Path, typer.Argument(metavar="A", help="The baseline's predictions.")],
-    b: Annotated[Path, typer.Argument(metavar="B", help="The other run's predictions.")],
+    a: Annotated[Path, typer.Argument(metavar="A", help="The baseline: predictions, a result or a folder.")],
+    b: Annotated[Path, typer.Argument(metavar="B", help="The other run, likewise.")],
     *,
     marking: options.Values,
     flips: Annotated[int, typer.Option(min=0, help="How many flipped questions to print, each way.")] = 10,
@@ -118,12 +124,56 @@ def report(
     names: Annotated[
         list[str] | None, typer.Option("--name", help="What to call a result; give it once for each.")
     ] = None,
+    columns: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B",
+            help="The table's columns, in order: metrics, frames, control, cut_short.  [default: all]",
+        ),
+    ] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The result that the others are paired with.  [default: the first]"
+        ),
+    ] = None,
     failures: Annotated[int, typer.Option(min=0, help="How many failed scenes to show, with frames.")] = 40,
     *,
     marking: options.Values,
 ) -> None:
     """Write one page of scores, plots and failures, with Markdown, LaTeX and CSV tables beside it."""
+    from drive_leo.evaluation.report import TABLE_CSV
     from drive_leo.evaluation.report import report as run
 
-    written = run(results, out, names=names, failures=failures, **marking)
+    written = run(results, out, names=names, columns=columns, baseline=baseline, failures=failures, **marking)
+    written.insert(3, written[0].with_suffix(TABLE_CSV))
     print("\n".join(f"Wrote {path}" for path in written))
+
+
+@app.command()
+def submission(
+    predictions: Predictions,
+    out: Annotated[Path, typer.Option(metavar="FILE.json", help="The file to upload.")] = Path(
+        "submission.json"
+    ),
+    references: References = None,
+    method: Annotated[str, typer.Option(help="The method's name.")] = "",
+    team: Annotated[str, typer.Option(help="The team's name, as it was registered.")] = "",
+    authors: Annotated[
+        list[str] | None, typer.Option("--authors", "--author", metavar="NAME", help="Give it once for each.")
+    ] = None,
+    email: Annotated[str, typer.Option(help="The team's address.")] = "",
+    institution: Annotated[str, typer.Option(help="The institution or company.")] = "",
+    country: Annotated[str, typer.Option(help="The country or region.")] = "",
+    answer_column: options.AnswerColumn = None,
+    allow_missing: Annotated[
+        bool, typer.Option("--allow-missing", help="Give a question with no row an empty answer.")
+    ] = False,
+    allow_duplicates: AllowDuplicates = False,
+) -> None:
+    """Write predictions as the DriveLM challenge's submission file."""
+    given = locals() | {"authors": authors or ()}
+    from drive_leo.evaluation.submission import write_submission
+    from drive_leo.progress import counted
+
+    print(f"Wrote {out}, with {counted(write_submission(**given), 'answer')}.")

@@ -38,7 +38,7 @@ class Measure:
         return None if np.isnan(value) else value
 
 
-def _weighted_mean(weights: Array, statistics: Array) -> Array:
+def weighted_mean(weights: Array, statistics: Array) -> Array:
     values = statistics[:, 0]
     mean: Array = (weights @ np.nan_to_num(values)) / (weights @ ~np.isnan(values))
     return mean
@@ -46,7 +46,7 @@ def _weighted_mean(weights: Array, statistics: Array) -> Array:
 
 def mean_of(values: ArrayLike, scale: float = 100) -> Measure:
     """The mean over the questions that have a value; the others hold None or NaN."""
-    return Measure(scale * np.array(values, dtype=np.float64)[:, None], _weighted_mean)
+    return Measure(scale * np.array(values, dtype=np.float64)[:, None], weighted_mean)
 
 
 @dataclass(frozen=True)

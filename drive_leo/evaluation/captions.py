@@ -19,16 +19,21 @@ _STAGE_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
 Pair = tuple[str, tuple[str, ...]]
 
 
-def _bleu(weights: Array, statistics: Array) -> Array:
-    """From the answers' and references' lengths, then the n-grams offered and matched for n of 1 to 4."""
+def bleu_orders(weights: Array, statistics: Array) -> Array:
+    """BLEU-1 to 4 for each draw, from the two lengths and then the n-grams offered and matched for each n."""
     totals = weights @ statistics
-    ratio = (totals[:, 0] + 1e-15) / (totals[:, 1] + 1e-9)
+    ratio = (totals[:, :1] + 1e-15) / (totals[:, 1:2] + 1e-9)
     precisions = (totals[:, 6:] + 1e-15) / (totals[:, 2:6] + 1e-9)
-    scores: Array = 100 * precisions.prod(axis=1) ** 0.25 * np.exp(np.minimum(0, 1 - 1 / ratio))
+    means = precisions.cumprod(axis=1) ** (1 / np.arange(1, 5))
+    scores: Array = 100 * means * np.exp(np.minimum(0, 1 - 1 / ratio))
     return scores
 
 
-def _meteor(weights: Array, statistics: Array) -> Array:
+def bleu_score(weights: Array, statistics: Array) -> Array:
+    return bleu_orders(weights, statistics)[:, 3]
+
+
+def meteor_score(weights: Array, statistics: Array) -> Array:
     """From pairs of counts (answer, reference): words, function words, then content and function matches
     at each stage; and last the chunks and the pair of all matches."""
     totals = weights @ statistics
@@ -61,7 +66,9 @@ class Captions:
             cooked = cook_test(answer, cook_refs(references), eff="closest")
             return [cooked["testlen"], cooked["reflen"], *cooked["guess"], *cooked["correct"]]
 
-        return [Measure(np.array([counts(*pair) for pair in run], float), _bleu) for run in self._tokenized]
+        return [
+            Measure(np.array([counts(*pair) for pair in run], float), bleu_score) for run in self._tokenized
+        ]
 
     def meteor(self) -> list[Measure]:
         pairs = list(dict.fromkeys(pair for run in self._tokenized for pair in run))
@@ -69,7 +76,7 @@ class Captions:
         # An answer that matches whole, in one chunk, adds nothing to the penalty for fragments.
         counts[(counts[:, 0:2] == counts[:, 21:23]).all(axis=1) & (counts[:, 20] == 1), 20] = 0
         row_of = {pair: row for row, pair in enumerate(pairs)}
-        return [Measure(counts[[row_of[pair] for pair in run]], _meteor) for run in self._tokenized]
+        return [Measure(counts[[row_of[pair] for pair in run]], meteor_score) for run in self._tokenized]
 
     def cider(self) -> list[Measure]:
         if not any(text for _, references in self._tokenized[0] for text in references):
@@ -91,7 +98,7 @@ class Captions:
         """NLTK's METEOR, a mean over questions, which runs far higher than COCO's."""
         from nltk.corpus import wordnet
         from nltk.tokenize import wordpunct_tokenize as split
-        from nltk.translate.meteor_score import meteor_score
+        from nltk.translate.meteor_score import meteor_score as nltk_meteor
 
         try:
             wordnet.ensure_loaded()
@@ -100,4 +107,4 @@ class Captions:
                 "WordNet is not installed; install it with `python -m nltk.downloader wordnet`."
             ) from None
         references = [list(map(split, group)) for group in self._references]
-        return [mean_of(list(map(meteor_score, references, map(split, run)))) for run in self._runs]
+        return [mean_of(list(map(nltk_meteor, references, map(split, run)))) for run in self._runs]

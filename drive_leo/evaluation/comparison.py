@@ -1,24 +1,25 @@
 """Whether one run beats another: a paired bootstrap over scenes, and the questions that flipped."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from drive_leo.evaluation.bootstrap import RESAMPLES, Bootstrap, Measure, difference
 from drive_leo.evaluation.judge import Judge
 from drive_leo.evaluation.metrics import Marker
+from drive_leo.evaluation.printout import Block, as_text
 from drive_leo.evaluation.results import (
     Result,
-    aligned,
+    Scores,
     extent,
     metric_label,
     metrics_in,
     one_line,
     verdict_metric,
 )
-from drive_leo.evaluation.scoring import Scoring, rows_by_kind
+from drive_leo.evaluation.scoring import Scoring, described_run, rows_by_kind
 from drive_leo.files import StrPath
-from drive_leo.predictions import read_record
+
+FLIPS_SHOWN = 10
 
 
 def _differences(marker: Marker, rows: Sequence[int], bootstrap: Bootstrap) -> Result:
@@ -67,12 +68,17 @@ def compare(
     resamples: int = RESAMPLES,
     seed: int = 0,
     device: str = "auto",
+    judge_prompt: StrPath | None = None,
+    answer_column: str | None = None,
 ) -> Result:
     """Under each metric's name: `a`, `b`, `difference` (B − A) and its 95% interval, `low` and `high`.
 
     `flipped` lists the questions that B `gained` and `lost`. The other arguments are those of `score`.
     """
-    scoring = Scoring(metrics, judge, device, allow_missing, allow_duplicates, Bootstrap(resamples, seed))
+    bootstrap = Bootstrap(resamples, seed)
+    scoring = Scoring(
+        metrics, judge, device, allow_missing, allow_duplicates, bootstrap, judge_prompt, answer_column
+    )
     wanted, marker = scoring.mark([a, b], references)
     result = _differences(marker, range(len(wanted.items)), scoring.bootstrap) | scoring.summary(
         wanted, marker
@@ -83,10 +89,10 @@ def compare(
     }
     result["flipped"] = _flipped(marker)
     result["runs"] = {}
-    for side, path, marks in zip("ab", (a, b), marker.marks, strict=True):
-        result["runs"][side] = {"predictions": os.path.abspath(path), "run": read_record(path)}
+    for index, (side, marks) in enumerate(zip("ab", marker.marks, strict=True)):
+        result["runs"][side] = described_run(marker, index)
         result["notes"] += [f"{side.upper()}: {note}" for note in marks.notes]
-    return scoring.settle(result)
+    return scoring.settle(_Comparison(result))
 
 
 def _cells(scores: Mapping[str, Any]) -> list[str]:
@@ -99,19 +105,19 @@ def _cells(scores: Mapping[str, Any]) -> list[str]:
     return [f"{scores['a']:.2f}", f"{scores['b']:.2f}", f"{scores['difference']:+.2f}", interval, reading]
 
 
-def format_comparison(result: Result, flips_shown: int) -> str:
+def _blocks(result: Result, flips_shown: int) -> list[Block]:
     heads = ["A", "B", "B - A", "95% interval", ""]
     lines = [f"{side.upper()}: {run['predictions']}" for side, run in result["runs"].items()]
-    lines += [extent(result), ""]
+    blocks: list[Block] = ["\n".join([*lines, extent(result)])]
     rows = [[metric_label(name, result), *_cells(result[name])] for name in metrics_in(result)]
-    lines += aligned([["Metric", *heads], *rows])
+    blocks.append([["Metric", *heads], *rows])
     if (main := verdict_metric(result)) and len(result["by_kind"]) > 1:
         rows = [[one_line(kind), *_cells(s[main])] for kind, s in result["by_kind"].items() if main in s]
-        lines += ["", *aligned([[f"{metric_label(main, result)} by kind", *heads], *rows])]
-    lines += ["", f"Verdicts: {result['verdicts']}."]
+        blocks.append([[f"{metric_label(main, result)} by kind", *heads], *rows])
+    blocks.append(f"Verdicts: {result['verdicts']}.")
     for way, title in (("gained", "Wrong in A, right in B"), ("lost", "Right in A, wrong in B")):
         flips = result["flipped"][way]
-        lines += ["", f"{title}: {len(flips):,}"]
+        lines = [f"{title}: {len(flips):,}"]
         for flip in flips[:flips_shown]:
             lines.append(
                 "  " + one_line(f"{flip['question']} ({flip['question_id']} in {flip['segment_id']})")
@@ -122,4 +128,14 @@ def format_comparison(result: Result, flips_shown: int) -> str:
             ]
         if len(flips) > flips_shown:
             lines.append(f"  and {len(flips) - flips_shown:,} more; --flips N or --json lists them.")
-    return "\n".join([*lines, "", *result["notes"]]).rstrip()
+        blocks.append("\n".join(lines))
+    return [*blocks, "\n".join(result["notes"])]
+
+
+def format_comparison(result: Result, flips_shown: int) -> str:
+    return as_text(_blocks(result, flips_shown))
+
+
+class _Comparison(Scores):
+    def blocks(self) -> list[Block]:
+        return _blocks(self, FLIPS_SHOWN)

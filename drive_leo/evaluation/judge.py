@@ -1,16 +1,19 @@
 """Lingo-Judge's protocol: a one-logit classifier says whether an answer agrees with a reference."""
 
+import re
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import exp
 from typing import Any
 
+from drive_leo.endpoint import PREFIX
 from drive_leo.errors import DriveLeoError, first_line
 from drive_leo.files import StrPath
-from drive_leo.progress import progress_bar
+from drive_leo.progress import notify, progress_bar
 
 LINGO_JUDGE = "wayveai/Lingo-Judge"
+NO_JUDGE = "none"
 MAX_TOKENS = 128
 _BATCH = 32
 # What the real judge gives for this text, which is how a copy under another name is recognised.
@@ -23,10 +26,14 @@ Case = tuple[str, Sequence[str], str]
 
 @dataclass(frozen=True)
 class Verdict:
-    """`logit` is the highest over the references. `truncated` says that the judge missed the answer's end."""
+    """`logit` is the highest over the references. `truncated` says that the judge missed the answer's end.
+
+    A language model's logit is infinite, and `unreadable` says that its reply was neither yes nor no.
+    """
 
     logit: float
     truncated: bool = False
+    unreadable: bool = False
 
     @property
     def correct(self) -> bool:
@@ -40,17 +47,39 @@ class Verdict:
 class Judge:
     """Made by `load_judge`. Threads may share it. Show `label` wherever its verdicts are shown."""
 
+    gives_probabilities = True
+    warning: str | None = None
+
     def __init__(self, name: str, tokenizer: Any, classifier: Any) -> None:
         self.name = name
         self._tokenizer = tokenizer
         self._classifier = classifier
         self._lock = threading.Lock()
-        self.is_lingo_judge = name == LINGO_JUDGE or abs(self.check_value() - _CHECK_PROBABILITY) < 1e-4
+        value = self.check_value()
+        self.is_lingo_judge = abs(value - _CHECK_PROBABILITY) < 1e-4
+        if not self.is_lingo_judge and "lingojudge" in re.sub(r"[\W_]", "", name.casefold()):
+            self.warning = (
+                f"The check value of {name} is off: {value:.5f} for Lingo-Judge's {_CHECK_PROBABILITY}. Its "
+                "files or a library have changed; download it again, or install what constraints.txt pins."
+            )
+            notify(self.warning)
         self.label = "Lingo-Judge" if self.is_lingo_judge else f"{name} (not Lingo-Judge)"
 
     def check_value(self) -> float:
         """The probability for a fixed text. The real judge gives 0.95467."""
         return self._classify([self._text(*_CHECK_TEXT)])[0].probability
+
+    def describe(self) -> dict[str, Any]:
+        """What a result records of it."""
+        return {"name": self.name, "is_lingo_judge": self.is_lingo_judge}
+
+    def require_readable(self, readable: Sequence[bool]) -> None:
+        """Refuse to make a score out of replies of which not one could be read."""
+        if readable and not any(readable):
+            raise DriveLeoError(
+                f"None of the {len(readable):,} replies of {self.name} could be read; give another judge, "
+                "or a --judge-prompt that asks for yes or no (for DriveLM, a number from 0 to 100)."
+            )
 
     def verdicts(self, cases: Sequence[Case]) -> list[Verdict]:
         """One verdict a case; each needs at least one reference."""
@@ -87,8 +116,32 @@ class Judge:
         return [Verdict(logit, n > MAX_TOKENS) for logit, n in zip(logits.tolist(), lengths, strict=True)]
 
 
+def is_no_judge(judge: object) -> bool:
+    return isinstance(judge, str) and judge.strip().casefold() == NO_JUDGE
+
+
+def is_language_model(judge: object) -> bool:
+    """For a judge or its name."""
+    return (judge.name if isinstance(judge, Judge) else str(judge)).startswith(PREFIX)
+
+
+def open_judge(
+    judge: StrPath | Judge | None = None, device: str = "auto", prompt: StrPath | None = None
+) -> Judge | None:
+    """The judge that `--judge` and `--judge-prompt` ask for, or None for "none"."""
+    if prompt is not None and (isinstance(judge, Judge) or not is_language_model(judge)):
+        raise DriveLeoError(f"--judge-prompt is for a language model; give --judge {PREFIX}NAME with it.")
+    if isinstance(judge, Judge):
+        return judge
+    if is_language_model(judge):
+        from drive_leo.evaluation.chat_judge import ChatJudge
+
+        return ChatJudge(str(judge), prompt)
+    return None if is_no_judge(judge) else load_judge(judge, device)
+
+
 def load_judge(name: StrPath | None = None, device: str = "auto") -> Judge:
-    """Load a judge from the hub or a folder; by default Lingo-Judge. Raises DriveLeoError with the reason."""
+    """Load a classifier from the hub or a folder; by default Lingo-Judge. Raises DriveLeoError."""
     import torch
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 

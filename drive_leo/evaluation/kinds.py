@@ -2,6 +2,8 @@
 
 import re
 
+from drive_leo.evaluation.lettered import options_in
+
 _AUXILIARY = r"^(is|are|am|was|were|do|does|did|can|could|should|would|will|has|have|must|may)\b"
 # The first that fits wins.
 KINDS = {
@@ -21,5 +23,7 @@ _LENGTH = 300
 
 
 def kind_of(question: str) -> str:
+    if options_in(question):
+        return "lettered options"
     text = " ".join(question.casefold().split())[:_LENGTH]
     return next((kind for kind, pattern in _PATTERNS.items() if pattern.search(text)), "other")

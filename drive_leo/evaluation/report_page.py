@@ -11,9 +11,10 @@ from typing import Any
 import jinja2
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.bootstrap import Bootstrap, mean_of
+from drive_leo.evaluation.metrics import JUDGE
+from drive_leo.evaluation.pairing import paired_intervals, pairs
 from drive_leo.evaluation.results import Result, extent, metric_label, metrics_in, verdict_metric
-from drive_leo.evaluation.score_table import PUBLISHED_TITLE, ScoreTable
+from drive_leo.evaluation.table_forms import ScoreTable
 from drive_leo.media.images import read_image
 from drive_leo.progress import counted, track
 
@@ -63,21 +64,22 @@ def _plot(results: Sequence[Result], name: str) -> dict[str, Any]:
     }
 
 
-def _gains(results: Sequence[Result]) -> list[dict[str, Any]]:
-    """Each result against the first, where both have the same questions and the same source of verdicts."""
-    first, gains = results[0], []
-    before = {(row["segment_id"], row["question_id"]): row["correct"] for row in first["rows"]}
-    for result in results[1:]:
-        same_questions = result["references"]["fingerprint"] == first["references"]["fingerprint"]
-        if same_questions and result["verdicts"] == first["verdicts"]:
-            rows = result["rows"]
-            changes = [row["correct"] - before[row["segment_id"], row["question_id"]] for row in rows]
-            measure = mean_of(changes)
-            (interval,) = Bootstrap(**result["bootstrap"]).intervals(
-                [r["segment_id"] for r in rows], [measure]
+def _gains(results: Sequence[Result], baseline: str | None) -> list[dict[str, Any]]:
+    """The questions that flipped within each pair that has one source of verdicts."""
+    gains = []
+    for a, b in pairs(results, baseline):
+        if a["verdicts"] == b["verdicts"]:
+            before = {(row["segment_id"], row["question_id"]): row["correct"] for row in a["rows"]}
+            changes = [row["correct"] - before[row["segment_id"], row["question_id"]] for row in b["rows"]]
+            gains.append(
+                {
+                    "name": f"{b['name']} − {a['name']}",
+                    "difference": 100 * sum(changes) / len(changes),
+                    "interval": paired_intervals(a, b, ["correct"])["correct"],
+                    "gained": changes.count(1),
+                    "lost": changes.count(-1),
+                }
             )
-            flips = {"gained": changes.count(1), "lost": changes.count(-1)}
-            gains.append({"name": result["name"], "difference": measure.value, "interval": interval} | flips)
     return gains
 
 
@@ -133,31 +135,40 @@ def _record(result: Result) -> dict[str, str]:
             "Decoding": _listed(model["decoding"]),
             "Control": run["method"]["control"] or "none",
             "Scenes": f"{run['scenes']['path']} (fingerprint {run['scenes']['fingerprint']})",
-            "Answering took": f"{run['seconds']:,.0f} s; peak memory: "
-            + _listed({name: f"{size / 1e9:.1f} GB" for name, size in peaks}),
+            "Answering took": f"{run['seconds']:,.0f} s"
+            + "".join(f"; peak {name} memory {size / 1e9:.1f} GB" for name, size in peaks),
             "Answered with": _listed(run["versions"]),
         }
     else:
         record["Model"] = "unknown: no record of the run lay beside the predictions"
-    return record | {
+    judge = result["judge"] or {}
+    record |= {
         "References": f"{result['references']['path']} (fingerprint {result['references']['fingerprint']})",
         "Verdicts": result["verdicts"],
+        "Judge's endpoint": judge.get("endpoint", ""),
+        "Judge's prompt": judge.get("prompt" if JUDGE in result else "grade_prompt", ""),
         "Bootstrap": _listed(result["bootstrap"]),
         "Scored with": _listed(result["versions"]),
     }
+    return {name: value for name, value in record.items() if value}
 
 
 def _notes(results: Sequence[Result]) -> list[str]:
     """Each once, with the names of the results that it concerns unless that is all of them."""
     owners = defaultdict(list)
     for result in results:
-        absent = (f"Not scored: {metric_label(n, result)}. {why}" for n, why in result["unavailable"].items())
+        reasons = defaultdict(list)
+        for name, reason in result["unavailable"].items():
+            reasons[reason].append(metric_label(name, result))
+        absent = (f"Not scored: {', '.join(labels)}. {reason}" for reason, labels in reasons.items())
         for note in (*result["notes"], *absent):
             owners[note].append(result["name"])
     return [note if len(who) == len(results) else f"{', '.join(who)}: {note}" for note, who in owners.items()]
 
 
-def render_page(results: Sequence[Result], table: ScoreTable, failure_limit: int) -> str:
+def render_page(
+    results: Sequence[Result], table: ScoreTable, failure_limit: int, baseline: str | None = None
+) -> str:
     main = verdict_metric(*results)
     names = sorted(metrics_in(*results), key=lambda name: name != main)
     failures, failed_scenes = _failures(results, failure_limit)
@@ -169,10 +180,9 @@ def render_page(results: Sequence[Result], table: ScoreTable, failure_limit: int
         results=results,
         extent=extent,
         table=table,
-        published_title=PUBLISHED_TITLE,
-        notes=_notes(results),
+        notes=list(dict.fromkeys(table.notes + _notes(results))),
         verdicts=list(dict.fromkeys(result["verdicts"] for result in results)),
-        gains=_gains(results),
+        gains=_gains(results, baseline),
         plots=[_plot(results, name) for name in names],
         failures=failures,
         failed_scenes=failed_scenes,

@@ -1,45 +1,43 @@
-"""A result as a file, and as text for the terminal."""
+"""A result in words: its labels, and its form for a terminal or a notebook."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
-from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.metrics import JUDGE, METRICS, PROBES
-from drive_leo.files import StrPath, check_version, read_json, write_json
+from drive_leo.evaluation.printout import Block, aligned, as_html, as_text, one_line
+from drive_leo.evaluation.result_files import (
+    RESULT_FILE,
+    RESULT_FORMAT_VERSION,
+    Result,
+    check_result_path,
+    read_result,
+    write_result,
+)
 from drive_leo.progress import counted
 
-RESULT_FORMAT_VERSION = 1
-RESULT_FILE = "result.json"
-_BULKY = ("rows", "frames")
-_REQUIRED = {"version", "name", "intervals", "by_kind", "references", "judge", "verdicts", "run", *_BULKY}
+__all__ = [
+    "MODEL_LABELLED",
+    "RESULT_FILE",
+    "RESULT_FORMAT_VERSION",
+    "Result",
+    "Scores",
+    "aligned",
+    "check_result_path",
+    "extent",
+    "format_result",
+    "judge_note",
+    "metric_label",
+    "metrics_in",
+    "one_line",
+    "read_result",
+    "verdict_metric",
+    "with_interval",
+    "without_rows",
+    "write_result",
+]
 
-Result = dict[str, Any]
-
-
-def _is_result(value: object) -> bool:
-    return isinstance(value, dict) and value.keys() >= _REQUIRED
-
-
-def check_result_path(path: StrPath) -> None:
-    """Refuse, before any work, to write a result over something else."""
-    if Path(path).suffix.lower() != ".json" or (Path(path).exists() and not _is_result(read_json(path))):
-        raise DriveLeoError(f"--out {path} must be a new .json file or an earlier result; give another name.")
-
-
-def write_result(path: StrPath, result: Result) -> None:
-    write_json(path, result)
-
-
-def read_result(path: StrPath) -> Result:
-    """From a file that `score --out` wrote, or from the folder of `evaluate`."""
-    path = Path(path) / RESULT_FILE if Path(path).is_dir() else Path(path)
-    result: Result = read_json(path)
-    if isinstance(result, dict) and "version" in result:
-        check_version(result["version"], RESULT_FORMAT_VERSION, path)
-    if not _is_result(result):
-        raise DriveLeoError(f"{path} is not a whole result; write one with `drive-leo score --out`.")
-    return result
+MODEL_LABELLED = "against model-labelled answers"
+_BULKY = ("rows", "frames", "statistics")
 
 
 def without_rows(result: Result) -> Result:
@@ -56,6 +54,10 @@ def metric_label(name: str, result: Result) -> str:
     return (METRICS | PROBES)[name]
 
 
+def judge_note(judge: Mapping[str, Any]) -> str:
+    return f"The judge {judge['name']} is not Lingo-Judge: don't compare it with published scores."
+
+
 def verdict_metric(*results: Mapping[str, Any]) -> str | None:
     """The metric that best says how often all of these results are right."""
     return next((name for name in (JUDGE, "choice", *METRICS) if all(name in r for r in results)), None)
@@ -66,31 +68,24 @@ def with_interval(scores: Mapping[str, Any], name: str) -> str:
     return f"{scores[name]:.1f}" + (f" [{bounds['low']:.1f}, {bounds['high']:.1f}]" if bounds else "")
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Columns of text, the first to the left and the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
-    ]
-
-
 def extent(result: Mapping[str, Any]) -> str:
-    return f"{counted(result['questions'], 'question')} on {counted(result['scenes'], 'scene')}"
+    """What was scored, and whether a model wrote the references."""
+    size = f"{counted(result['questions'], 'question')} on {counted(result['scenes'], 'scene')}"
+    if not (labelled := result.get("model_labelled")):
+        return size
+    return f"{size}, {'' if labelled == result['questions'] else f'{labelled:,} of them '}{MODEL_LABELLED}"
 
 
-def one_line(text: str) -> str:
-    """Users' text without the line breaks and escape codes that a terminal would act on."""
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
-
-
-def format_result(result: Result) -> str:
+def _blocks(result: Result) -> list[Block]:
     rows = [("Metric", "Score", "95% interval")]
     for name in metrics_in(result):
         bounds = result["intervals"][name]
         interval = f"{bounds['low']:.2f} to {bounds['high']:.2f}" if bounds else ""
         rows.append((metric_label(name, result), f"{result[name]:.2f}", interval))
-    lines = [f"{result['name']}: {extent(result)}", ""]
-    lines += aligned(rows)
+    title = f"{one_line(result['name'])}: {extent(result)}"
+    if result.get("cut_short") is not None:
+        title += f"; {counted(result['cut_short'], 'answer')} cut short"
+    blocks: list[Block] = [title, rows]
     if (main := verdict_metric(result)) and len(result["by_kind"]) > 1:
         kinds = [
             (
@@ -100,6 +95,23 @@ def format_result(result: Result) -> str:
             )
             for kind, scores in result["by_kind"].items()
         ]
-        lines += ["", *aligned([("Kind", "Questions", metric_label(main, result)), *kinds])]
+        blocks.append([("Kind", "Questions", metric_label(main, result)), *kinds])
     notes = [*result["notes"], *([f"CRA's verdicts: {result['verdicts']}."] if "cra" in result else [])]
-    return "\n".join([*lines, "", *notes]).rstrip()
+    return [*blocks, "\n".join(notes)]
+
+
+def format_result(result: Result) -> str:
+    return as_text(_blocks(result))
+
+
+class Scores(dict[str, Any]):
+    """A result, which is a dict that a notebook shows as tables."""
+
+    def blocks(self) -> list[Block]:
+        return _blocks(self)
+
+    def _repr_html_(self) -> str:
+        return as_html(self.blocks())
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(as_text(self.blocks()))

@@ -1,8 +1,21 @@
+from dataclasses import replace
+from pathlib import Path
+
 import pytest
 from typer.testing import CliRunner
 
-from drive_leo.predictions import Prediction, write_predictions
-from drive_leo.scenes import Question, Scene, write_scenes
+from drive_leo.predictions import (
+    Prediction,
+    question_digests,
+    read_predictions,
+    read_record,
+    write_predictions,
+    write_record,
+)
+from drive_leo.scenes import Question, Scene, fingerprint, read_scenes, write_scenes
+
+FIXTURES = Path(__file__).parents[1] / "fixtures/evaluation"
+SHARED = Path(__file__).parents[3] / "shared"
 
 
 @pytest.fixture(scope="session")
@@ -63,6 +76,29 @@ def write_references(tmp_path):
         ]
         write_scenes(tmp_path / "references.jsonl", made)
         return tmp_path / "references.jsonl"
+
+    return write
+
+
+@pytest.fixture
+def verdict_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("DRIVE_LEO_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def write_predicted(write_run):
+    """Write answers to a scene file's questions, with the record that `predict` keeps beside them."""
+
+    def write(references, answers, name="run.csv", *, older=False, control=None, weights="w", cut_short=0):
+        scenes, path = read_scenes(references), write_run(answers, name)
+        rows = read_predictions(path)
+        write_predictions(path, [replace(row, cut_short=n < cut_short) for n, row in enumerate(rows)])
+        record = read_record(FIXTURES / "v1.csv") | {"digest": None}
+        record["scenes"] |= {"path": str(references), "fingerprint": fingerprint(scenes)}
+        record["method"]["control"], record["model"]["weights"] = control, weights
+        write_record(path, record | ({} if older else {"questions": question_digests(scenes)}))
+        return path
 
     return write
 

@@ -1,6 +1,7 @@
 """The judge's protocol, on a small local classifier, and its check value where the real one can be had."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -11,7 +12,8 @@ from drive_leo.evaluation import judge as judging
 from drive_leo.evaluation.judge import load_judge
 from drive_leo.evaluation.report import report
 from drive_leo.evaluation.scoring import score
-from tests.tiny import make_language_model
+from tests.evaluation.conftest import SHARED
+from tests.tiny import VIT, make_language_model
 
 CASES = [
     ("Is there a car?", ("Yes.", "  A Red CAR "), " NO "),
@@ -102,6 +104,49 @@ def test_a_judge_that_cannot_be_loaded_fails_only_if_it_was_named(cli, files, tm
 def test_a_model_with_no_trained_head_is_no_judge(tmp_path):
     with pytest.raises(DriveLeoError, match="not a trained one-logit classifier"):
         load_judge(make_language_model(tmp_path, "llama"))
+
+
+def test_the_check_value_is_checked_under_the_judges_own_name(
+    files, judge_folder, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(judge_folder, judging.LINGO_JUDGE)
+    result = score(*files, "lingo_judge")
+    assert "check value of wayveai/Lingo-Judge is off" in capsys.readouterr().err
+    assert not result["judge"]["is_lingo_judge"]
+    assert any("is off" in note for note in result["notes"])
+
+    monkeypatch.setattr(judging, "_CHECK_PROBABILITY", load_judge(judge_folder).check_value())
+    assert (load_judge().label, load_judge(judge_folder).label) == ("Lingo-Judge", "Lingo-Judge")
+    assert "is off" not in capsys.readouterr().err
+
+
+@pytest.mark.skipif(not (SHARED / "hub").is_dir(), reason="../shared/hub is absent")
+def test_the_judge_reads_the_ids_that_debertas_own_sentencepiece_model_gives(tmp_path):
+    sentencepiece = pytest.importorskip("sentencepiece")
+    source = SHARED / "hub/deberta-v3-base"
+    for name in ("spm.model", "tokenizer_config.json"):
+        shutil.copyfile(source / name, tmp_path / name)
+    config = hf.AutoConfig.from_pretrained(source, num_labels=1, pooler_hidden_size=16, **VIT)
+    hf.DebertaV2ForSequenceClassification(config).save_pretrained(tmp_path)
+    judge, read = load_judge(tmp_path), []
+    judge._classifier.register_forward_pre_hook(
+        lambda _, __, inputs: read.append(inputs["input_ids"][0].tolist()), with_kwargs=True
+    )
+    pieces = sentencepiece.SentencePieceProcessor(str(source / "spm.model"))
+    start, end = pieces.piece_to_id("[CLS]"), pieces.piece_to_id("[SEP]")
+    for question, reference, answer in (
+        ("Are there any pedestrians crossing the road? If yes, how many?", "1", "Yes, there is one"),
+        ("What is the “action, justification”?", " I’m\u00a0STOPPING. ", "Café  ahead,\n2.5 m"),
+        ("Why?", "To stop.", "because " * 200),
+        ("Is it?", "No", ""),
+    ):
+        (verdict,) = judge.verdicts([(question, [reference], answer)])
+        text = (
+            f"\nQuestion: {question}\nAnswer: {reference.lower().strip()}\nStudent: {answer.lower().strip()}"
+        )
+        ids = [start, start, *pieces.encode(text)]
+        assert (read[-1], verdict.truncated) == ([*ids[:127], end], len(ids) > 127)
 
 
 @pytest.mark.real_weights

@@ -2,19 +2,20 @@
 
 import csv
 import json
-from pathlib import Path
+import random
+from itertools import pairwise
 
 import pytest
 
 from drive_leo.errors import DriveLeoError
+from drive_leo.evaluation.comparison import compare
 from drive_leo.evaluation.report import report
 from drive_leo.evaluation.results import read_result
 from drive_leo.evaluation.scoring import score
 from drive_leo.predictions import Prediction, read_predictions, read_record
 from drive_leo.scenes import read_scenes
 from tests.chromium import started_chromium
-
-FIXTURES = Path(__file__).parents[1] / "fixtures/evaluation"
+from tests.evaluation.conftest import FIXTURES
 
 MARKUP = "<b>bold</b> <c1,CAM_FRONT,1.0,2.0> {{ 7 * 7 }} $x$"
 
@@ -31,23 +32,126 @@ def written(write_references, write_run, tiny_scenes, tmp_path):
     )
 
 
-def test_tables_give_scores_beside_the_published_ones(written):
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def test_tables_have_the_best_in_bold_and_paired_differences_and_no_published_row(written):
     markdown, latex = (path.read_text() for path in written[1:3])
-    assert (
-        "| Model | Frames | Lingo-Judge | Match | Choice | BLEU-4 | METEOR (COCO) | METEOR (NLTK) |"
-        in markdown
+    assert markdown.splitlines()[:6] == [
+        "| Model | Match | Choice |",
+        "|---|---:|---:|",
+        r"| base\_line \| 5% | 0.0 [0.0, 0.0] | 0.0 [0.0, 0.0] |",
+        "| =tuned | **50.0** [50.0, 50.0] | **50.0** [50.0, 50.0] |",
+        "| *Paired differences* | | |",
+        r"| =tuned − base\_line \| 5% | +50.0 [+50.0, +50.0] | +50.0 [+50.0, +50.0] |",
+    ]
+    assert r"=tuned $-$ base\_line \textbar{} 5\% & +50.0" in latex
+    assert r"=tuned & \textbf{50.0} {\scriptsize [50.0, 50.0]}" in latex
+    assert {line.count(" & ") for line in latex.splitlines() if " & " in line} == {2}
+    assert not any("Published" in path.read_text() for path in written)
+
+
+@pytest.mark.parametrize("is_lingoqa", [True, False])
+def test_published_rows_stand_only_beside_lingoqas_evaluation_set(
+    is_lingoqa, write_references, write_run, tmp_path
+):
+    first = "What is the current action and its justification?" if is_lingoqa else "What is it?"
+    references = write_references([[(first, ("go",)), *[("Is it?", ("yes",))] * 4]] * 100)
+    result = score(write_run([["go"] * 5] * 100), references, "match", resamples=100)
+    markdown = report(result, tmp_path, failures=0)[1].read_text()
+    for line in (
+        "| Model | Frames | Lingo-Judge | Match | BLEU-4 | METEOR (COCO) | METEOR (NLTK) | CIDEr |",
+        "| Leo | 2 | 61.00 |  | 14.91 |  | 35.44 (presumed) | 69.72 |",
+        "| LingoQA | 5 | 60.80 |  | 15.00 | 18.56 (presumed) |  | 65.62 |",
+        "| Qwen-Drive-1.0 (4B) |  | 79.4 |",
+        "Qwen-Drive-1.0 (4B): its README",
+    ):
+        assert (line in markdown) is is_lingoqa
+    assert "Published" not in report(result, tmp_path, failures=0, columns="match")[1].read_text()
+
+
+@pytest.fixture
+def models(write_references, write_predicted, tmp_path):
+    """Results of two models, and of the second one's control."""
+    chance = random.Random(0)
+    references = write_references(
+        [[("Is it?", (chance.choice(["yes", "no"]),)) for _ in range(3)] for _ in range(12)]
     )
-    assert r"| base\_line \| 5% |  |  | 0.0 [0.0, 0.0] |" in markdown
-    assert "| Leo | 2 | 61.00 |  |  | 14.91 |  | 35.44 (presumed) | 69.72 |" in markdown
-    assert "| LingoQA | 5 | 60.80 |  |  | 15.00 | 18.56 (presumed) |  | 65.62 |" in markdown
-    assert "not from LingoQA's evaluation set" in markdown
-    assert r"base\_line \textbar{} 5\% &" in latex
-    assert {line.count(" & ") for line in latex.splitlines() if " & " in line} == {8}
+    paths = []
+    for name, options in (
+        ("base", {"weights": "a", "cut_short": 2}),
+        ("tuned", {}),
+        ("blind", {"control": "blind"}),
+    ):
+        answers = [[chance.choice(["yes", "no"]) for _ in range(3)] for _ in range(12)]
+        run = write_predicted(references, answers, f"{name}.csv", **options)
+        paths.append(tmp_path / f"{name}.json")
+        score(run, metrics="match,balanced_choice", out=paths[-1])
+    return paths
+
+
+def test_one_table_pairs_models_and_their_controls_as_compare_does(cli, models, tmp_path):
+    ran = cli("report", *models, "--out", tmp_path, "--columns", "balanced_choice,control,match,cut-short")
+    assert "report.table.csv" in ran.stdout
+    rows = {row["Model"]: row for row in read_csv(tmp_path / "report.table.csv")}
+    assert list(rows) == ["base", "tuned", "blind", "tuned − base", "blind − tuned"]
+    assert list(rows["base"])[2:7] == [
+        *(f"Balanced choice{end}" for end in ("", " low", " high")),
+        "Control",
+        "Match",
+    ]
+    assert [(row["Control"], row["Cut short"]) for row in rows.values()][:3] == [
+        ("", "2"),
+        ("", "0"),
+        ("blind", "0"),
+    ]
+    for a, b in pairwise(models):
+        compared = compare(a, b, metrics="match,balanced_choice")
+        for name, label in (("match", "Match"), ("balanced_choice", "Balanced choice")):
+            given = [float(rows[f"{b.stem} − {a.stem}"][label + end]) for end in ("", " low", " high")]
+            assert given == pytest.approx(
+                [compared[name][k] for k in ("difference", "low", "high")], abs=1e-4
+            )
+    best = max(models, key=lambda path: read_result(path)["match"]).stem
+    assert "Match" in rows[best]["Best in"]
+
+    markdown = report(models, tmp_path, baseline="blind")[1].read_text()
+    assert "| base − blind |" in markdown and "| tuned − blind |" in markdown
+    for arguments, message in (
+        ({"columns": "matc"}, "did you mean 'match'"),
+        ({"baseline": "x"}, "none of 'base'"),
+    ):
+        with pytest.raises(DriveLeoError, match=message):
+            report(models, tmp_path, **arguments)
+
+
+def test_a_result_is_scored_anew_only_if_it_lacks_what_is_asked_for(models, tmp_path):
+    assert "Balanced choice" in report(models[0], tmp_path, metrics="match", judge="none")[1].read_text()
+    assert (
+        "| Model | Frames | Choice | Cut short |"
+        in report(models[0], tmp_path, metrics="choice")[1].read_text()
+    )
+
+
+def test_model_labelled_references_are_marked_in_every_table(cli, write_references, write_run, tmp_path):
+    references = write_references(
+        [[("Is it?", ("yes",), None, None, source) for source in ("model", "user")]] * 2
+    )
+    run, flags = write_run([["yes", "no"]] * 2), ("--references", references, "--metrics", "match")
+    assert "2 of them against model-labelled answers" in cli("score", run, *flags).stdout
+    assert "2 of them against model-labelled answers" in cli("compare", run, run, *flags).stdout
+    cli("report", run, *flags, "--columns", "match", "--out", tmp_path / "out")
+    assert ["model-labelled" in path.read_text() for path in (tmp_path / "out").iterdir()] == [True] * 5
+    assert [row["references_by"] for row in read_csv(tmp_path / "out/report.questions.csv")] == [
+        "model-labelled",
+        "",
+    ] * 2
 
 
 def test_the_csv_has_a_row_a_question_and_no_formula(written):
-    with written[3].open(newline="", encoding="utf-8-sig") as file:
-        rows = list(csv.DictReader(file))
+    rows = read_csv(written[3])
     assert [row["correct"] for row in rows] == ["0"] * 8 + ["0", "1"] * 4
     assert (rows[8]["model"], rows[8]["references"], rows[8]["answer"]) == (
         "'=tuned",
@@ -65,8 +169,12 @@ def test_the_page_stands_alone_and_shows_text_as_typed(written):
         text = page.inner_text("body")
         widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
         plots = page.locator("svg").count()
+        page.set_viewport_size({"width": 390, "height": 800})
+        overflows = page.eval_on_selector_all(
+            "html, .wide, td", "all => all.filter(each => each.scrollWidth > each.clientWidth).length"
+        )
     assert [url for url in requested if not url.startswith("data:")] == [written[0].as_uri()]
-    assert (widths, plots) == ([64] * 9, 2)
+    assert (widths, plots, overflows) == ([64] * 9, 2, 0)
     for shown in (f"@{MARKUP}", "<i>kind</i>", "+50.0 to +50.0", "3 of the 4 scenes"):
         assert shown in text
 
@@ -77,7 +185,7 @@ def test_results_on_different_questions_are_not_compared(write_references, write
     page = report(results, tmp_path / "both.html")[0].read_text()
     assert "scored on different questions" in page
     assert "run (2)" in page
-    assert "Against" not in page
+    assert "run (2) − " not in page and "<b>100" not in page
 
 
 def test_evaluate_predicts_scores_and_reports(cli, tiny_model, tiny_scenes, judge_folder, tmp_path):
@@ -119,6 +227,9 @@ def test_version_1_files_still_open(tmp_path):
     page = report(FIXTURES / "v1.result.json", tmp_path)[0].read_text()
     assert "leo-small (weights 0123456789abcdef)" in page
     assert "does not exist" in page
+    older = FIXTURES / "v1.result.json"
+    assert score(older, metrics="match")["match"] == read_result(older)["match"]
+    assert "| b − a |  | +0.0 [+0.0, +0.0] |" in report([older] * 2, tmp_path, names="ab")[1].read_text()
 
 
 def test_a_later_format_is_refused(tmp_path):

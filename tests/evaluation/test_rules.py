@@ -3,7 +3,7 @@
 import pytest
 
 from drive_leo.evaluation.kinds import kind_of
-from drive_leo.evaluation.rules import chooses_right, matches
+from drive_leo.evaluation.rules import choices, chooses_right, matches
 
 
 @pytest.mark.parametrize(
@@ -19,6 +19,7 @@ from drive_leo.evaluation.rules import chooses_right, matches
         ("-3", "3", False),
         ("A", "The", False),
         ("", "A", False),
+        ("A, B", "B", False),
         ("None", "NA", False),
     ],
 )
@@ -41,12 +42,85 @@ def test_match(answer, reference, expected):
         ("How many bikes?", ("None.", "0"), "There are no bikes.", "One."),
         ("What is ahead?", ("A bus.", "No idea"), "bus", "A bus is ahead."),
         ("Is it safe?", ("Yes.", "No, wait."), "No, wait", "No, never."),
+        ("Is a van in the way?", ("No.", "The road is clear."), "No, nothing blocks it.", "Yes, a van."),
+        ("Can we go?", ("We can go.", "Yes the light is green"), "Yes, we can.", "No."),
+        ("Are there any cyclists?", ("No cyclists.", "There are none."), "No, I see none.", "Yes."),
+        ("Can we go?", ("No cars are coming, so go.", "We can."), "We can", "No, wait."),
+        ("What is ahead?", ("A bus.", "No idea"), "bus", "No clue."),
+        ("How many cars?", ("Two.", "A couple."), "I see 2.", "Three."),
+        ("Is it red or green?", ("Green.", "It lets us go."), "It is green.", "Red."),
+        ("Do you see any cars or vans?", ("The cars are gone.", "Nothing."), "Nothing", "Two cars."),
     ],
 )
 def test_choice(question, references, right, wrong):
     assert chooses_right(question, references, right)
     assert not chooses_right(question, references, wrong)
     assert not chooses_right(question, references, "")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "Options: A. Reversing. B. Waiting. C. Turning left. D. A turn.",
+        "Please select from the following options: A.Reversing. B.Waiting. C.Turning left. D.A turn.",
+        "\n(A) Reversing\n(B) Waiting\n(C) Turning left\n(D) A turn\nAnswer with the letter.",
+        "a) reversing, b) waiting, c) turning left or d) a turn",
+        "A: Reversing; B: Waiting; C: Turning left; D: A turn. Reply with one letter.",
+        "[A] Reversing [B] Waiting [C] Turning left [D] A turn",
+        "A - Reversing\nB - Waiting\nC - Turning left\nD - A turn",
+    ],
+)
+def test_lettered_options_take_the_letter_the_words_or_both(options):
+    said = {
+        "A": ["A", "a.", "A. Reversing.\n\nIts lamps are lit.", "The answer is A because of the lamps"],
+        "B": [
+            "(b)",
+            "**B**",
+            "B) Waiting",
+            "b waiting",
+            "Answer: B",
+            "<answer>B</answer>",
+            "I choose option B here.",
+            "A tractor is waiting.",
+            "It is not reversing, it is waiting.",
+            "The correct option is (B).",
+            "It is B.",
+            "A. Reversing would need lamps. So the answer is B.",
+            "B, it waits",
+            "The answer is a waiting tractor",
+        ],
+        "C": ["The answer is C.", "turning left", 'It is "Turning left."', "C\nIt turns."],
+        "D": ["A turn.", "D"],
+        None: [
+            "",
+            "E",
+            "I cannot tell.",
+            "A or B",
+            "A, B",
+            "B/C",
+            "Reversing or waiting.",
+            "A tractor.",
+            "A. Reversing. B. Waiting. C. Turning left. D. A turn.",
+        ],
+    }
+    question = f"What is tractor A. doing at 6 a.m.? How many turns? {options}"
+    for reference in ("B", "B. Waiting.", "Waiting."):
+        picks = {text: choices(question, [reference], text) for texts in said.values() for text in texts}
+        assert picks == {text: ("B", letter) for letter, texts in said.items() for text in texts}
+
+
+def test_options_that_share_words_are_told_apart():
+    question = (
+        "Predict the behavior. A. It goes straight. It is fast. B. It goes straight. It is slow. "
+        "C. It goes straight. D. Not stopped."
+    )
+    answers = (
+        "It goes straight. It is slow.",
+        "I think it goes straight.",
+        "It is not stopped",
+        "It is slow.",
+    )
+    assert [choices(question, ["A"], answer)[1] for answer in answers] == ["B", "C", "D", None]
 
 
 @pytest.mark.parametrize(
@@ -66,6 +140,7 @@ def test_choice(question, references, right, wrong):
         ("Where is the van?", "place"),
         ("Describe the road.", "description"),
         ("Name the street.", "other"),
+        ("What is it doing? A. Waiting. B. Turning.", "lettered options"),
     ],
 )
 def test_kinds(question, kind):

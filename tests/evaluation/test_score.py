@@ -93,7 +93,7 @@ def test_bad_arguments_are_refused_and_overwrite_nothing(references, write_run, 
     run, other = write_run([["yes", "1"]] * 2), tmp_path / "other.json"
     other.write_text('{"mine": 1}')
     for arguments, message in (
-        ({"references": references, "metrics": "blue"}, "did you mean bleu"),
+        ({"references": references, "metrics": "blue"}, "did you mean 'bleu'"),
         ({"metrics": "match"}, "give --references"),
         ({"references": references, "metrics": "match", "out": other}, "earlier result"),
         ({"references": references, "metrics": "cra"}, "--latin-square"),
@@ -158,3 +158,18 @@ def test_scoring_by_rule_never_imports_torch(references, write_run):
         subprocess.run([sys.executable, "-c", code + check, write_run([["", ""]] * 2), references]).returncode
         == 0
     )
+
+
+def test_results_are_dicts_that_a_notebook_shows_as_tables(write_references, write_run):
+    formatter = pytest.importorskip("IPython.core.formatters").DisplayFormatter()
+    references = write_references([[("Is it <b>red</b>?", ("yes",), "<i>kind</i>"), SCENE[1]]] * 2)
+    a, b = write_run([["no", "1"]] * 2, "a.csv"), write_run([["yes", "1"]] * 2, "b.csv")
+    for result, cell in (
+        (score(a, references, "match"), "50.00"),
+        (compare(a, b, references, "match"), "+50.00"),
+    ):
+        assert json.loads(json.dumps(result)) == result
+        shown, _ = formatter.format(result)
+        assert f">{cell}</td>" in shown["text/html"]
+        assert "&lt;i&gt;kind" in shown["text/html"] and "<b>" not in shown["text/html"]
+        assert cell in shown["text/plain"] and "fingerprint" not in shown["text/plain"]
