@@ -133,15 +133,16 @@ def open_judge(
         raise DriveLeoError(f"--judge-prompt is for a language model; give --judge {PREFIX}NAME with it.")
     if isinstance(judge, Judge):
         return judge
-    if is_language_model(judge):
+    return None if is_no_judge(judge) else load_judge(judge, device, prompt)
+
+
+def load_judge(name: StrPath | None = None, device: str = "auto", prompt: StrPath | None = None) -> Judge:
+    """Load a judge from the hub, a folder or "openai:NAME"; by default Lingo-Judge. Raises DriveLeoError."""
+    if is_language_model(name):
         from drive_leo.evaluation.chat_judge import ChatJudge
 
-        return ChatJudge(str(judge), prompt)
-    return None if is_no_judge(judge) else load_judge(judge, device)
+        return ChatJudge(str(name), prompt)
 
-
-def load_judge(name: StrPath | None = None, device: str = "auto") -> Judge:
-    """Load a classifier from the hub or a folder; by default Lingo-Judge. Raises DriveLeoError."""
     import torch
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 

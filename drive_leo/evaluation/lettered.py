@@ -29,6 +29,7 @@ _MENTIONED = re.compile(
 )
 _HEDGE = re.compile(r"[)\].']?\s*(?:,|/|or|and)\s*[(\[]?[A-Z]\b(?! [a-z])")
 _NEGATIONS = frozenset({"not", "isnt", "arent", "never", "than", "nor", "neither"})
+_GLUE = frozenset({"and", "while", "it", "its", "is"})
 
 Options = dict[str, str]
 """Each option's text, under its capital letter."""
@@ -65,7 +66,11 @@ def _by_words(options: dict[str, list[str]], said: list[str]) -> str | None:
     # Of two that start together, such as "turn" and "turn left", the longer is meant.
     named = sorted((at, -len(options[letter]), letter) for letter, at in places.items() if at is not None)
     if not named:
-        return None
+        # Two sentences are often given back as one: "It turns left, and it is fast."
+        alike = [
+            letter for letter, part in options.items() if set(part) - _GLUE == set(said) - _GLUE != set()
+        ]
+        return alike[0] if len(alike) == 1 else None
     start, negative_length, letter = named[0]
     end = start - negative_length
     later = [at for at, _, _ in named if at >= end]

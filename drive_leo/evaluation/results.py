@@ -26,6 +26,7 @@ __all__ = [
     "extent",
     "format_result",
     "judge_note",
+    "labelled_note",
     "metric_label",
     "metrics_in",
     "one_line",
@@ -56,6 +57,10 @@ def metric_label(name: str, result: Result) -> str:
 
 def judge_note(judge: Mapping[str, Any]) -> str:
     return f"The judge {judge['name']} is not Lingo-Judge: don't compare it with published scores."
+
+
+def labelled_note(count: int) -> str:
+    return f"Questions scored {MODEL_LABELLED}, which may be wrong themselves: {count:,}."
 
 
 def verdict_metric(*results: Mapping[str, Any]) -> str | None:

@@ -12,9 +12,9 @@ from drive_leo.evaluation.metrics import GRADED, JUDGE, JUDGED, METRICS, PROBES
 from drive_leo.evaluation.pairing import control_of, paired_intervals, pairs
 from drive_leo.evaluation.published import PUBLISHED, PUBLISHED_TITLE
 from drive_leo.evaluation.results import (
-    MODEL_LABELLED,
     Result,
     judge_note,
+    labelled_note,
     metric_label,
     metrics_in,
 )
@@ -121,15 +121,15 @@ def _published(names: Sequence[str]) -> tuple[list[tuple[str, dict[str, Cell]]],
     return rows, notes
 
 
-def _notes(results: Sequence[Result]) -> list[str]:
+def _notes(results: Sequence[Result], names: Sequence[str]) -> list[str]:
     """What a reader of the table alone must know."""
     notes = ["Brackets hold 95% intervals, from a bootstrap over scenes."]
     for result in results:
         if result["judge"] and not result["judge"]["is_lingo_judge"]:
             notes.append(judge_note(result["judge"]))
         if labelled := result.get("model_labelled"):
-            notes.append(f"{labelled:,} of {result['questions']:,} questions are scored {MODEL_LABELLED}.")
-        if cut := result.get("cut_short"):
+            notes.append(labelled_note(labelled))
+        if (cut := result.get("cut_short")) and "cut_short" not in names:
             notes.append(f"Answers of {result['name']} that were cut short: {cut:,}.")
     return list(dict.fromkeys(notes))
 
@@ -138,7 +138,8 @@ def score_table(
     results: Sequence[Result], columns: str | Iterable[str] | None = None, baseline: str | None = None
 ) -> ScoreTable:
     """`columns` picks and orders metrics, `frames`, `control` and `cut_short`. `baseline` is a name."""
-    names, notes = _chosen(results, columns), _notes(results)
+    names = _chosen(results, columns)
+    notes = _notes(results, names)
     beside_published = all(map(published.is_lingoqa, results))
     heads: list[str] = []
     cells: list[dict[str, Cell]] = [{} for _ in results]

@@ -12,16 +12,16 @@ from drive_leo.evaluation.answer_files import read_answers
 from drive_leo.evaluation.answer_files import run_name as run_name
 from drive_leo.evaluation.bootstrap import RESAMPLES, Bootstrap, Measure
 from drive_leo.evaluation.chat_judge import ChatJudge
-from drive_leo.evaluation.judge import NO_JUDGE, Judge, is_language_model, is_no_judge, open_judge
+from drive_leo.evaluation.judge import Judge, is_language_model, is_no_judge, open_judge
 from drive_leo.evaluation.metrics import COMBINED, DRIVELM, GRADED, JUDGE, JUDGED, Marker, chosen_metrics
 from drive_leo.evaluation.references import Reference, References, line_up, read_references
 from drive_leo.evaluation.results import (
-    MODEL_LABELLED,
     RESULT_FORMAT_VERSION,
     Result,
     Scores,
     check_result_path,
     judge_note,
+    labelled_note,
     write_result,
 )
 from drive_leo.evaluation.rules import CHOICE_RULE
@@ -62,7 +62,7 @@ class Scoring:
         metrics = None if self.metrics is None else chosen_metrics(self.metrics)
         if not self.names_a_judge:
             return replace(self, metrics=metrics)
-        judge = open_judge(self.judge, self.device, self.judge_prompt) or NO_JUDGE
+        judge = open_judge(self.judge, self.device, self.judge_prompt)
         return replace(self, metrics=metrics, judge=judge, judge_prompt=None)
 
     def _names(self, items: Sequence[Reference]) -> list[str]:
@@ -132,7 +132,7 @@ class Scoring:
         if judge and not judge.is_lingo_judge:
             notes += [judge_note(judge.describe()), *filter(None, [judge.warning])]
         if labelled := sum(item.source == "model" for item in references.items):
-            notes.append(f"Questions scored {MODEL_LABELLED}, which may be wrong themselves: {labelled:,}.")
+            notes.append(labelled_note(labelled))
         if references.unscored:
             notes.append(f"Questions with no reference, which are not scored: {len(references.unscored):,}.")
         if scenes == 1:

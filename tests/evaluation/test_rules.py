@@ -121,6 +121,9 @@ def test_options_that_share_words_are_told_apart():
         "It is slow.",
     )
     assert [choices(question, ["A"], answer)[1] for answer in answers] == ["B", "C", "D", None]
+    question = "Predict. A. The car is turning. The car is fast. B. The car is turning. The car is slow."
+    answers = ("The car is turning, and it is slow.", "The car is turning and very fast.")
+    assert [choices(question, ["A"], answer)[1] for answer in answers] == ["B", None]
 
 
 @pytest.mark.parametrize(
