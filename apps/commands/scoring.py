@@ -172,7 +172,7 @@ def submission(
     allow_duplicates: AllowDuplicates = False,
 ) -> None:
     """Write predictions as the DriveLM challenge's submission file."""
-    given = locals() | {"authors": authors or ()}
+    given: options.Values = locals() | {"authors": authors or ()}
     from drive_leo.evaluation.submission import write_submission
     from drive_leo.progress import counted
 

@@ -133,15 +133,21 @@ def open_judge(
         raise DriveLeoError(f"--judge-prompt is for a language model; give --judge {PREFIX}NAME with it.")
     if isinstance(judge, Judge):
         return judge
-    return None if is_no_judge(judge) else load_judge(judge, device, prompt)
+    if is_language_model(judge):
+        return _chat_judge(judge, prompt)
+    return None if is_no_judge(judge) else load_judge(judge, device)
 
 
-def load_judge(name: StrPath | None = None, device: str = "auto", prompt: StrPath | None = None) -> Judge:
+def _chat_judge(name: object, prompt: StrPath | None = None) -> Judge:
+    from drive_leo.evaluation.chat_judge import ChatJudge  # It builds on this module.
+
+    return ChatJudge(str(name), prompt)
+
+
+def load_judge(name: StrPath | None = None, device: str = "auto") -> Judge:
     """Load a judge from the hub, a folder or "openai:NAME"; by default Lingo-Judge. Raises DriveLeoError."""
     if is_language_model(name):
-        from drive_leo.evaluation.chat_judge import ChatJudge
-
-        return ChatJudge(str(name), prompt)
+        return _chat_judge(name)
 
     import torch
     from transformers import AutoModelForSequenceClassification, AutoTokenizer

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.judge import Judge
-from drive_leo.evaluation.metrics import JUDGE, chosen_metrics
+from drive_leo.evaluation.metrics import GRADED, JUDGE, chosen_metrics
 from drive_leo.evaluation.report_page import render_page
 from drive_leo.evaluation.result_files import RESULT_FILE, Result, is_result_file, read_result
 from drive_leo.evaluation.results import metrics_in
@@ -72,6 +72,7 @@ def _write_questions(path: Path, results: Sequence[Result]) -> None:
     values = [name for name in metrics_in(*every) if name != JUDGE]
     values += [n for n in ("judge_probability", "unreadable", "cut_short") if any(n in row for row in every)]
     labelled = ["references_by"] * any(result.get("model_labelled") for result in results)
+    graded = ["graded_by"] * any(name in GRADED for name in values)
     rows = (
         [
             result["name"],
@@ -81,11 +82,15 @@ def _write_questions(path: Path, results: Sequence[Result]) -> None:
             result["verdicts"] if JUDGE in result else "choice rule",
             *(None if row.get(name) is None else round(row[name], 4) for name in values),
             *("model-labelled" if row.get("source") == "model" else "" for _ in labelled),
+            *(
+                f"{result['judge']['name']} (not Lingo-Judge)" if result.keys() & GRADED else ""
+                for _ in graded
+            ),
         ]
         for result in results
         for row in result["rows"]
     )
-    header = ["model", *_TEXT_COLUMNS, "references", "correct", "verdict_by", *values, *labelled]
+    header = ["model", *_TEXT_COLUMNS, "references", "correct", "verdict_by", *values, *labelled, *graded]
     write_spreadsheet(path, header, rows)
 
 

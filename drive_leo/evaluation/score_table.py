@@ -1,14 +1,16 @@
 """One table of results: the columns that were picked, the best marked, and the paired differences."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from drive_leo.errors import DriveLeoError, did_you_mean
 from drive_leo.evaluation import published
 from drive_leo.evaluation.bootstrap import Interval
-from drive_leo.evaluation.metrics import GRADED, JUDGE, JUDGED, METRICS, PROBES
+from drive_leo.evaluation.metrics import GRADED, JUDGE, METRICS, PROBES
 from drive_leo.evaluation.pairing import control_of, paired_intervals, pairs
 from drive_leo.evaluation.published import PUBLISHED, PUBLISHED_TITLE
 from drive_leo.evaluation.results import (
@@ -40,13 +42,17 @@ _FACTS: dict[str, tuple[str, Callable[[Result], str]]] = {
 """The columns that are not scores."""
 
 
+def _beside_published(results: Sequence[Result]) -> bool:
+    return all(map(published.is_lingoqa, results))
+
+
 def _chosen(results: Sequence[Result], columns: str | Iterable[str] | None) -> list[str]:
     scored = metrics_in(*results)
     if columns is None:
         facts = ["frames"] * any(result["run"] for result in results)
         facts += ["control"] * any(map(control_of, results))
         names = [*facts, *scored, *["cut_short"] * any(result.get("cut_short") for result in results)]
-        if all(map(published.is_lingoqa, results)):
+        if _beside_published(results):
             theirs = metrics_in(*results, *(row.scores for row in published.ROWS))
             names = ["frames", *facts, *theirs, *names]
     else:
@@ -65,24 +71,23 @@ def _chosen(results: Sequence[Result], columns: str | Iterable[str] | None) -> l
     return list(dict.fromkeys(names + ["references"] * any(r.get("model_labelled") for r in results)))
 
 
-def _labels(results: Sequence[Result], name: str) -> list[str]:
-    """Each result's column for a metric. Two judges, or two prompts, never share one."""
-    labels = [metric_label(name, result) for result in results]
-    if name not in (*JUDGED, "cra", "cra_plus"):
-        return labels
-    judges = [r["judge"] if name in GRADED or JUDGE in r else None for r in results]
-    judges = [
-        {"name": METRICS[JUDGE]} if j and j["is_lingo_judge"] else j or {"name": "rule"} for j in judges
-    ]
-    for label in set(labels):
-        places = [place for place, r in enumerate(results) if name in r and metric_label(name, r) == label]
-        distinct = [judges[place] for place in places]
-        distinct = [judge for at, judge in enumerate(distinct) if judge not in distinct[:at]]
-        for place in places if len(distinct) > 1 else ():
-            namesakes = [judge for judge in distinct if judge["name"] == judges[place]["name"]]
-            number = f" ({namesakes.index(judges[place]) + 1})" if len(namesakes) > 1 else ""
-            labels[place] = f"{label}: {judges[place]['name']}{number}"
-    return labels
+def _judged_by(result: Result, name: str) -> dict[str, Any]:
+    """Who decided a metric, as far as it makes the metric another measure."""
+    judge: dict[str, Any] = result["judge"]
+    if name in GRADED or (name in (JUDGE, "cra", "cra_plus") and JUDGE in result):
+        return {"name": METRICS[JUDGE]} if judge["is_lingo_judge"] else judge
+    return {"name": "by rule"}
+
+
+def _label(result: Result, name: str, results: Sequence[Result]) -> str:
+    """A result's column for a metric. Two judges, or two prompts, never share one."""
+    label, own = metric_label(name, result), _judged_by(result, name)
+    rivals = (_judged_by(r, name) for r in results if name in r and metric_label(name, r) == label)
+    judges = list({json.dumps(judge, sort_keys=True): judge for judge in rivals}.values())
+    if len(judges) == 1:
+        return label
+    namesakes = [judge for judge in judges if judge["name"] == own["name"]]
+    return f"{label}: {own['name']}" + (f" ({namesakes.index(own) + 1})" if len(namesakes) > 1 else "")
 
 
 def _estimate(name: str, value: float, interval: Interval, sign: str = "") -> Cell:
@@ -134,56 +139,57 @@ def _notes(results: Sequence[Result], names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
+def _measured(results: Sequence[Result], names: Sequence[str]) -> tuple[list[str], list[dict[str, Cell]]]:
+    """The columns' labels, and each result's cells under them."""
+    heads: list[str] = []
+    rows: list[dict[str, Cell]] = [{} for _ in results]
+    beside_published = _beside_published(results)
+    for name in names:
+        for result, row in zip(results, rows, strict=True):
+            if name in _FACTS:
+                label, fact = _FACTS[name]
+                row[label] = Cell(fact(result))
+            elif name in result:
+                label, bounds = _label(result, name, results), result["intervals"][name]
+                row[label] = _estimate(name, result[name], bounds and (bounds["low"], bounds["high"]))
+            else:
+                continue
+            heads.append(label)
+        if beside_published and any(name in row.scores for row in published.ROWS):
+            heads.append(METRICS[name])
+    return list(dict.fromkeys(heads)), rows
+
+
+def _difference(a: Result, b: Result, names: Sequence[str], results: Sequence[Result]) -> dict[str, Cell]:
+    """B − A, in the columns that both have."""
+    labels = {name: _label(b, name, results) for name in metrics_in(a) if name in b and name in names}
+    shared = [name for name, label in labels.items() if _label(a, name, results) == label]
+    intervals = paired_intervals(a, b, shared)
+    return {labels[name]: _estimate(name, b[name] - a[name], intervals[name], "+") for name in shared}
+
+
 def score_table(
     results: Sequence[Result], columns: str | Iterable[str] | None = None, baseline: str | None = None
 ) -> ScoreTable:
     """`columns` picks and orders metrics, `frames`, `control` and `cut_short`. `baseline` is a name."""
     names = _chosen(results, columns)
-    notes = _notes(results, names)
-    beside_published = all(map(published.is_lingoqa, results))
-    heads: list[str] = []
-    cells: list[dict[str, Cell]] = [{} for _ in results]
-    label_of: dict[tuple[int, str], str] = {}
-    for name in names:
-        if name in _FACTS:
-            label, fact = _FACTS[name]
-            heads.append(label)
-            for result, row in zip(results, cells, strict=True):
-                row[label] = Cell(fact(result))
-            continue
-        for result, row, label in zip(results, cells, _labels(results, name), strict=True):
-            if name in result:
-                bounds = result["intervals"][name]
-                row[label] = _estimate(name, result[name], bounds and (bounds["low"], bounds["high"]))
-                label_of[id(result), name] = label
-                heads.append(label)
-        if beside_published and any(name in row.scores for row in published.ROWS):
-            heads.append(METRICS[name])
-    heads = list(dict.fromkeys(heads))
-
+    (heads, cells), notes = _measured(results, names), _notes(results, names)
     if len({result["references"]["fingerprint"] for result in results}) > 1:
         notes.append("These results were scored on different questions, so their rows cannot be compared.")
     else:
         _mark_best(cells)
-        notes += ["The best measured score of each column is in bold."] * any(
-            c.best for r in cells for c in r.values()
-        )
+    if any(cell.best for row in cells for cell in row.values()):
+        notes.append("The best measured score of each column is in bold.")
 
     differences = []
     for a, b in pairs(results, baseline):
-        shared = [name for name in names if label_of.get((id(a), name), "") == label_of.get((id(b), name))]
-        row = {
-            label_of[id(b), name]: _estimate(name, b[name] - a[name], interval, "+")
-            for name, interval in paired_intervals(a, b, shared).items()
-        }
-        differences += [(f"{b['name']} − {a['name']}", row)] * bool(row)
+        if row := _difference(a, b, names, results):
+            differences.append((f"{b['name']} − {a['name']}", row))
         if b["scenes"] > 1 and not all(cell.aside for cell in row.values()):
-            notes.append(
-                f"Score {a['name']} and {b['name']} again for the intervals that their difference lacks."
-            )
+            notes.append(f"Score {a['name']} and {b['name']} again for every interval of their difference.")
     if differences:
         notes.append("A difference whose interval holds 0 is within noise.")
-    others, sources = _published(names) if beside_published else ([], [])
+    others, sources = _published(names) if _beside_published(results) else ([], [])
 
     def laid_out(rows: Iterable[tuple[str, dict[str, Cell]]]) -> list[Row]:
         return [(name, [row.get(label, Cell()) for label in heads]) for name, row in rows]
