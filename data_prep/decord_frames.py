@@ -26,6 +26,10 @@ def refuse_misread(path: StrPath) -> None:
         and (info.codec == "h264" or info.origin is None),
         "a file trimmed without re-encoding": info.trimmed,
         "AV1": info.codec == "av1",
+        "in a rare container": info.container not in ("mov", "matroska", "avi"),
+        "a file with several video streams": info.streams > 1,
+        "HDR": info.hdr,
+        "cut short": info.cut_short,
     }
     for kind, found in kinds.items():
         if found:
@@ -42,6 +46,8 @@ def decord_frames_at(
     try:
         reader = decord.VideoReader(os.path.abspath(path), num_threads=1)
         starts = reader.get_frame_timestamp(range(len(reader)))[:, 0].astype(np.float64)
+        if abs(starts[-1] - starts[0] - info.last) > 0.5 or (np.diff(starts) > max(1, 4 / info.rate)).any():
+            raise DriveLeoError(f"{path} has a gap in its frames, which decord misreads; use --decoder pyav.")
         for index in np.searchsorted(starts - starts[0], np.add(times, TIME_TOLERANCE), side="right") - 1:
             yield Image.fromarray(reader[int(index)].asnumpy()).resize(size, Image.Resampling.BOX)
     except (decord.DECORDError, RuntimeError) as error:

@@ -1,33 +1,58 @@
-"""Decoding video with PyAV. Times are seconds from the first frame, and frames come upright."""
+"""A video's frames at given times. Times are seconds from the first frame, and frames come upright.
+
+Wherever it is taken, `stream` is a place among the file's video streams, of which most files have one.
+"""
 
 import hashlib
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+import threading
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import av
+from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
 from PIL import Image
 
-from drive_leo.errors import DriveLeoError, first_line
+from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath, replacing
-from drive_leo.media.images import MAX_PIXELS, fitted_size
+from drive_leo.media import decoding
+from drive_leo.media.images import fitted_size
+from drive_leo.progress import notify
 from drive_leo.scenes import Frame
 
-VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts")
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".3gp", ".3g2", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv"),
+    *(".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".h264", ".264", ".h265", ".265", ".hevc"),
+)
 CLIP_FRAMES = 5
 CLIP_RATE = 1.0
 JPEG_QUALITY = 92
 
-# FFmpeg would also open playlists, which name other files and hosts, and would draw a text file.
-_ONLY_VIDEO_FILES = {"format_whitelist": "mov,matroska,avi,mpegts", "protocol_whitelist": "file"}
 TIME_TOLERANCE = 0.0011  # Matroska rounds times to a millisecond, and so do the names of saved frames.
 _SEEK_BEYOND = 5.0  # Decoding on to a nearer time costs less than going back to a key frame.
+_LONG_PAUSE = 2.0
+_HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
+_DECODING_VERSION = 2  # Raise it when a file's frames change, so that those saved before are not reused.
 
-Decoder = Callable[[StrPath, Sequence[float], int | None], Generator[Image.Image, None, None]]
+
+class Damage(DriveLeoError):
+    """A stretch with no sound frames, up to `end` or else the file's. `before` is the frame before's time."""
+
+    def __init__(self, path: StrPath, start: float, end: float | None, before: float | None) -> None:
+        until = "its end" if end is None else f"{round(end, 3):g} s"
+        super().__init__(
+            f"{path} is damaged from {round(start, 3):g} s to {until}; replace it, or use other times."
+        )
+        self.end, self.before = end, before
+
+
+_Sound = TypeVar("_Sound")
+Decoder = Callable[[StrPath, Sequence[float], int | None], Generator[Image.Image | Damage, None, None]]
 
 
 @dataclass(frozen=True)
@@ -36,6 +61,7 @@ class VideoInfo:
 
     `origin` is the first frame's timestamp, or None where frames must be counted because their
     timestamps are wrong. `trimmed` means that the file holds hidden frames before its first.
+    `promised` is the duration in its header, if it has one, and `streams` counts its video streams.
     """
 
     duration: float
@@ -48,178 +74,260 @@ class VideoInfo:
     pixel_aspect: float
     trimmed: bool
     origin: int | None
+    seekable: bool = True
+    promised: float | None = None
+    streams: int = 1
+    hdr: bool = False
+
+    @property
+    def cut_short(self) -> bool:
+        return self.promised is not None and self.promised - self.duration > max(1, 3 / self.rate)
 
 
 def is_video(path: StrPath) -> bool:
     return os.fspath(path).lower().endswith(VIDEO_SUFFIXES)
 
 
-@contextmanager
-def _opened(path: StrPath) -> Iterator[tuple[Any, Any]]:
-    if not os.path.isfile(path):
-        raise DriveLeoError(f"The video {path} does not exist; check the path.")
-    remedy = "give a whole MP4, MOV, MKV, WebM, AVI or MPEG-TS file"
-    try:
-        location = os.path.abspath(path)
-        with av.open(location, container_options=_ONLY_VIDEO_FILES, metadata_errors="replace") as container:
-            stream: Any = container.streams.best("video")
-            if stream is None or stream.codec_context is None:
-                raise DriveLeoError(f"{path} holds no video that can be decoded; {remedy}.")
-            if stream.width * stream.height > MAX_PIXELS:
-                raise DriveLeoError(f"{path} has over {MAX_PIXELS:,} pixels a frame; scale it down.")
-            stream.thread_type = "AUTO"
-            yield container, stream
-    except av.FFmpegError as error:
-        reason = error.strerror or first_line(error)
-        raise DriveLeoError(f"{path} is not a readable video ({reason}); {remedy}.") from None
-
-
-def _decode(container: Any, stream: Any) -> Iterator[Any]:
-    """Frames from the next key frame on. Those before it would lack their references."""
-    started, key_time = False, None
-    for packet in container.demux(stream):
-        if not started and packet.is_keyframe:
-            started, key_time = True, None if container.format.name == "avi" else packet.pts
-        if started:
-            yield from (frame for frame in packet.decode() if key_time is None or frame.pts >= key_time)
+@lru_cache(maxsize=8)
+def _tone_mapper(*formats: object) -> tuple[VideoReformatter, threading.Lock]:
+    """FFmpeg takes seconds to build the table that maps one kind of HDR frame to ordinary colours."""
+    return VideoReformatter(), threading.Lock()
 
 
 def _picture(frame: Any, pixel_aspect: float, max_side: int | None) -> Image.Image:
-    size = (round(frame.width * pixel_aspect), frame.height)
-    width, height = fitted_size(size, max_side)
+    size = width, height = fitted_size((round(frame.width * pixel_aspect), frame.height), max_side)
     # With more threads than one, the conversion deadlocks in a forked process.
-    pixels = frame.to_ndarray(format="rgb24", width=width, height=height, interpolation="AREA", threads=1)
-    image = Image.fromarray(pixels)
+    rgb: dict[str, Any] = {
+        "format": "rgb24",
+        "width": width,
+        "height": height,
+        "interpolation": "AREA",
+        "threads": 1,
+    }
+    if frame.color_trc in _HDR_CURVES:
+        mapper, lock = _tone_mapper(frame.format.name, frame.width, frame.height, frame.color_trc, size)
+        rgb |= {"dst_color_trc": ColorTrc.IEC61966_2_1, "dst_color_primaries": ColorPrimaries.BT709}
+        with lock:
+            image = Image.fromarray(mapper.reformat(frame, **rgb).to_ndarray())
+    else:
+        image = Image.fromarray(frame.to_ndarray(**rgb))
     return image.rotate(frame.rotation, expand=True) if frame.rotation else image
 
 
-def _final_packet(path: str, near_end: bool) -> tuple[int, int, int]:
+def _final_packet(path: str, number: int, near_end: bool) -> tuple[int, int, int]:
     """The last frame's timestamp and length, and how many were seen. Headers misstate these."""
-    with _opened(path) as (container, stream):
+    with decoding.opened(path, number) as (container, stream):
         if near_end and container.duration:
             container.seek((container.start_time or 0) + container.duration)
-        last, count, step = (0, 0), 0, 1 / stream.time_base
-        for packet in container.demux(stream):
-            if not packet.size or packet.is_discard:
+        broadcast = decoding.format_name(container) in decoding.BROADCAST_STREAMS
+        last, count = None, 0
+        for packet, _ in decoding.packets(container, stream):
+            if packet.is_discard or (packet.is_corrupt and not broadcast):
                 continue
-            if packet.pts is not None:
-                if (
-                    count
-                    and container.format.name == "mpegts"
-                    and not -2 < (packet.pts - last[0]) / step < 60
-                ):
+            if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
+                if last and broadcast and not -2 < (stamp - last[0]) * stream.time_base < 60:
                     raise DriveLeoError(
                         f"{path} has a jump in its timestamps, as joined recordings do; "
                         "rewrite it with `ffmpeg -i FILE -c copy NEW.mp4`."
                     )
-                last = max(last, (packet.pts, packet.duration or 0))
+                last = max(last or (stamp, 0), (stamp, packet.duration or 0))
             count += 1
-        return *last, count
+        return *(last or (0, 0)), count
 
 
-@lru_cache(maxsize=256)
-def _probe(path: str, version: tuple[int, int]) -> VideoInfo:
-    with _opened(path) as (container, stream):
-        trimmed = any(packet.is_discard for _, packet in zip(range(8), container.demux(stream), strict=False))
-    with _opened(path) as (container, stream):
-        first = next(_decode(container, stream), None)
+def _raw_rate(path: str, stream: Any, packets: Sequence[Any]) -> float:
+    """Asks a decoder of its own, since the file's falls back on 25 where the stream names no rate."""
+    decoder: Any = av.CodecContext.create(stream.codec_context.name, "r")
+    decoder.thread_count = 1
+    for packet in [packet for packet in packets if packet.is_keyframe][:1]:
+        decoder.decode(packet)
+    if not decoder.framerate:
+        raise DriveLeoError(
+            f"{path} is a bare stream that does not state its frame rate; "
+            "give it one with `ffmpeg -r RATE -i FILE -c copy NEW.mp4`."
+        )
+    return float(decoder.framerate)
+
+
+def _promised(container: Any, stream: Any) -> float | None:
+    name = decoding.format_name(container)
+    if name in (*decoding.BROADCAST_STREAMS, *decoding.RAW_STREAMS):
+        return None
+    # FFmpeg scales an AVI's duration down to the bytes that are left.
+    if ticks := stream.frames if name == "avi" else stream.duration:
+        return float(ticks * stream.time_base)
+    return container.duration and container.duration / av.time_base
+
+
+@lru_cache(maxsize=65_536)
+def _probe(path: str, number: int, version: tuple[int, int]) -> VideoInfo:
+    with decoding.opened(path, number) as (container, stream):
+        name, promised = decoding.format_name(container), _promised(container, stream)
+        raw, indexed = name in decoding.RAW_STREAMS, name != "avi" or decoding.has_avi_index(stream)
+        opening = [packet for packet, _ in islice(decoding.packets(container, stream), 300 if raw else 8)]
+        usual = (stream.guessed_rate if name == "avi" else stream.average_rate) or stream.guessed_rate or 25
+        rate = _raw_rate(path, stream, opening) if raw else float(usual)
+    with decoding.opened(path, number) as (container, stream):
+        first = next(decoding.Decoding(container, stream, 0, rate).pictures(), None)
         if first is None:
             raise DriveLeoError(f"{path} holds no frame that can be decoded; replace it.")
-        aspect = float(stream.sample_aspect_ratio or 1)
-        width, height = _picture(first, aspect, None).size
-        name, codec = container.format.name.split(",")[0], stream.codec_context.codec.canonical_name
-        # AVI stores no display times, so those of reordered frames come out scrambled.
-        counted = first.pts is None or (name == "avi" and stream.codec_context.has_b_frames)
-        rate = float(
-            (stream.guessed_rate if name == "avi" else stream.average_rate) or stream.guessed_rate or 25
-        )
-        tick = stream.time_base
-    pts, length, count = _final_packet(path, near_end=not counted and name != "mpegts")
+        aspect, tick = float(stream.sample_aspect_ratio or 1), stream.time_base
+        codec, streams = stream.codec_context.codec.canonical_name, len(decoding.camera_streams(container))
+        # AVI and WMV store no display times, so those of reordered frames come out scrambled.
+        counted = raw or first.pts is None or (name in ("avi", "asf") and stream.codec_context.has_b_frames)
+    # An MPEG program stream stamps only some frames, and after a seek FFmpeg misplaces the stamps.
+    seekable = indexed and not counted and name != "mpeg"
+    pts, length, count = _final_packet(path, number, seekable and name not in decoding.BROADCAST_STREAMS)
     if not count:  # The file was cut short, and its header promises more than it has.
-        pts, length, count = _final_packet(path, near_end=False)
-    last = (count - 1) / rate if counted else max(0.0, float((pts - first.pts) * tick))
+        pts, length, count = _final_packet(path, number, near_end=False)
+    start = (opening[0].dts or 0) if first.pts is None else first.pts
+    last = (count - 1) / rate if raw else max(0.0, float((pts - start) * tick))
     duration = last + (1 / rate if counted or not length else float(length * tick))
-    origin = None if counted else first.pts
-    duration, last = round(duration, 6), round(last, 6)
-    return VideoInfo(duration, last, width, height, rate, name, codec, aspect, trimmed, origin)
+    size = (
+        Image.new("1", (round(first.width * aspect), first.height)).rotate(first.rotation, expand=True).size
+    )
+    trimmed, origin = any(packet.is_discard for packet in opening), None if counted else first.pts
+    info = VideoInfo(
+        *(round(duration, 6), round(last, 6), *size, rate, name, codec, aspect, trimmed, origin),
+        *(seekable, promised, streams, first.color_trc in _HDR_CURVES),
+    )
+    if info.cut_short:
+        notify(f"{path} was cut short: {duration:.1f} s of the {promised:.1f} s in its header are there.")
+    return info
 
 
 def _version(path: StrPath) -> tuple[int, int]:
     return (os.path.getsize(path), os.stat(path).st_mtime_ns) if os.path.isfile(path) else (0, 0)
 
 
-def probe(path: StrPath) -> VideoInfo:
-    return _probe(os.fspath(path), _version(path))
+def probe(path: StrPath, stream: int = 0) -> VideoInfo:
+    return _probe(os.fspath(path), stream, _version(path))
 
 
-def _timed_frames(path: StrPath, start: float) -> Generator[tuple[float, Any], None, None]:
-    """Each frame with its time, beginning at or before `start`."""
-    info = probe(path)
+def _timed_frames(path: StrPath, start: float, number: int) -> Generator[tuple[float, Any], None, None]:
+    """Each frame with its time, beginning at or before `start`. None opens a damaged stretch."""
+    info = probe(path, number)
     margin = 0.0
     while True:
-        with _opened(path) as (container, stream):
-            seeking = info.origin is not None and start - margin > 0
-            if seeking:
-                container.seek((info.origin or 0) + int((start - margin) / stream.time_base), stream=stream)
-            landed = False
-            for index, frame in enumerate(_decode(container, stream)):
-                counted = index / info.rate
-                time = counted if info.origin is None else float((frame.pts - info.origin) * stream.time_base)
-                if seeking and not landed and time > start + TIME_TOLERANCE:
+        with decoding.opened(path, number) as (container, stream):
+            seeking = info.seekable and start - margin > 0
+            frames, landed = (
+                decoding.Decoding(container, stream, info.origin, info.rate).timed(info.last),
+                False,
+            )
+            try:
+                if seeking:
+                    container.seek(
+                        (info.origin or 0) + int((start - margin) / stream.time_base), stream=stream
+                    )
+            except av.FFmpegError:
+                frames = iter(())
+            for time, frame in frames:
+                if seeking and not landed and (frame is None or time > start + TIME_TOLERANCE):
                     break
                 landed = True
                 yield time, frame
             if landed or not seeking:
                 return
-        # A seek can overshoot, in MPEG-TS above all: go further back until one lands early enough.
+        # A seek can overshoot, in MPEG-TS above all, or fail on damage: go back until one lands well.
         margin = 2 * margin + 1
 
 
+def _on_screen(
+    path: StrPath, start: float, stream: int
+) -> Generator[tuple[float, float | None, Any], None, None]:
+    """Each frame or `Damage`, after the times at which it appears and, but for the last, gives way."""
+    with closing(_timed_frames(path, start, stream)) as frames:
+        before, (time, frame) = None, next(frames, (0.0, None))
+        for end, following in chain(frames, [(None, None)]):
+            yield time, end, Damage(path, time, end, before) if frame is None else frame
+            if end is not None:
+                before, time, frame = time, end, following
+
+
 def iter_frames(
-    path: StrPath, start: float = 0.0, end: float | None = None, *, max_side: int | None = None
+    path: StrPath,
+    start: float = 0.0,
+    end: float | None = None,
+    *,
+    max_side: int | None = None,
+    stream: int = 0,
 ) -> Generator[tuple[float, Image.Image], None, None]:
-    """Every frame, with its time, from the one on screen at `start` to the one on screen at `end`."""
-    aspect = probe(path).pixel_aspect
-    with closing(_timed_frames(path, start)) as frames:
-        held: tuple[float, Any] | None = None
-        for entry in frames:
-            if held and entry[0] > start + TIME_TOLERANCE:
-                yield held[0], _picture(held[1], aspect, max_side)
-            if end is not None and entry[0] > end + TIME_TOLERANCE:
+    """Every frame, with its time, from the one on screen at `start` to the one on screen at `end`.
+
+    A damaged stretch is passed over with a notice.
+    """
+    aspect = probe(path, stream).pixel_aspect
+    with closing(_on_screen(path, start, stream)) as frames:
+        for time, until, frame in frames:
+            if end is not None and time > end + TIME_TOLERANCE:
                 return
-            held = entry
-        if held:
-            yield held[0], _picture(held[1], aspect, max_side)
+            if until is not None and until <= start + TIME_TOLERANCE:
+                continue
+            if isinstance(frame, Damage):
+                notify(str(frame))
+            else:
+                yield time, _picture(frame, aspect, max_side)
 
 
-def check_time(path: StrPath, time: float) -> None:
-    duration = probe(path).duration
+def check_time(path: StrPath, time: float, stream: int = 0) -> None:
+    duration = probe(path, stream).duration
     if not 0 <= time <= duration + TIME_TOLERANCE:
         raise DriveLeoError(
             f"{path} lasts {duration:g} s and has no frame at {time:g} s; give a time within it."
         )
 
 
+def frames_or_damage(
+    path: StrPath, times: Sequence[float], max_side: int | None = None, stream: int = 0
+) -> Generator[Image.Image | Damage, None, None]:
+    """The frame on screen at each of the times, which must rise, or else the damage that it falls in."""
+    info = probe(path, stream)
+    for time in times:
+        check_time(path, time, stream)
+    done, named = 0, None
+    while done < len(times):
+        with closing(_on_screen(path, times[done], stream)) as frames:
+            since, until, shown = next(frames)
+            while done < len(times):
+                time = times[done]
+                while until is not None and until <= time + TIME_TOLERANCE:
+                    since, until, shown = next(frames)
+                if isinstance(shown, Damage):
+                    yield shown
+                else:
+                    if time - since > _LONG_PAUSE and since != named:
+                        named = since
+                        notify(f"{path} holds one picture from {since:g} s to {until or info.duration:g} s.")
+                    yield _picture(shown, info.pixel_aspect, max_side)
+                done += 1
+                if info.seekable and done < len(times) and times[done] - time > _SEEK_BEYOND:
+                    break
+
+
+def _sound(results: Generator[_Sound | Damage, None, None]) -> Generator[_Sound, None, None]:
+    with closing(results):
+        for result in results:
+            if isinstance(result, Damage):
+                raise result
+            yield result
+
+
 def iter_frames_at(
     path: StrPath, times: Sequence[float], max_side: int | None = None
 ) -> Generator[Image.Image, None, None]:
     """The frame on screen at each of the times, which must rise."""
+    return _sound(frames_or_damage(path, times, max_side))
+
+
+def last_time(path: StrPath) -> float:
+    """When the last sound frame appears. A recording that lost its power may end in a torn one."""
     info = probe(path)
-    for time in times:
-        check_time(path, time)
-    done = 0
-    while done < len(times):
-        with closing(_timed_frames(path, times[done])) as frames:
-            shown, following = next(frames), next(frames, None)
-            for time in times[done:]:
-                while following and following[0] <= time + TIME_TOLERANCE:
-                    shown, following = following, next(frames, None)
-                if following is None and shown[0] < min(time, info.last) - 0.5:
-                    raise DriveLeoError(f"{path} can't be decoded past {shown[0]:g} s; replace or trim it.")
-                yield _picture(shown[1], info.pixel_aspect, max_side)
-                done += 1
-                if info.origin is not None and done < len(times) and times[done] - time > _SEEK_BEYOND:
-                    break
+    if info.promised is not None and not info.cut_short:
+        return info.last
+    (final,) = frames_or_damage(path, [info.last])
+    before = final.before if isinstance(final, Damage) else None
+    return before if before is not None and info.last - before < _LONG_PAUSE else info.last
 
 
 def frames_at(path: StrPath, times: Iterable[float], *, max_side: int | None = None) -> list[Image.Image]:
@@ -236,9 +344,11 @@ def clip_times(end: float, frames: int = CLIP_FRAMES, rate: float = CLIP_RATE) -
     return [round(max(time, 0.0), 3) for time in times if time > -0.5 / rate]
 
 
-def frame_folder(path: StrPath, folder: StrPath, max_side: int | None = None) -> Path:
+def frame_folder(path: StrPath, folder: StrPath, max_side: int | None = None, stream: int = 0) -> Path:
     """Where `save_frames` writes. The name changes with the video, so old frames are never reused."""
     identity = repr((os.path.realpath(path), _version(path), max_side))
+    if is_video(path):
+        identity += repr((stream, _DECODING_VERSION))
     digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
     return Path(os.path.abspath(folder), f"{Path(path).stem[:60]}-{digest}")
 
@@ -247,25 +357,31 @@ def frame_name(time: float) -> str:
     return f"{round(time * 1000):09d}.jpg"
 
 
+def save_frames_or_damage(
+    path: StrPath, times: Iterable[float], target: Path, max_side: int | None, decoder: Decoder
+) -> Generator[Frame | Damage, None, None]:
+    """Like `save_frames`, but straight into `target`, and going on past damage."""
+    frames = [Frame(os.path.join(target, frame_name(time)), time) for time in sorted(set(times))]
+    missing = {frame.time for frame in frames if not os.path.exists(frame.path)}
+    with closing(decoder(path, sorted(missing), max_side)) as images:
+        for frame in frames:
+            image = next(images) if frame.time in missing else None
+            if isinstance(image, Image.Image):
+                with replacing(frame.path) as partial:
+                    image.save(partial, quality=JPEG_QUALITY)
+            yield image if isinstance(image, Damage) else frame
+
+
 def save_frames(
     path: StrPath,
     times: Iterable[float],
     folder: StrPath,
     *,
     max_side: int | None = None,
-    decoder: Decoder = iter_frames_at,
+    decoder: Decoder = frames_or_damage,
 ) -> Generator[Frame, None, None]:
     """Write the frames at these times as JPEG, but for those already there, and yield them in time order."""
-    target = frame_folder(path, folder, max_side)
-    frames = [Frame(os.path.join(target, frame_name(time)), time) for time in sorted(set(times))]
-    missing = {frame.time for frame in frames if not os.path.exists(frame.path)}
-    with closing(decoder(path, sorted(missing), max_side)) as images:
-        for frame in frames:
-            if frame.time in missing:
-                image = next(images)
-                with replacing(frame.path) as partial:
-                    image.save(partial, quality=JPEG_QUALITY)
-            yield frame
+    return _sound(save_frames_or_damage(path, times, frame_folder(path, folder, max_side), max_side, decoder))
 
 
 def save_clip(
@@ -278,6 +394,6 @@ def save_clip(
     max_side: int | None = None,
 ) -> tuple[Frame, ...]:
     """Save the clip that ends at `end`, or else on the last frame, as images under `folder`."""
-    end = probe(path).last if end is None else end
+    end = last_time(path) if end is None else end
     check_time(path, end)
     return tuple(save_frames(path, clip_times(end, frames, rate), folder, max_side=max_side))

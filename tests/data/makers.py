@@ -41,11 +41,22 @@ def number_of(image):
 
 
 def write_video(
-    path, count=200, *, codec="libx264", rate=10, ticks=None, rotation=0, numbers=None, **options
+    path,
+    count=200,
+    *,
+    codec="libx264",
+    rate=10,
+    ticks=None,
+    rotation=0,
+    numbers=None,
+    noisy=False,
+    muxing=None,
+    **options,
 ):
     """`ticks` are the frames' timestamps, in frames. With `rotation`, they are stored turned."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with av.open(str(path), "w") as container:
+    noise = np.random.default_rng(0)
+    with av.open(str(path), "w", options=muxing) as container:
         stream = container.add_stream(codec, rate, options={"g": "25", **options})
         stream.height, stream.width = np.rot90(numbered(0), rotation // 90).shape[:2]
         stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
@@ -53,6 +64,8 @@ def write_video(
             stream.set_display_rotation(rotation)
         for index, tick in enumerate(ticks or range(count)):
             pixels = np.rot90(numbered(numbers[index] if numbers else index), -rotation // 90)
+            if noisy:
+                pixels[32:48] = noise.integers(0, 256, (16, 16 * BITS, 1))
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
             frame.pts, frame.time_base = tick, 1 / Fraction(rate)
             container.mux(stream.encode(frame))

@@ -12,11 +12,12 @@ from tests.data.makers import number_of, numbers, trim_video, write_video
 
 UNEVEN = [tick for tick in range(200) if tick < 40 or tick % 7 in (0, 3)]
 NTSC = Fraction(30000, 1001)
+HEVC = {"codec": "libx265", "preset": "ultrafast", "x265-params": "log-level=none:pools=none"}
 KINDS = {
     "h264.mp4": {},
     "open-gop.mp4": {"x264-params": "open-gop=1:b-adapt=0:scenecut=0"},
     "ntsc.mkv": {"rate": NTSC, "count": 600},
-    "hevc.mov": {"codec": "libx265", "preset": "ultrafast", "x265-params": "log-level=none:pools=none"},
+    "hevc.mov": HEVC,
     "vp9.webm": {"codec": "libvpx-vp9", "deadline": "realtime"},
     "av1.mp4": {"codec": "libsvtav1", "preset": "11", "svtav1-params": "lp=1"},
     "mjpeg.avi": {"codec": "mjpeg"},
@@ -30,8 +31,16 @@ KINDS = {
     "turned-180.mp4": {"rotation": 180},
     "turned-270.mp4": {"rotation": -90},
     "trimmed.mp4": {},
+    "phone.3gp": {},
+    "xvid.avi": {"codec": "mpeg4", "bf": "2"},
+    "mpeg2.mpg": {"codec": "mpeg2video", "rate": 25, "count": 500, "bf": "2"},
+    "windows.wmv": {"codec": "wmv2"},
+    "flash.flv": {},
+    "bare.h264": {},
+    "bare.h265": HEVC,
 }
-MISREAD_BY_DECORD = {"av1.mp4", "h264.avi", "h264-in-order.avi", "late-start.ts", "trimmed.mp4"}
+MISREAD_BY_DECORD = {"av1.mp4", "h264.avi", "h264-in-order.avi", "late-start.ts", "trimmed.mp4", "xvid.avi"}
+MISREAD_BY_DECORD |= {"mpeg2.mpg", "windows.wmv", "flash.flv", "bare.h264", "bare.h265"}
 TIMES = [0, 0.05, 0.1, 1, 2.45, 2.5, 4.05, 10.3, 17.4, 17.5]
 
 
@@ -98,21 +107,15 @@ def test_a_saved_clip_ends_where_asked_and_follows_its_video(tmp_path):
     assert numbers(Clip(1.2)) == [102, 112]
 
 
-def test_a_recording_that_was_cut_short_is_as_long_as_what_is_left(tmp_path):
-    path = write_video(tmp_path / "a.mkv", codec="mjpeg")
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    last = probe(path).last
-    assert 5 < last < 15
-    assert number_of(frames_at(path, [last])[0]) == round(last * 10)
-
-
 def test_what_is_not_a_video_is_refused(tmp_path):
     whole = write_video(tmp_path / "whole.ts", 60).read_bytes()
+    no_rate = HEVC | {"x265-params": HEVC["x265-params"] + ":vui-timing-info=0"}
     files = {
         "empty.mp4": (b"", "not a readable video"),
         "notes.txt": (b"FFmpeg would draw this text.\n" * 400, "not a readable video"),
         "list.mp4": (b"ffconcat version 1.0\nfile whole.ts\n", "not a readable video"),
         "no-index.mp4": (write_video(tmp_path / "a.mp4").read_bytes()[:2000], "not a readable video"),
+        "no-rate.h265": (write_video(tmp_path / "a.h265", 5, **no_rate).read_bytes(), "state its frame rate"),
         "joined.ts": (whole * 2, "jump in its timestamps"),
     }
     for name, (content, message) in files.items():
