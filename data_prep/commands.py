@@ -86,6 +86,13 @@ def video(
     workers: Annotated[
         int | None, typer.Option(help="Files decoded at once. [default: cores, up to 8]")
     ] = None,
+    cameras: Annotated[
+        str | None,
+        typer.Option(metavar="all|NAMES", help="Join cameras into one scene: all, front,rear or stream2."),
+    ] = None,
+    with_images: Annotated[
+        bool, typer.Option("--with-images", help="Also take folders of images where there are videos.")
+    ] = False,
     root: Root = None,
     skip_bad: SkipBad = False,
     as_json: Json = False,
@@ -94,6 +101,7 @@ def video(
     from .video import Cutting, prepare_video
 
     cutting = Cutting(frames, rate, every, max_side, limit, skip_static, decoder, drive, image_rate, workers)
+    cutting = dataclasses.replace(cutting, cameras=cameras, with_images=with_images)
     _report(prepare_video(source, out, cutting, questions=questions, root=root, skip_bad=skip_bad), as_json)
 
 

@@ -1,38 +1,58 @@
 """Recordings, which are video files or folders of images, and the frames taken from them."""
 
 import os
+import re
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import replacing
 from drive_leo.media import video
 from drive_leo.media.images import check_image, fitted_size, image_size, read_image
-from drive_leo.scenes import Frame
+from drive_leo.progress import counted, notify
+from drive_leo.scenes import FRONT_CAMERA, Frame
 from drive_leo.tables import clean_text
 
-from .paths import IMAGE_SUFFIXES, Root, files_under, folded, natural_order
+from .cameras import with_cameras
+from .paths import IMAGE_SUFFIXES, Root, folded, in_time_order, list_files, natural_order, some_of
 
 STATIC_SHARE = 0.01
 _CHANGED_LEVELS = 10
+_SEARCH_RECORD = "search.json"
 
 
 @dataclass(frozen=True)
 class Footage:
-    """`name` is its path within the source. `images` is empty for a video; `image_rate` is theirs, in Hz."""
+    """`name` is its path within the source. `images` is empty for a video; `image_rate` is theirs, in Hz.
+
+    `others` are the cameras that were joined to this one. The methods are about this one alone.
+    """
 
     name: str
     path: Path
     images: tuple[Path, ...] = ()
     image_rate: float = 1.0
+    camera: str = FRONT_CAMERA
+    stream: int = 0
+    others: tuple["Footage", ...] = ()
+
+    @property
+    def cameras(self) -> tuple["Footage", ...]:
+        return (self, *self.others)
+
+    @property
+    def info(self) -> video.VideoInfo:
+        return video.probe(self.path, self.stream)
 
     @property
     def last(self) -> float:
-        return (len(self.images) - 1) / self.image_rate if self.images else video.probe(self.path).last
+        return (len(self.images) - 1) / self.image_rate if self.images else self.info.last
 
     def pixels(self, max_side: int | None) -> int:
-        info = None if self.images else video.probe(self.path)
+        info = None if self.images else self.info
         width, height = fitted_size(
             (info.width, info.height) if info else image_size(self.images[0]), max_side
         )
@@ -40,7 +60,7 @@ class Footage:
 
     def check_time(self, time: float) -> None:
         if not self.images:
-            video.check_time(self.path, time)
+            video.check_time(self.path, time, self.stream)
         elif time >= len(self.images) / self.image_rate:
             raise DriveLeoError(
                 f"{self.path} ends at {self.last:g} s, before {time:g} s; give a time within it."
@@ -52,7 +72,7 @@ class Footage:
     def frame_path(self, time: float, folder: Path, max_side: int | None) -> Path:
         """Images are used where they lie, unless they must be scaled."""
         if not self.images:
-            return video.frame_folder(self.path, folder, max_side) / video.frame_name(time)
+            return video.frame_folder(self.path, folder, max_side, self.stream) / video.frame_name(time)
         image = self._image_at(time)
         if max_side is None:
             return image
@@ -61,9 +81,13 @@ class Footage:
     def save(
         self, times: Sequence[float], folder: Path, max_side: int | None, decoder: video.Decoder
     ) -> Generator[Frame | DriveLeoError, None, None]:
-        """A frame for each of the rising times, or the error where one image of a folder is bad."""
+        """A frame for each of the rising times, or the error where an image or a stretch of video is bad."""
         if not self.images:
-            yield from video.save_frames(self.path, times, folder, max_side=max_side, decoder=decoder)
+            target = video.frame_folder(self.path, folder, max_side, self.stream)
+            decoder = partial(video.frames_or_damage, stream=self.stream) if self.stream else decoder
+            with closing(video.save_frames_or_damage(self.path, times, target, max_side, decoder)) as frames:
+                for frame in frames:
+                    yield replace(frame, camera=self.camera) if isinstance(frame, Frame) else frame
         for time in times if self.images else ():
             target = self.frame_path(time, folder, max_side)
             try:
@@ -71,33 +95,80 @@ class Footage:
                     check_image(target)
                 elif not target.exists():
                     image = read_image(self._image_at(time))
-                    with replacing(target) as partial:
-                        image.resize(fitted_size(image.size, max_side)).save(
-                            partial, quality=video.JPEG_QUALITY
-                        )
-                yield Frame(str(target), time)
+                    with replacing(target) as part:
+                        image.resize(fitted_size(image.size, max_side)).save(part, quality=video.JPEG_QUALITY)
+                yield Frame(str(target), time, self.camera)
             except DriveLeoError as error:
                 yield error
 
 
-def find_footage(source: Path, made: Path, image_rate: float) -> list[Footage]:
-    """Every video under `source`, but not under `made`. Where there is none, each folder of images."""
+def _say_passed(source: Path, noun: str, why: str, paths: Sequence[Path]) -> None:
+    if paths:
+        names = sorted((_name(path, source) for path in paths), key=natural_order)
+        notify(f"Passed over {counted(len(paths), noun)} {why}: {some_of(names)}.")
+
+
+def _image_folders(source: Path, images: list[Path], videos: list[Path]) -> dict[Path, list[Path]]:
+    """Each folder's images in time order, without videos' thumbnails and second copies of a picture."""
+    named = {path.with_suffix(""): path for path in videos}
+    folders: dict[Path, list[Path]] = {}
+    twins = []
+    for path in images:
+        if named.setdefault(path.with_suffix(""), path) is path:
+            folders.setdefault(path.parent, []).append(path)
+        else:
+            twins.append(path)
+    _say_passed(source, "image", "with the name of a video or another image", twins)
+    return {folder: in_time_order(paths) for folder, paths in folders.items()}
+
+
+def _check_image_rate(footage: Footage) -> None:
+    """Names that are Unix times, in seconds down to nanoseconds, tell how far apart the images really are."""
+    stamps = [
+        re.fullmatch(r"(?:.*\D)?(1\d{9})(?:\.(\d+)|((?:\d{3}){1,3}))?", path.stem) for path in footage.images
+    ]
+    times = [float(f"{stamp[1]}.{stamp[2] or stamp[3] or 0}") for stamp in stamps if stamp]
+    if len(times) == len(stamps) > 1 and times[-1] > times[0]:
+        rate = (len(times) - 1) / (times[-1] - times[0])
+        if abs(rate / footage.image_rate - 1) > 0.05:
+            notify(
+                f"{footage.path}: the names look like times, at {rate:.3g} images a second, but the images "
+                f"are taken to be at {footage.image_rate:g}; give --image-rate {rate:.3g} if they are."
+            )
+
+
+def find_footage(
+    source: Path, made: Path, image_rate: float, *, cameras: str | None = None, with_images: bool = False
+) -> list[Footage]:
+    """Every video under `source`, but not under `made`. Where there is none, each folder of images.
+
+    `with_images` takes both. All that is passed over is named.
+    """
     source = Path(os.path.abspath(source))
     if source.is_file():
-        return [Footage(clean_text(source.name), source)]
-    files = files_under(source, video.VIDEO_SUFFIXES + IMAGE_SUFFIXES, without=made)
-    found = [Footage(_name(path, source), path) for path in files if video.is_video(path)]
-    folders: dict[Path, list[Path]] = {}
-    for path in [] if found else files:
-        folders.setdefault(path.parent, []).append(path)
-    found += [
-        Footage(_name(folder, source), folder, tuple(paths), image_rate) for folder, paths in folders.items()
-    ]
+        return with_cameras([Footage(clean_text(source.name), source)], source.parent.name, cameras)
+    listing = list_files(source, (made, made / "frames"), marker=_SEARCH_RECORD)
+    for why, passed in listing.passed.items():
+        _say_passed(source, "folder", why, passed)
+    videos, images, others = list[Path](), list[Path](), list[Path]()
+    for path in listing.files:
+        is_image = path.suffix.lower() in IMAGE_SUFFIXES
+        (images if is_image else videos if video.is_video(path) else others).append(path)
+    kinds = some_of(sorted({path.suffix.lower() or "no suffix" for path in others}), 10)
+    _say_passed(source, "file", f"of a kind that is not read ({kinds})", others)
+    folders = _image_folders(source, images, videos)
+    if videos and not with_images:
+        _say_passed(source, "folder", "of images beside the videos (--with-images takes them)", list(folders))
+        folders = {}
+    found = [Footage(_name(path, source), path) for path in videos]
+    for folder, paths in folders.items():
+        found.append(Footage(_name(folder, source), folder, tuple(paths), image_rate))
+        _check_image_rate(found[-1])
     if not found:
         raise DriveLeoError(
             f"{source} holds no videos ({' '.join(video.VIDEO_SUFFIXES)}) or images; check the path."
         )
-    return sorted(found, key=lambda footage: natural_order(footage.name))
+    return sorted(with_cameras(found, source.name, cameras), key=lambda footage: natural_order(footage.name))
 
 
 def _name(path: Path, source: Path) -> str:
@@ -109,11 +180,13 @@ class FootageNames:
 
     def __init__(self, footage: list[Footage], root: Root, bases: list[str]) -> None:
         self.root, self.bases = root, bases
-        self.by_path = {os.path.realpath(one.path): one for one in footage}
+        self.by_path = {os.path.realpath(each.path): one for one in footage for each in one.cameras}
         self.by_name: list[dict[str, list[Footage]]] = [{}, {}, {}]
         for one in footage:
-            for known, name in zip(self.by_name, (one.name, one.path.name, one.path.stem), strict=True):
-                known.setdefault(folded(name), []).append(one)
+            spellings = [(each.name, each.path.name, each.path.stem) for each in one.cameras]
+            for known, names in zip(self.by_name, zip(*spellings, strict=True), strict=True):
+                for name in set(map(folded, names)):
+                    known.setdefault(name, []).append(one)
 
     def find(self, cell: str) -> Footage:
         for known in self.by_name:

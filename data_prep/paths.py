@@ -4,7 +4,9 @@ import os
 import re
 import stat
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -26,6 +28,11 @@ IMAGE_SUFFIXES = (
     ".heic",
     ".heif",
 )
+_SYSTEM_NAMES = {
+    *("__macosx", "$recycle.bin", "recycler", "system volume information", "lost+found", "lost.dir"),
+    *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "thumbs.db", "desktop.ini"),
+}
+_DECIMAL = re.compile(r"((?<![\d.])\d+\.\d+(?!\.?\d)|\d+)")
 
 
 def folded(name: str) -> str:
@@ -39,22 +46,72 @@ def natural_order(path: StrPath) -> list[int | str]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
+def in_time_order(paths: Iterable[Path]) -> list[Path]:
+    """Frames by their names: 1.25 comes before 1.5, unless a pair like 1.1 and 1.10 shows two counters."""
+
+    def key(path: Path) -> tuple[Decimal | str, ...]:
+        parts = _DECIMAL.split(folded(path.name))
+        return tuple(Decimal(part) if index % 2 else part for index, part in enumerate(parts))
+
+    counted = sorted(paths, key=lambda path: natural_order(path.name))
+    return sorted(counted, key=key) if len(set(map(key, counted))) == len(counted) else counted
+
+
 def is_clutter(name: str) -> bool:
-    """Hidden files, and what macOS adds to archives and memory cards."""
-    return name.startswith(".") or name == "__MACOSX"
+    """Hidden files, and the bins, previews and snapshots that systems add to disks and archives."""
+    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+
+
+@dataclass
+class Listing:
+    """The files under a folder, in natural order, and the folders that were passed over, by the reason."""
+
+    files: list[Path] = field(default_factory=list)
+    passed: dict[str, list[Path]] = field(default_factory=dict)
+
+
+def list_files(folder: StrPath, without: Iterable[Path] = (), marker: str | None = None) -> Listing:
+    """Follows links. Leaves out the real paths `without`, and inner folders with a file named `marker`."""
+    listing, top, ours = Listing(), Path(os.path.realpath(folder)), set(without)
+    seen, waiting, linked = set(top.parents), [Path(folder)], list[Path]()
+    # Links wait until last, so that a folder goes by its own name where it has one.
+    while waiting or linked:
+        parent = waiting.pop() if waiting else linked.pop(0)
+        real, reason = parent.resolve(), None
+        if real != top and real in ours:
+            continue
+        try:
+            entries = sorted(os.scandir(parent), key=lambda entry: entry.name)
+        except OSError:
+            entries, reason = [], "that can't be opened"
+        if real in seen:
+            reason = "that a link would repeat"
+        elif real != top and is_clutter(parent.name):
+            reason = "that are hidden, or a system's bin or previews"
+        elif real != top and any(entry.name == marker for entry in entries):
+            reason = f"with a {marker}"
+        if reason:
+            listing.passed.setdefault(reason, []).append(parent)
+            continue
+        seen.add(real)
+        for entry in entries:
+            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                (linked if entry.is_symlink() else waiting).append(Path(entry))
+            elif not is_clutter(entry.name):
+                listing.files.append(Path(entry))
+    listing.files.sort(key=natural_order)
+    return listing
 
 
 def files_under(folder: StrPath, suffixes: tuple[str, ...], without: Path | None = None) -> list[Path]:
     """In natural order. `without` is the real path of a folder to pass over."""
-    found = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [
-            name for name in folders if not is_clutter(name) and Path(parent, name).resolve() != without
-        ]
-        found += [
-            Path(parent, name) for name in names if name.lower().endswith(suffixes) and not is_clutter(name)
-        ]
-    return sorted(found, key=natural_order)
+    files = list_files(folder, [without] if without else []).files
+    return [path for path in files if path.name.lower().endswith(suffixes)]
+
+
+def some_of(names: Sequence[str], shown: int = 5) -> str:
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + more
 
 
 def existing(path: StrPath) -> Path:
@@ -96,7 +153,7 @@ class Root:
         """The file that `name` means, read from the real path `base`, or None if there is none."""
         if "\0" in name:
             return None
-        path = os.path.normpath(os.path.join(base, name.replace("\\", "/")))
+        path = _joined(base, name)
         folder, leaf = os.path.split(path)
         try:
             mode = stat.S_IFREG if leaf in self._first_files(folder) else os.lstat(path).st_mode
@@ -129,12 +186,30 @@ class Root:
 
         Files written for training scripts often begin with where the data lay then, such as `data/`.
         """
+        return self.first([(base, ending) for ending in _endings(name) for base in bases], name)
+
+    def first(self, places: list[tuple[str, str]], name: str) -> str:
+        """The first of these files, each a base and a path from it, all of which `name` may mean."""
+        refusal, missing, looked = None, True, dict[str, None]()
         for find in (self.find, self.find_respelled):
-            for ending in _endings(name):
-                for base in bases:
+            for base, ending in places:
+                try:
                     if path := find(base, ending):
                         return path
-        raise DriveLeoError(f"{name!r} is not in {' or '.join(bases)}; put it there, or give --root.")
+                    looked[os.path.dirname(_joined(base, ending))] = None
+                except DriveLeoError as error:
+                    if missing:
+                        refusal, missing = error, not os.path.lexists(_joined(base, ending))
+        # A reading that leaves the root is the fault only if it finds a file, or if every reading does.
+        if refusal and not (missing and looked):
+            raise refusal
+        raise DriveLeoError(
+            f"{name!r} is missing: it is not in {' or '.join(looked)}; put it there, or give --root."
+        )
+
+
+def _joined(base: str, name: str) -> str:
+    return os.path.normpath(os.path.join(base, name.replace("\\", "/")))
 
 
 def _endings(name: str) -> Iterator[str]:

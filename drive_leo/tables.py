@@ -208,7 +208,7 @@ def _delimited(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
                         on_bad(DriveLeoError(f"{columns.path}, line {line} {problem}; {remedy}."))
                     elif columns.typed and separator == "," and (cut := _cut_sentence(values, prose, padded)):
                         problem = f"has a comma that divides {cut[:80]!r} between two columns"
-                        remedy = "put quotes around it if it is one text, or else end the first with . or ?"
+                        remedy = "put quotes around it if it is one text, or else end the first as a sentence"
                         on_bad(DriveLeoError(f"{columns.path}, line {line} {problem}; {remedy}."))
                     else:
                         yield line, values

@@ -44,7 +44,7 @@ def test_llava_samples_that_share_images_are_one_scene(tmp_path, lines):
 @pytest.mark.parametrize(
     ("sample", "message"),
     [
-        (talk("A?", "B.", image="gone.jpg"), "'gone.jpg' is not in"),
+        (talk("A?", "B.", image="gone.jpg"), "'gone.jpg' is missing: it is not in"),
         (talk("A?", "B.", image="../private.jpg"), "leads outside"),
         (talk("<image>", "B."), "the question is empty"),
         (talk(), "the conversation is empty"),

@@ -93,7 +93,7 @@ def test_times():
         ("a.mp4,16,Why?", "lasts 15 s"),
         ("a.mp4,soon,Why?", "'soon' is not clear"),
         (",3,Why?", "a time needs a file"),
-        ("b.mp4,3,Why?", "'b.mp4' is not in"),
+        ("b.mp4,3,Why?", "'b.mp4' is missing: it is not in"),
         ("../b.mp4,3,Why?", "leads outside"),
         ("a.mp4,3,", "the question is empty"),
     ],
