@@ -244,9 +244,8 @@ def read_predictions(path: StrPath, answer_column: str | None = None) -> list[Pr
     if column.reason:
         notify(f"{Path(path).name}: {column.reason}")
     optional = ("segment_id", "yes_probability", "question")
-    rows = iter_table(
-        path, ("question_id", "answer"), optional, aliases=_ALIASES, chosen={"answer": column.name}
-    )
+    chosen = {} if column.name == "answer" else {"answer": column.name}
+    rows = iter_table(path, ("question_id", "answer"), optional, aliases=_ALIASES, chosen=chosen)
     return with_details(path, map(_prediction, rows))
 
 
