@@ -1,10 +1,15 @@
 """Fetching LingoQA and nuScenes mini: the terms, resuming, verifying and unpacking."""
 
+import html
+import re
+import urllib.error
+import urllib.request
 from collections.abc import Sequence
+from http.client import HTTPException
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
-from drive_leo.errors import DriveLeoError, first_line
+from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath, file_digest, write_text
 from drive_leo.progress import notify, progress_bar
 
@@ -29,6 +34,8 @@ _DRIVE_FOLDERS = {
     "action": "1QQqBrR3uGDC05Zc11zMeui6Zzl7RvFZg",
 }
 _TIMEOUT = 60
+_PAGE_BYTES = 200_000
+_REASON_LENGTH = 500
 
 
 def terms_of(name: str) -> str:
@@ -63,6 +70,37 @@ def _drive_address(file: PurePosixPath) -> str:
     )
 
 
+def _one_line(text: str) -> str:
+    line = " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
+    return line if len(line) <= _REASON_LENGTH else f"{line[:_REASON_LENGTH]}..."
+
+
+def _page_text(page: bytes) -> str:
+    markup = r"(?is)<(script|style)\b.*?(?:</\1>|$)|<[^<>]*>"
+    return _one_line(html.unescape(re.sub(markup, " ", page.decode(errors="replace"))))
+
+
+def _refusal(address: str) -> str | None:
+    """Why the host gives no file, in its own words. gdown keeps only the status of a refusal."""
+    try:
+        with urllib.request.urlopen(address, timeout=_TIMEOUT) as reply:
+            return _page_in_place(reply.read(_PAGE_BYTES))
+    except urllib.error.HTTPError as error:
+        with error:
+            wait = f" (retry after {error.headers['Retry-After']})" if error.headers["Retry-After"] else ""
+            return _one_line(
+                f"HTTP {error.code} {error.reason}{wait}: {_page_text(error.read(_PAGE_BYTES))}"
+            ).rstrip(":")
+    except (OSError, HTTPException):
+        return None
+
+
+def _page_in_place(start: bytes) -> str | None:
+    """Every file that we fetch is gzip, zip or Parquet. Text in its place is the host's message."""
+    is_text = b"\0" not in start and not start.startswith((b"\x1f\x8b", b"PK", b"PAR1"))
+    return f"the host sent a page instead: {_page_text(start)}" if is_text else None
+
+
 def _fetch(file: str, site: str | None, target: Path) -> None:
     """gdown keeps the part that it has beside the target, and renames it once it is whole."""
     import gdown
@@ -87,15 +125,24 @@ def _fetch(file: str, site: str | None, target: Path) -> None:
                 timeout=_TIMEOUT,
             )
         except (gdown.exceptions.DownloadError, OSError) as error:
-            if "did not honor" in str(error) and (kept := list(target.parent.glob(f"{target.name}*.part"))):
+            # Google Drive answers with a page even when all is well, and gdown quotes its refusals.
+            refusal = _refusal(address) if site else None
+            kept = list(target.parent.glob(f"{target.name}*.part"))
+            if kept and not refusal and "did not honor" in str(error):
                 notify(f"The server can't resume {file}, so it starts again.")
                 for part in kept:
                     part.unlink()
                 return _fetch(file, site, target)
-            raise DriveLeoError(
-                f"{file} could not be downloaded ({first_line(error)}); run the command again to go on, "
-                f"or fetch it yourself to {target}."
-            ) from None
+            reason: str | None = refusal or _one_line(str(error))
+        else:
+            with target.open("rb") as fetched:
+                if reason := _page_in_place(fetched.read(_PAGE_BYTES)):
+                    target.unlink()
+    if reason:
+        raise DriveLeoError(
+            f"{file} could not be downloaded ({reason}); run the command again to go on, "
+            f"or fetch it yourself to {target}."
+        )
 
 
 def _read_checksums(path: StrPath) -> dict[str, str]:

@@ -9,6 +9,7 @@ import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import gdown
 import pytest
 
 from drive_leo.data_prep.download import download
@@ -23,6 +24,12 @@ LARGE = os.urandom(3_000_000)
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, body = self.server, self.server.files.get(self.path[1:])
+        if server.refusal:
+            self.send_response(server.refusal)
+            self.end_headers()
+            return self.wfile.write(
+                b"<html><style>p {}</style><p>Your quota is\n used up &amp; resets at 9.\x1b</p>"
+            )
         if body is None:
             return self.send_error(404)
         start = int(self.headers.get("Range", "bytes=0-")[6:].split("-")[0]) if server.ranges else 0
@@ -44,6 +51,7 @@ def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.starts, server.cut_at, server.ranges = {}, [], None, True
+        server.refusal = None
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
@@ -96,7 +104,7 @@ def test_a_broken_connection_is_resumed(server, tmp_path, ranges):
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda good: good[:9000] + b"x" * 9 + good[9009:], lambda _: b"<html>Quota"]
+    "damage", [lambda good: good[:9000] + b"x" * 9 + good[9009:], lambda good: good[:-9]]
 )
 def test_a_damaged_file_is_not_unpacked_and_is_fetched_anew(server, tmp_path, damage):
     server.files[NAME] = damage(tgz())
@@ -105,6 +113,35 @@ def test_a_damaged_file_is_not_unpacked_and_is_fetched_anew(server, tmp_path, da
     assert not (tmp_path / "v1.0-mini").exists()
     server.files[NAME] = tgz()
     assert (fetch(server, tmp_path) / "v1.0-mini/scene.json").read_bytes() == LARGE
+
+
+@pytest.mark.parametrize("status", [200, 403, 429])
+@pytest.mark.parametrize("resuming", [False, True])
+def test_the_hosts_own_reason_is_given_and_what_was_fetched_is_kept(server, tmp_path, status, resuming):
+    server.files[NAME], server.cut_at = tgz(), 2_000_000
+    if resuming:
+        with pytest.raises(DriveLeoError):
+            fetch(server, tmp_path)
+    server.refusal, server.cut_at = status, None
+    with pytest.raises(DriveLeoError, match=r": Your quota is used up & resets at 9\.\); run the"):
+        fetch(server, tmp_path)
+    server.refusal = None
+    assert (fetch(server, tmp_path) / "v1.0-mini/scene.json").read_bytes() == LARGE
+    assert (server.starts[-1] > 1_000_000) == resuming
+
+
+def test_google_drives_reason_is_given_whole(monkeypatch, tmp_path):
+    """gdown puts it on the third line of its message."""
+
+    def refuse(**options):
+        raise gdown.exceptions.FileURLRetrievalError(
+            "Failed to retrieve file url:\n\n\tToo many users\n\thave"
+        )
+
+    monkeypatch.setattr(gdown, "download_folder", refuse)
+    monkeypatch.setattr(gdown, "download", refuse)
+    with pytest.raises(DriveLeoError, match="file url: Too many users have"):
+        download("lingoqa", tmp_path, accept_terms=True)
 
 
 def test_checksums(server, tmp_path):
