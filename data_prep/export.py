@@ -13,8 +13,8 @@ from typing import Any
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath, read_json, replacing, write_json
-from drive_leo.media.images import check_image, image_size
-from drive_leo.media.video import frame_folder, probe
+from drive_leo.media.images import check_image, image_size, read_image
+from drive_leo.media.video import JPEG_QUALITY, frame_folder, probe
 from drive_leo.progress import notify, track
 from drive_leo.scenes import Question, Scene, read_scenes
 
@@ -40,21 +40,24 @@ def _copy(source: str, target: Path) -> str:
     return str(target)
 
 
+def _copy_image(source: str, stem: Path) -> str:
+    suffix = Path(source).suffix.lower()
+    if suffix not in (".heic", ".heif"):
+        return _copy(source, stem.with_suffix(suffix * (suffix in IMAGE_SUFFIXES)))
+    # Other trainers don't read HEIC.
+    with replacing(target := stem.with_suffix(".jpg")) as partial:
+        read_image(source).save(partial, quality=JPEG_QUALITY)
+    return str(target)
+
+
 def _copied(scene: Scene, folder: Path, split: str, recordings: dict[str, str] | None) -> Scene:
     """The scene with its media under `folder`. Only what decodes as an image or a video is copied."""
     frames = []
     for frame in scene.frames:
         check_image(frame.path)
     for index, frame in enumerate(scene.frames):
-        suffix = Path(frame.path).suffix.lower()
-        target = (
-            folder
-            / "images"
-            / split
-            / _folder_name(scene.id)
-            / f"{index}{suffix * (suffix in IMAGE_SUFFIXES)}"
-        )
-        frames.append(replace(frame, path=_copy(frame.path, target)))
+        target = folder / "images" / split / _folder_name(scene.id) / str(index)
+        frames.append(replace(frame, path=_copy_image(frame.path, target)))
     recording = None
     if scene.recording and recordings is not None:
         source = scene.recording.path

@@ -1,5 +1,6 @@
 """A look at a scene file before training: what it holds, what is broken, and what a model would see."""
 
+import hashlib
 import os
 import statistics
 from collections import Counter
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath
+from drive_leo.files import StrPath, cache_folder
 from drive_leo.media.images import check_image
 from drive_leo.progress import counted, notify, track
 from drive_leo.scenes import Scene, read_scenes
@@ -183,6 +184,19 @@ def _views(scene: Scene, processor: "Processor | None") -> Sequence[FrameView]:
     return [FrameView(frame, (), 0) for frame in scene.frames]
 
 
+def _draw(shown: list[tuple[Scene, Sequence[FrameView]]], scenes: Path, chosen: StrPath | None) -> Path:
+    """The sheet goes where it was asked for, or beside the scenes, or in the cache if they are read-only."""
+    beside = scenes.with_suffix(".contact.jpg")
+    source = hashlib.sha256(os.fsencode(scenes.resolve())).hexdigest()[:8]
+    for sheet in [Path(chosen)] if chosen else [beside, cache_folder() / "sheets" / source / beside.name]:
+        try:
+            write_contact_sheet(shown, sheet)
+            return sheet
+        except OSError as error:
+            problem = f"{sheet} can't be written ({error.strerror})"
+    raise DriveLeoError(f"{problem}; give --sheet a file in a folder that you may write to.")
+
+
 def inspect_scenes(
     scenes: StrPath,
     *,
@@ -195,8 +209,7 @@ def inspect_scenes(
     `against` names the other splits, which for train, val and test are by default those beside it.
     """
     path = Path(scenes)
-    sheet = Path(sheet or path.with_suffix(".contact.jpg"))
-    if sheet.suffix.lower() not in (".jpg", ".jpeg", ".png"):
+    if sheet and Path(sheet).suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise DriveLeoError(f"--sheet is {sheet}; give a name that ends in .jpg or .png.")
     everything, (processor, model) = read_scenes(path), _processor(model)
     splits = [path.with_name(f"{name}.jsonl") for name in ("train", "val", "test")]
@@ -206,7 +219,7 @@ def inspect_scenes(
     faults = _faults(paths)
     whole = [scene for scene in everything if not any(frame.path in faults for frame in scene.frames)]
     spread = everything[:: max(1, len(everything) // SHEET_SCENES)][:SHEET_SCENES]
-    write_contact_sheet([(scene, _views(scene, processor)) for scene in spread], sheet)
+    sheet = _draw([(scene, _views(scene, processor)) for scene in spread], path, sheet)
     return Inspection(
         file=str(path),
         scenes=len(everything),

@@ -1,8 +1,11 @@
 """inspect, split and export."""
 
+import errno
 import json
+import math
 import shutil
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +29,7 @@ from drive_leo.scenes import (
     read_scenes,
     write_scenes,
 )
-from tests.data.makers import FIXTURES, run, write_image, write_lingoqa, write_video
+from tests.data.makers import FIXTURES, number_of, run, write_image, write_lingoqa, write_video
 
 
 def clip(folder, name, shown, **fields):
@@ -167,6 +170,68 @@ def test_split_refuses_one_drive_and_its_own_source(tmp_path):
     with pytest.raises(DriveLeoError, match="both read and written"):
         split_scenes(saved(tmp_path / "train.jsonl", [Scene(n, (), drive=n) for n in "ab"]), tmp_path)
     assert not (tmp_path / "val.jsonl").exists()
+
+
+@pytest.mark.parametrize("gap", [0, 2, 7.5])
+def test_split_by_time_leaves_a_gap_in_each_drive(tmp_path, gap):
+    scenes = [
+        Scene(
+            f"{drive}{end}",
+            tuple(Frame(f"/{drive}/{t}.jpg", t) for t in range(end - 4, end + 1)),
+            drive=drive,
+        )
+        for drive in "ab"
+        for end in reversed(range(4, 104))
+    ]
+    source = saved(tmp_path / "s.jsonl", scenes)
+    run("split", source, "--out", tmp_path, "--by", "time", "--gap", gap, "--val", 0.2, "--test", 0.1)
+    sides = [read_scenes(tmp_path / f"{name}.jsonl") for name in ("train", "val", "test")]
+    assert [len(side) for side in sides[1:]] == [40, 20]
+    for drive in "ab":
+        times = [[f.time for scene in side if scene.drive == drive for f in scene.frames] for side in sides]
+        pauses = [min(later) - max(earlier) for earlier, later in pairwise(times)]
+        assert pauses == [max(1, math.ceil(gap))] * 2
+    with pytest.raises(DriveLeoError, match="too short to leave any scene for train"):
+        split_scenes(source, tmp_path, gap=100)
+
+
+def test_split_by_time_without_a_clock_goes_by_the_files_order(tmp_path):
+    scenes = [clip(tmp_path, f"c{n}", [n, n + 1, n + 2]) for n in range(10)]
+    prepared = split_scenes(saved(tmp_path / "s.jsonl", scenes), tmp_path, val=0.2, by="time")
+    assert [read_scenes(prepared[name]) for name in ("train", "val")] == [scenes[:6], scenes[8:]]
+
+
+def test_a_second_split_leaves_no_stale_file_and_loses_no_other(tmp_path):
+    source = saved(tmp_path / "s.jsonl", [Scene(str(n), (), drive=str(n)) for n in range(10)])
+    split_scenes(source, tmp_path / "out", test=0.2)
+    split_scenes(source, tmp_path / "out")
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["train.jsonl", "val.jsonl"]
+    own = saved(tmp_path / "out/test.jsonl", [Scene("own", ())]).read_text()
+    split_scenes(source, tmp_path / "out")
+    assert not (tmp_path / "out/test.jsonl").exists() and (tmp_path / "out/test.jsonl.old").read_text() == own
+
+
+def test_inspect_on_a_read_only_folder_draws_in_the_cache(tmp_path, monkeypatch):
+    """Permissions would not stop a test that runs as root."""
+    source, save = saved(tmp_path / "data/s.jsonl", [clip(tmp_path, "a", [1])]), Image.Image.save
+
+    def save_elsewhere(image, path, **options):
+        if path.parent == source.parent:
+            raise OSError(errno.EROFS, "Read-only file system")
+        save(image, path, **options)
+
+    monkeypatch.setattr(Image.Image, "save", save_elsewhere)
+    monkeypatch.setenv("DRIVE_LEO_CACHE", str(tmp_path / "cache"))
+    sheet = Path(inspect_scenes(source, model="none").contact_sheet)
+    assert sheet.is_file() and sheet.is_relative_to(tmp_path / "cache")
+    with pytest.raises(DriveLeoError, match=r"can't be written \(Read-only"):
+        inspect_scenes(source, model="none", sheet=source.with_suffix(".png"))
+
+
+def test_heic_is_exported_as_jpeg(tmp_path):
+    source = saved(tmp_path / "s.jsonl", [Scene("a", frames_from_images([FIXTURES / "turned-357.heic"]))])
+    export_scenes(source, tmp_path / "out", "llava")
+    assert number_of(tmp_path / "out/images/s/a/0.jpg") == 357
 
 
 def test_inspect_finds_bad_frames_and_leaks(tmp_path):
