@@ -5,7 +5,7 @@ import json
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -86,6 +86,9 @@ def video(
     workers: Annotated[
         int | None, typer.Option(help="Files decoded at once. [default: cores, up to 8]")
     ] = None,
+    root: Root = None,
+    skip_bad: SkipBad = False,
+    as_json: Json = False,
     cameras: Annotated[
         str | None,
         typer.Option(metavar="all|NAMES", help="Join cameras into one scene: all, front,rear or stream2."),
@@ -93,9 +96,6 @@ def video(
     with_images: Annotated[
         bool, typer.Option("--with-images", help="Also take folders of images where there are videos.")
     ] = False,
-    root: Root = None,
-    skip_bad: SkipBad = False,
-    as_json: Json = False,
 ) -> None:
     """Recordings, cut into clips: writes scenes.jsonl."""
     from .video import Cutting, prepare_video
@@ -103,6 +103,54 @@ def video(
     cutting = Cutting(frames, rate, every, max_side, limit, skip_static, decoder, drive, image_rate, workers)
     cutting = dataclasses.replace(cutting, cameras=cameras, with_images=with_images)
     _report(prepare_video(source, out, cutting, questions=questions, root=root, skip_bad=skip_bad), as_json)
+
+
+def _column(holds: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar="NAME", help=f"The column of {holds}.")
+
+
+@prepare.command()
+def table(
+    source: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV, xlsx, JSON, JSONL or Parquet.")],
+    out: Out,
+    media_column: Annotated[
+        str | None,
+        _column("pictures, folders of them or videos", "--media-column", "--image-column", "--video-column"),
+    ] = None,
+    question_column: Annotated[str | None, _column("questions")] = None,
+    answer_column: Annotated[str | None, _column("answers")] = None,
+    time_column: Annotated[str | None, _column("the times in a video at which clips end")] = None,
+    id_column: Annotated[str | None, _column("questions' ids")] = None,
+    category_column: Annotated[str | None, _column("questions' kinds")] = None,
+    drive_column: Annotated[str | None, _column("drives, which `split` keeps whole")] = None,
+    split_column: Annotated[str | None, _column("train, val or test")] = None,
+    frames: Annotated[int, typer.Option(help="Frames to take from a video.")] = 5,
+    root: Root = None,
+    skip_bad: SkipBad = False,
+    as_json: Json = False,
+) -> None:
+    """A spreadsheet of pictures or clips, questions and answers: writes scenes.jsonl."""
+    from .table import prepare_table
+
+    named = {"media": media_column, "question": question_column, "answer": answer_column, "time": time_column}
+    named |= {"id": id_column, "category": category_column, "drive": drive_column, "split": split_column}
+    columns = {name: column for name, column in named.items() if column}
+    _report(prepare_table(source, out, columns=columns, frames=frames, root=root, skip_bad=skip_bad), as_json)
+
+
+@prepare.command()
+def motion(
+    scenes: Annotated[list[Path], typer.Argument(metavar="SCENES...", help="Scene files of a moving car.")],
+    out: Out,
+    frames: Annotated[int, typer.Option(help="Frames in a clip; a scene needs twice this, less one.")] = 3,
+    seed: int = 0,
+    skip_bad: SkipBad = False,
+    as_json: Json = False,
+) -> None:
+    """Forward, backward and standing clips that end on one picture: writes files of the same names."""
+    from .motion import prepare_motion
+
+    _report(prepare_motion(scenes, out, frames=frames, seed=seed, skip_bad=skip_bad), as_json)
 
 
 @prepare.command()
@@ -142,7 +190,7 @@ def nuscenes(
 def drivelm(
     source: File, out: Out, root: Root = None, skip_bad: SkipBad = False, as_json: Json = False
 ) -> None:
-    """DriveLM's JSON, or its challenge's: writes scenes.jsonl."""
+    """DriveLM's JSON, with answers or without, or its challenge's: writes scenes.jsonl."""
     from .drivelm import prepare_drivelm
 
     _report(prepare_drivelm(source, out, root=root, skip_bad=skip_bad), as_json)
@@ -152,7 +200,7 @@ def drivelm(
 def llava(
     source: File, out: Out, root: Root = None, skip_bad: SkipBad = False, as_json: Json = False
 ) -> None:
-    """LLaVA or InternVL conversations, JSON or JSONL: writes scenes.jsonl."""
+    """LLaVA, InternVL, Qwen or OpenAI conversations, JSON or JSONL: writes scenes.jsonl."""
     from .llava import prepare_llava
 
     _report(prepare_llava(source, out, root=root, skip_bad=skip_bad), as_json)
@@ -216,11 +264,18 @@ def split(
     test: Annotated[float, typer.Option(help="The share of scenes for test.jsonl.")] = 0.0,
     seed: int = 0,
     as_json: Json = False,
+    by: Annotated[
+        str | None,
+        typer.Option(metavar="drive|time", help="Whole drives, or each one's end. [default: drive]"),
+    ] = None,
+    gap: Annotated[
+        float | None, typer.Option(help="Seconds left out between splits by time. [default: 2]")
+    ] = None,
 ) -> None:
-    """Divide a scene file by drive, so that neighbouring clips stay on one side."""
+    """Divide a scene file by drive or by time, so that neighbouring clips stay on one side."""
     from .split import split_scenes
 
-    _report(split_scenes(scenes, out, val=val, test=test, seed=seed), as_json)
+    _report(split_scenes(scenes, out, val=val, test=test, seed=seed, by=by, gap=gap), as_json)
 
 
 @app.command()

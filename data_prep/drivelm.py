@@ -5,10 +5,12 @@ import re
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field, FiniteFloat
+
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath, read_json
 from drive_leo.progress import track
-from drive_leo.scenes import Frame, Question, Scene
+from drive_leo.scenes import Frame, KeyObject, Question, Scene
 
 from .llava import prepare_llava
 from .paths import Root
@@ -23,11 +25,20 @@ _STAGES = ("perception", "prediction", "planning", "behavior")
 class _Pair(Record):
     Q: Text
     A: Text | None = None
+    tag: tuple[int, ...] | None = None
+
+
+class _Object(Record):
+    box: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat] | None = Field(None, alias="2d_bbox")
+    Visual_description: Text | None = None
+    Category: Text | None = None
+    Status: Text | None = None
 
 
 class _KeyFrame(Record):
     QA: dict[str, list[Any]]
     image_paths: dict[str, str]
+    key_object_infos: dict[str, Any] | None = None
 
 
 class _Drive(Record):
@@ -46,15 +57,29 @@ def _questions(key_frame: _KeyFrame, name: str, where: str, bad: BadInput) -> tu
     for number, (stage, entry) in enumerate((s, entry) for s in stages for entry in key_frame.QA.get(s, [])):
         with bad.guard(f"{where}, question {number}"):
             pair = parse_record(_Pair, entry, "DriveLM")
-            question = Question(f"{name}_{number}", pair.Q, given_answers([pair.A or ""]), stage)
+            answers = given_answers([pair.A or ""])
+            question = Question(f"{name}_{number}", pair.Q, answers, stage, tags=pair.tag or ())
             questions.append(check_question(question))
     return tuple(questions)
+
+
+def _objects(key_frame: _KeyFrame, where: str, bad: BadInput) -> tuple[KeyObject, ...]:
+    objects = []
+    for tag, entry in (key_frame.key_object_infos or {}).items():
+        with bad.guard(f"{where}, object {tag}"):
+            one, camera = parse_record(_Object, entry, "DriveLM"), (*tag.split(","), "")[1].strip()
+            if camera not in key_frame.image_paths:
+                raise DriveLeoError(
+                    "its tag names none of the frame's cameras; write it as <c1,CAM_FRONT,x,y>."
+                )
+            objects.append(KeyObject(tag, camera, one.box, one.Visual_description, one.Category, one.Status))
+    return tuple(objects)
 
 
 def prepare_drivelm(
     source: StrPath, out: StrPath, *, root: StrPath | None = None, skip_bad: bool = False
 ) -> Prepared:
-    """Write `scenes.jsonl` from DriveLM's own JSON, or from the challenge's LLaVA-style file."""
+    """Write `scenes.jsonl` from DriveLM's JSON, with answers or without, or from its LLaVA-style file."""
     output_folder(out)
     if os.path.isdir(source):
         raise DriveLeoError(f"{source} is a folder; give one of DriveLM's JSON files.")
@@ -74,10 +99,11 @@ def prepare_drivelm(
                 if not key_frame.image_paths:
                     raise DriveLeoError("image_paths is empty; give its cameras' images.")
                 frames = tuple(
-                    Frame(fence.require([folder, fence.folder], path), 0.0, camera)
+                    Frame(fence.require_nuscenes([folder, fence.folder], path), 0.0, camera)
                     for camera, path in key_frame.image_paths.items()
                 )
             if frames:
-                found.append(Scene(name, frames, _questions(key_frame, name, where, bad), drive))
+                questions, objects = _questions(key_frame, name, where, bad), _objects(key_frame, where, bad)
+                found.append(Scene(name, frames, questions, drive, objects=objects))
         scenes += sorted(found, key=_taken_at)
     return write_splits(out, {"scenes": scenes}, [source], bad.skipped)

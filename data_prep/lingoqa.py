@@ -14,7 +14,16 @@ from drive_leo.tables import Row, iter_table
 
 from .archives import unzip_apart
 from .details import DETAILS_KEY, Details, parse_details, with_details
-from .paths import IMAGE_SUFFIXES, Root, existing, files_under, folded, is_clutter, natural_order
+from .paths import (
+    IMAGE_SUFFIXES,
+    Root,
+    existing,
+    files_under,
+    folded,
+    in_time_order,
+    is_clutter,
+    natural_order,
+)
 from .questions import add_question, given_answers
 from .results import BadInput, Prepared, output_folder, write_splits
 
@@ -99,7 +108,8 @@ class _Media:
             return [path for path in paths if path]
         found = [] if any(paths) else self.by_segment.get(folded(segment), [])
         if found and (not names or is_video(found[0][1])):
-            return [root.require([str(path.parent)], path.name) for root, path in found]
+            ordered = in_time_order(path for _, path in found)
+            return [found[0][0].require([str(path.parent)], path.name) for path in ordered]
         return names[paths.index(None)] if names else f"a folder or video named {segment}"
 
 

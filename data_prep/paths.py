@@ -32,6 +32,7 @@ _SYSTEM_NAMES = {
     *("__macosx", "$recycle.bin", "recycler", "system volume information", "lost+found", "lost.dir"),
     *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "thumbs.db", "desktop.ini"),
 }
+_NUSCENES_FOLDERS = ("nuscenes/samples", "samples", "val_data")
 _DECIMAL = re.compile(r"((?<![\d.])\d+\.\d+(?!\.?\d)|\d+)")
 
 
@@ -186,11 +187,26 @@ class Root:
 
         Files written for training scripts often begin with where the data lay then, such as `data/`.
         """
-        return self.first([(base, ending) for ending in _endings(name) for base in bases], name)
+        if name.startswith(".."):  # From a folder within the first, it would climb to another file.
+            bases = [base for base in bases if os.path.dirname(base) != bases[0]]
+        return self._first([(base, ending) for ending in _endings(name) for base in bases], name)
 
-    def first(self, places: list[tuple[str, str]], name: str) -> str:
+    def require_nuscenes(self, bases: list[str], name: str) -> str:
+        """Like `require`, for a nuScenes image, also where DriveLM's archives unpack beside its file."""
+        tail = "/".join(name.split("/")[-2:])
+        unpacked = [
+            (base, f"{top}/{tail}") for base in bases for top in _NUSCENES_FOLDERS if self._has(base, top)
+        ]
+        return self._first(
+            [*((base, ending) for ending in _endings(name) for base in bases), *unpacked], name
+        )
+
+    def _has(self, base: str, folder: str) -> bool:
+        return folder.partition("/")[0] in self._listing(base)
+
+    def _first(self, places: list[tuple[str, str]], name: str) -> str:
         """The first of these files, each a base and a path from it, all of which `name` may mean."""
-        refusal, missing, looked = None, True, dict[str, None]()
+        refusal, looked = None, dict[str, None]()
         for find in (self.find, self.find_respelled):
             for base, ending in places:
                 try:
@@ -198,10 +214,11 @@ class Root:
                         return path
                     looked[os.path.dirname(_joined(base, ending))] = None
                 except DriveLeoError as error:
-                    if missing:
-                        refusal, missing = error, not os.path.lexists(_joined(base, ending))
-        # A reading that leaves the root is the fault only if it finds a file, or if every reading does.
-        if refusal and not (missing and looked):
+                    # A reading that leaves the root is the fault only if it finds a file, or if all do.
+                    if os.path.lexists(_joined(base, ending)):
+                        raise
+                    refusal = refusal or error
+        if refusal and not looked:
             raise refusal
         raise DriveLeoError(
             f"{name!r} is missing: it is not in {' or '.join(looked)}; put it there, or give --root."

@@ -1,23 +1,23 @@
 """A user's own table of questions, each for one moment, one recording or every clip."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath
 from drive_leo.scenes import Question
-from drive_leo.tables import iter_table
+from drive_leo.tables import Row, iter_table
 
 from .questions import check_question, given_answers
 from .results import BadInput
 
 _OPTIONAL = ("file", "time", "answer", "id", "category")
-_ALIASES = {
+COLUMN_ALIASES: dict[str, Sequence[str]] = {
     "question": ("questions", "q", "prompt"),
     "file": ("video", "recording", "filename", "path", "clip", "video file", "video path", "video name"),
     "time": ("time (s)", "time (sec)", "time (seconds)", "time (mm:ss)", "seconds", "timestamp", "at", "t"),
-    "answer": ("answers", "a", "reference"),
+    "answer": ("answers", "a", "reference", "ground truth"),
     "id": ("question_id",),
 }
 # A comma before exactly three digits could as well mark thousands.
@@ -46,16 +46,19 @@ class AskedRow:
     question: Question
 
 
+def row_question(row: Row, numbers: dict[str, int]) -> Question:
+    """Without an id column, each wording is numbered in `numbers`, so it has one id on every clip."""
+    text = row["question"]
+    name = row["id"] or f"q{numbers.setdefault(text, len(numbers) + 1)}"
+    return check_question(Question(name, text, given_answers(row.texts("answer")), row["category"] or None))
+
+
 def read_questions(table: StrPath, bad: BadInput) -> Iterator[AskedRow]:
-    """Without an id column, each wording is numbered, so a question has one id on every clip."""
     numbers: dict[str, int] = {}
     rows = iter_table(
-        table, ("question",), _OPTIONAL, aliases=_ALIASES, on_bad=bad, say_unused=True, typed=True
+        table, ("question",), _OPTIONAL, aliases=COLUMN_ALIASES, on_bad=bad, say_unused=True, typed=True
     )
     for row in rows:
         with bad.guard(row.where):
-            text = row["question"]
-            name = row["id"] or f"q{numbers.setdefault(text, len(numbers) + 1)}"
-            question = Question(name, text, given_answers(row.texts("answer")), row["category"] or None)
             time = parse_time(row["time"]) if row["time"] else None
-            yield AskedRow(row.where, row["file"], time, check_question(question))
+            yield AskedRow(row.where, row["file"], time, row_question(row, numbers))

@@ -29,6 +29,14 @@ OnBad = Callable[[DriveLeoError], None]
 IsRecord = Callable[[dict[str, Any]], bool]
 
 
+class MissingColumn(DriveLeoError):
+    """For callers that have a remedy of their own, such as an option that names the `column`."""
+
+    def __init__(self, problem: str, remedy: str, column: str) -> None:
+        super().__init__(f"{problem}; {remedy}.")
+        self.problem, self.column = problem, column
+
+
 @dataclass(slots=True)
 class Row:
     """`line` counts from 1, as an editor or a spreadsheet does. `cells` has the columns that were found."""
@@ -128,14 +136,13 @@ class _Columns:
                 raise DriveLeoError(f"{where} has two columns for {name} ({both}); remove one.")
         if missing := [name for name in self.required if name not in found]:
             seen = ", ".join(repr(cell[:30]) for cell in header[:12] if cell) or "nothing"
-            if column := next((self.chosen[name] for name in missing if name in self.chosen), None):
-                raise DriveLeoError(
-                    f"{where} has no column named {column!r} (found {seen}); give one of those."
-                )
-            raise DriveLeoError(
-                f"{where} has no column named {' or '.join(missing)} (found {seen}); "
-                f"name the columns {', '.join(self.required)}."
+            wanted = " or ".join(repr(self.chosen[name]) if name in self.chosen else name for name in missing)
+            remedy = (
+                "give one of those"
+                if missing[0] in self.chosen
+                else f"name the columns {', '.join(self.required)}"
             )
+            raise MissingColumn(f"{where} has no column named {wanted} (found {seen})", remedy, missing[0])
         if self.say_unused and (unused := [c for c in header if _key(c) and _key(c) not in self.names]):
             self.say_unused = False
             known = ", ".join(self.exact.values())

@@ -1,5 +1,6 @@
 """DriveLM and LLaVA."""
 
+import base64
 import json
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from drive_leo.data_prep.drivelm import prepare_drivelm
 from drive_leo.data_prep.llava import prepare_llava
 from drive_leo.errors import DriveLeoError
-from drive_leo.scenes import Question, read_scenes
+from drive_leo.scenes import KeyObject, Question, read_scenes
 from tests.data.makers import SHARED, needs_shared, numbers, run, write_image, write_json, write_video
 
 
@@ -47,6 +48,17 @@ def test_llava_samples_that_share_images_are_one_scene(tmp_path, lines):
         (talk("A?", "B.", image="gone.jpg"), "'gone.jpg' is missing: it is not in"),
         (talk("A?", "B.", image="../private.jpg"), "leads outside"),
         (talk("<image>", "B."), "the question is empty"),
+        (
+            talk("<image>A?", "B.", image_path="a.jpg"),
+            "the text has <image>, but no image .* key 'image_path'",
+        ),
+        (talk("<video>A?", "B.", videos=[]), "the text has <video>, but no video is named"),
+        (talk([{"type": "image"}, "A?"], "B."), "the text has <image>"),
+        (talk("A?", "B.", img="a.jpg"), "no image or video is named"),
+        (talk("A?", "B.", image="a.jpg", video="a.mp4"), "a video beside other files"),
+        (talk("A?", "B.", videos=[["a.jpg"], ["b.jpg"]]), "a video beside other files"),
+        (talk([{"type": "audio", "audio": "a.wav"}], "B."), "the type 'audio'"),
+        (talk("A?", "B.", image="https:///a.jpg"), "none is fetched"),
         (talk(), "the conversation is empty"),
         ({"conversations": [{"from": "gpt", "value": "B."}]}, "turn 1 is from 'gpt'"),
         ({"id": 1}, "conversations: Field required"),
@@ -62,6 +74,26 @@ def test_a_bad_llava_sample_stops_or_is_listed(tmp_path, sample, message):
     assert (prepared.files["scenes"].scenes, len(prepared.skipped)) == (1, 1)
 
 
+def test_other_trainers_ways_to_name_pictures_and_videos(tmp_path):
+    paths = [write_image(tmp_path / f"pictures/clip/{n}.png", n) for n in (1, 2, 10)]
+    write_video(tmp_path / "pictures/v.mp4", 81)
+    asks = {"type": "text", "text": "Open?"}
+    inline = f"data:image/png;base64,{base64.b64encode(paths[2].read_bytes()).decode()}"
+    samples = [
+        talk("<video>Open?", "No.", videos=["v.mp4"]),
+        talk("<video>Open?", "No.", videos=[["clip/2.png", "clip/1.png"]]),
+        talk("<video>Open?", "No.", video="clip"),
+        talk([{"type": "image", "image": "clip/1.png"}, asks], [{"type": "text", "text": "No."}]),
+        talk([asks, {"type": "image_url", "image_url": {"url": inline}}], "No."),
+        talk([{"type": "image"}, asks], "No.", images=[{"bytes": None, "path": "clip/2.png"}]),
+        talk([{"type": "video", "video": [f"file://{path}" for path in paths[:2]]}, asks], "No."),
+    ]
+    source = write_json(tmp_path / "labels/talk.json", {"version": 3, "data": samples})
+    scenes = read_scenes(prepare_llava(source, tmp_path / "out", root=tmp_path / "pictures")["scenes"])
+    assert list(map(numbers, scenes)) == [[0, 20, 40, 60, 80], [2, 1], [1, 2, 10], [1], [10], [2], [1, 2]]
+    assert {(q.question, q.answers) for scene in scenes for q in scene.questions} == {("Open?", ("No.",))}
+
+
 def test_the_source_is_never_overwritten(tmp_path):
     path = write_json(tmp_path / "scenes.jsonl", talk("A?", "B."))
     with pytest.raises(DriveLeoError, match="both read and written"):
@@ -75,6 +107,7 @@ def test_drivelm_ids_order_and_root(tmp_path):
         pairs = {"behavior": [{"Q": "Go?", "A": ""}], "perception": [{"Q": ""}, {"Q": "Go?", "A": 1}]}
         return {"QA": pairs, "image_paths": {"CAM_BACK": image or f"../nuscenes/{name}"}}
 
+    write_image(tmp_path / "private.jpg")
     frames = {"late": key_frame(10), "early": key_frame(9), "stray": key_frame(8, "../../private.jpg")}
     path = write_json(tmp_path / "set/qa/train.json", {"s": {"key_frames": frames}})
     with pytest.raises(DriveLeoError, match="key frame late, question 0: the question is empty"):
@@ -87,6 +120,27 @@ def test_drivelm_ids_order_and_root(tmp_path):
         Question("s_late_2", "Go?", (), "behavior"),
     )
     assert "leads outside" in prepared.skipped[-1]
+
+
+@pytest.mark.parametrize("table", ["val.json", "QA/val.json"])
+@pytest.mark.parametrize("images", ["val_data", "nuscenes/samples"])
+def test_drivelm_without_answers_and_with_tags_and_boxes(tmp_path, table, images):
+    tag = "<c1,CAM_BACK,8.0,9.0>"
+    frame = {
+        "QA": {
+            "planning": [{"Q": "Go?", "tag": [1, 3]}],
+            "perception": [{"Q": "What?", "A": "", "tag": None}],
+        },
+        "image_paths": {"CAM_BACK": "../nuscenes/samples/CAM_BACK/a.jpg"},
+        "key_object_infos": {tag: {"2d_bbox": [1, 2, 3, 4.5], "Visual_description": "Van.", "Status": None}},
+    }
+    source = write_json(tmp_path / "set" / table, {"s": {"key_frames": {"k": frame}}})
+    with pytest.raises(DriveLeoError, match=r"a\.jpg' is missing: it is not in .*nuscenes/samples/CAM_BACK"):
+        prepare_drivelm(source, tmp_path / "out")
+    write_image(tmp_path / "set" / images / "CAM_BACK/a.jpg", 7)
+    (scene,) = read_scenes(prepare_drivelm(source, tmp_path / "out")["scenes"])
+    assert [(q.id, q.answers, q.tags) for q in scene.questions] == [("s_k_0", (), ()), ("s_k_1", (), (1, 3))]
+    assert (numbers(scene), scene.objects) == ([7], (KeyObject(tag, "CAM_BACK", (1, 2, 3, 4.5), "Van."),))
 
 
 @needs_shared
@@ -105,4 +159,8 @@ def test_real_drivelm(tmp_path):
         row["id"] for row in json.loads((SHARED / "drivelm/challenge/output.json").read_text())
     ]
     assert prepared("drivelm", "challenge/test_eval.json") == challenge
+    drives = json.loads((SHARED / "drivelm/challenge/test_eval.json").read_text())
+    for scene in read_scenes(tmp_path / "scenes.jsonl"):
+        stages = drives[scene.drive]["key_frames"][scene.id.partition("_")[2]]["QA"].values()
+        assert [list(q.tags) for q in scene.questions] == [pair["tag"] for stage in stages for pair in stage]
     assert prepared("llava", "challenge/test_llama.json") == challenge
