@@ -27,6 +27,13 @@ def main() -> None:
         app(prog_name="drive-leo")
     except DriveLeoError as error:
         sys.exit(f"error: {error}")
+    except SystemExit as stop:
+        if stop.code == 130:
+            # On Ctrl-C the files are closed by now, and Python would wait for the scene being encoded.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(130)
+        raise
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         sys.exit(f"error: {where}{error.strerror or error}; check the path, its permissions and free space.")

@@ -19,8 +19,14 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """The end of a message: a question that offers a known name, or a full stop if none is like the word."""
+def alike(word: str, known: Iterable[str]) -> str | None:
+    """The known name that a mistyped one may stand for, if there is one."""
     by_lower = {name.lower(): name for name in known}
     like = difflib.get_close_matches(word.lower(), by_lower, n=1)
-    return f"; did you mean {by_lower[like[0]]!r}?" if like else "."
+    return by_lower[like[0]] if like else None
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """The end of a message: a question that offers a known name, or a full stop if none is like the word."""
+    like = alike(word, known)
+    return f"; did you mean {like!r}?" if like else "."

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from drive_leo.errors import DriveLeoError, nearest
+from drive_leo.errors import DriveLeoError, did_you_mean
 from drive_leo.files import check_version
 
 SETTINGS_FORMAT_VERSION = 1
@@ -54,8 +54,8 @@ def read_settings(name: str, kind: str, _within: tuple[Path, ...] = ()) -> dict[
         path = _within[-1].parent / path
     if not path.is_file():
         raise DriveLeoError(
-            f"{name!r} is not a YAML file or one of the shipped {kind} ({', '.join(names)}); "
-            f"did you mean {nearest(name, names)!r}?"
+            f"{name!r} is not a YAML file or one of the shipped {kind} ({', '.join(names)})"
+            + did_you_mean(name, names)
         )
     if path.resolve() in _within:
         raise DriveLeoError(f"{path} extends itself; remove the `extends` that leads back to it.")

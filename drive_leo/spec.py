@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import (
@@ -16,13 +17,16 @@ from pydantic import (
     model_validator,
 )
 
-from drive_leo.errors import DriveLeoError, nearest
+from drive_leo.errors import DriveLeoError, alike
 
 VISUAL_TOKEN = -1
 """Stands in `input_ids` where a tile's embedding goes, so that no text can be mistaken for one."""
 NO_LABEL = -100
 NO_PARENT = -1
 BASE_ENCODER = "base"
+DEFAULT_MODEL = "leo-small"
+TILE_SIDE = 16
+"""The side of a tile's square of tokens, where the base sets none of its own."""
 
 
 class Strict(BaseModel):
@@ -115,11 +119,21 @@ class ModelSpec(Settings):
 
 @dataclass(frozen=True)
 class Layout:
-    """What prompts need to know of a model; it follows from the configs alone."""
+    """What prompts need to know of a model; it follows from the configs alone.
+
+    With a `pixel_range`, a frame is not cut: it keeps its shape, with that many pixels.
+    """
 
     family: str
     tile_size: int
     tokens_per_tile: int
+    pixel_range: tuple[int, int] | None = None
+
+
+def families() -> Mapping[str, Any]:
+    """The families of bases. They stand above `prompts` and `model`, whose stored configs only name one."""
+    found: Mapping[str, Any] = import_module("drive_leo.families").BY_NAME
+    return found
 
 
 Schema = TypeVar("Schema", bound=BaseModel)
@@ -135,8 +149,10 @@ def validated(schema: type[Schema], values: Mapping[str, Any], where: str) -> Sc
     path = [str(part) for part in problem["loc"] if part != "int"]
     key = ".".join(path)
     if problem["type"] == "extra_forbidden":
-        known = nearest(path[-1], _schema_at(schema, path[:-1]).model_fields)
-        raise DriveLeoError(f"{where}: unknown key {key!r}; the nearest known one is {known!r}.")
+        known = _schema_at(schema, path[:-1]).model_fields
+        like = alike(path[-1], known)
+        advice = f"the nearest known one is {like!r}" if like else f"the keys are {', '.join(known)}"
+        raise DriveLeoError(f"{where}: unknown key {key!r}; {advice}.")
     if problem["type"] == "missing":
         raise DriveLeoError(f"{where}: {key} is not set; give it a value.")
     reason = problem["msg"].removeprefix("Value error, ")

@@ -10,11 +10,17 @@ Box = tuple[float, float, float, float]
 
 @dataclass(frozen=True)
 class FrameView:
-    """A chosen frame and its tiles. `boxes` leaves the thumbnail out, and `tiles` counts it."""
+    """A chosen frame and its tiles. `boxes` leaves the thumbnail out, and `tiles` counts it.
+
+    A frame that keeps its shape has one box, and `tiles` is what it takes of the budget. `tokens` is what
+    it takes of the prompt, and `size` the width and height that it is brought to, where they are known.
+    """
 
     frame: Frame
     boxes: tuple[Box, ...]
     tiles: int
+    tokens: int | None = None
+    size: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)

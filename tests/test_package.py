@@ -20,12 +20,14 @@ MAPPED = ("apps", "data_prep", "configs")
 LAYERS = [
     {"apps"},
     {"workflows"},
-    {"data_prep", "training", "evaluation", "inference"},
+    {"training"},
+    {"data_prep", "evaluation", "inference"},
     {"checkpoints"},
+    {"families"},
     {"prompts", "model", "predictions"},
-    {"media", "views"},
-    {"scenes", "tables", "spec", "presets"},
-    {"files", "progress"},
+    {"media", "views", "inputs"},
+    {"scenes", "tables", "spec", "presets", "endpoint"},
+    {"files", "progress", "recent"},
     {"errors"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
@@ -67,7 +69,9 @@ def test_everything_imported_is_declared():
     imported = {name.partition(".")[0] for _, _, name in imports()} - {*sys.stdlib_module_names, "drive_leo"}
     owners = packages_distributions() | {"nuscenes": ["nuscenes-devkit"], "pydantic_core": ["pydantic"]}
     assert [
-        name for name in imported if not declared & {each.lower() for each in owners.get(name, [name])}
+        name
+        for name in imported
+        if not declared & {each.lower().replace("_", "-") for each in owners.get(name, [name])}
     ] == []
 
 

@@ -139,3 +139,10 @@ def make_scenes(folder, question_counts=(1, 7, 3, 2, 5), size=(64, 36), seed=0):
         scenes.append(Scene(f"clip{number}", tuple(frames), tuple(questions)))
     write_scenes(folder / "scenes.jsonl", scenes)
     return str(folder / "scenes.jsonl")
+
+
+def make_qwen(folder, kind):
+    """A base's folder, of the kind qwen2_5_vl, qwen3_vl or qwen3_5."""
+    from tests import bases
+
+    return bases.make_qwen(folder, kind)

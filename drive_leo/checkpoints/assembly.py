@@ -23,8 +23,16 @@ def skeleton(config: DriveLeoConfig) -> SceneModel:
         return ARCHITECTURES[config.architecture](config)
 
 
-def assemble(spec: ModelSpec, config: DriveLeoConfig, dtype: torch.dtype) -> tuple[SceneModel, list[str]]:
-    """The model, on the CPU, and the names of its parts that are untrained."""
+def assemble(
+    spec: ModelSpec, config: DriveLeoConfig, dtype: torch.dtype, *, as_stored: bool = False
+) -> tuple[SceneModel, list[str]]:
+    """The model, on the CPU, and the names of its parts that are untrained.
+
+    Only the weights tell whether the output layer is tied. With `as_stored`, the config's word stands.
+    """
+    base = read_base(spec.base, dtype)
+    if not as_stored:
+        config.language = {**(config.language or {}), "tie_word_embeddings": base.tied}
     with torch.random.fork_rng(devices=[]):
         with init_empty_weights():
             model = ARCHITECTURES[config.architecture](config)
@@ -32,7 +40,6 @@ def assemble(spec: ModelSpec, config: DriveLeoConfig, dtype: torch.dtype) -> tup
         _initialise(model.bridge.to_empty(device="cpu"))
     model.bridge.to(dtype)
 
-    base = read_base(spec.base, dtype)
     model.language_model.load_state_dict(base.language, assign=True)
     model.language_model.tie_weights()
     pretrained = []

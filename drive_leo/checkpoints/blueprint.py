@@ -4,14 +4,15 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from drive_leo.checkpoints.sources import FAMILIES, LANGUAGE_MODELS, read_config
+from drive_leo.checkpoints.sources import read_config
 from drive_leo.errors import DriveLeoError
+from drive_leo.families import BY_NAME, Family, family_of, known_bases
 from drive_leo.model.config import DriveLeoConfig, EncoderConfig, from_transformers, to_transformers
-from drive_leo.model.encoders import ENCODERS, side
+from drive_leo.model.encoders import encoder_kinds, side
 from drive_leo.presets import read_yaml, shipped_folder
-from drive_leo.spec import BASE_ENCODER, EncoderSpec, ModelSpec
+from drive_leo.spec import BASE_ENCODER, TILE_SIDE, EncoderSpec, ModelSpec
 
-DEFAULT_TOKEN_GRID = 16
+DEFAULT_TOKEN_GRID = TILE_SIDE
 
 
 def shipped_config(source: str) -> Any:
@@ -21,12 +22,12 @@ def shipped_config(source: str) -> Any:
 
 
 def build_config(spec: ModelSpec, config_of: Callable[[str], Any] = read_config) -> DriveLeoConfig:
+    """Whether the output layer is tied is the config's word here; `assemble` takes it from the weights."""
     base = config_of(spec.base)
-    family = FAMILIES.get(base.model_type)
-    language = _language(spec.base, base.text_config if family else base, spec.context)
-    language["tie_word_embeddings"] = bool(base.tie_word_embeddings)
+    family = family_of(base)
+    language = _language(spec.base, base, family) | {"tie_word_embeddings": bool(base.tie_word_embeddings)}
     uses_base = [encoder.source == BASE_ENCODER for encoder in spec.encoders]
-    if any(uses_base) and family is None:
+    if any(uses_base) and not family.sees:
         raise DriveLeoError(f"{spec.base} has no vision encoder of its own; name one in encoders.")
     backbones = [
         _backbone(encoder.source, base if own else config_of(encoder.source))
@@ -34,13 +35,10 @@ def build_config(spec: ModelSpec, config_of: Callable[[str], Any] = read_config)
     ]
     tile_size = spec.encoders[0].image_size or side(backbones[0].image_size)
     grid = spec.token_grid or DEFAULT_TOKEN_GRID
-    if family:
-        tile_size = side(base.vision_config.image_size) if any(uses_base) else tile_size
-        own_grid = (
-            side(base.vision_config.image_size)
-            // side(base.vision_config.patch_size)
-            // family.unshuffle(base)
-        )
+    if family.sees:
+        own = family.backbone(base)
+        tile_size = side(own["image_size"]) if any(uses_base) else tile_size
+        own_grid = side(own["image_size"]) // side(own["patch_size"]) // family.unshuffle(base)
         grid = spec.token_grid or own_grid
         if any(uses_base) and grid != own_grid:
             raise DriveLeoError(f"The projector of {spec.base} needs token_grid={own_grid}; leave it unset.")
@@ -50,13 +48,14 @@ def build_config(spec: ModelSpec, config_of: Callable[[str], Any] = read_config)
             backbone,
             tile_size,
             None if spec.architecture == "rose" else grid,
-            family.projector_kind if family and own else "mlp",
+            family.projector_kind if is_own else "mlp",
         )
-        for encoder, backbone, own in zip(spec.encoders, backbones, uses_base, strict=True)
+        for encoder, backbone, is_own in zip(spec.encoders, backbones, uses_base, strict=True)
     ]
-    return DriveLeoConfig(
+    pixel_range = family.pixel_range(base)
+    config = DriveLeoConfig(
         architecture=spec.architecture,
-        family=family.name if family else "text",
+        family=family.name,
         language=language,
         encoders=[asdict(encoder) for encoder in encoders],
         tile_size=tile_size,
@@ -64,30 +63,48 @@ def build_config(spec: ModelSpec, config_of: Callable[[str], Any] = read_config)
         merge=spec.merge,
         fusion=spec.fusion,
         rose=spec.rose.model_dump() if spec.architecture == "rose" else None,
+        pixel_range=pixel_range and list(pixel_range),
     )
+    check_settings(spec, config)
+    return config
 
 
-def _language(source: str, config: Any, context: int) -> dict[str, Any]:
-    if config.model_type not in LANGUAGE_MODELS:
+def check_settings(spec: ModelSpec, config: DriveLeoConfig) -> None:
+    """Refuse what the base cannot do. Some of these settings can change after a model is saved."""
+    family = BY_NAME[config.family]
+    if objection := family.objection(spec):
+        raise DriveLeoError(f"{spec.base} is a {family.title}, and {objection}.")
+    if spec.context > (positions := (config.language or {})["max_position_embeddings"]):
         raise DriveLeoError(
-            f"{source} is built on {config.model_type}; a base must be InternVL, SmolVLM or a language model "
-            f"of the kind {', '.join(LANGUAGE_MODELS)}. To only run it, use --model hf:{source}."
+            f"context={spec.context} is beyond the {positions} positions of {spec.base}; lower it."
         )
+
+
+def _language(source: str, base: Any, family: Family) -> dict[str, Any]:
+    config = base.text_config if family.sees else base
+    only_run = f"To only run it, use --model hf:{source}."
+    if config.model_type not in family.language_models:
+        experts = any("num" in key and "experts" in key for key in base.get_text_config().to_dict())
+        raise DriveLeoError(
+            f"{source} is built on {config.model_type}{', a mixture of experts' * experts}; "
+            f"a base must be {known_bases()}. {only_run}"
+        )
+    if getattr(base, "quantization_config", None):
+        raise DriveLeoError(f"{source} is quantised; choose its original as the base. {only_run}")
     if "sliding_attention" in (getattr(config, "layer_types", None) or ()) or config.attention_dropout:
         raise DriveLeoError(f"{source} uses sliding windows or attention dropout; choose another base.")
-    if context > config.max_position_embeddings:
-        raise DriveLeoError(
-            f"context={context} is beyond the {config.max_position_embeddings} positions of {source}; "
-            "lower it."
-        )
     return from_transformers(config)
 
 
 def _backbone(source: str, config: Any) -> Any:
-    backbone = from_transformers(getattr(config, "vision_config", config))
-    if backbone["model_type"] == "idefics3_vision":
-        backbone["model_type"] = "smolvlm_vision"  # The same network under its earlier name.
-    if backbone["model_type"] not in ENCODERS:
+    family = family_of(config)
+    backbone = (
+        family.backbone(config)
+        if family.sees
+        else from_transformers(getattr(config, "vision_config", config))
+    )
+    kind = encoder_kinds().get(backbone["model_type"])
+    if kind is None or (kind.module and source != BASE_ENCODER):
         raise DriveLeoError(
             f"{source} is a {config.model_type} model, which is not a known encoder; choose InternViT, "
             "SigLIP, SAM, DINOv2, ConvNeXt or CLIP."
@@ -103,7 +120,7 @@ def _encoder(
     spec: EncoderSpec, backbone: Any, tile_size: int, grid: int | None, projector: str
 ) -> EncoderConfig:
     """`grid` is the side of the square of tokens that it must give, or None to keep every patch."""
-    kind = ENCODERS[backbone.model_type]
+    kind = encoder_kinds()[backbone.model_type]
     stride = kind.stride(backbone)
     native = side(backbone.image_size)
     # By default, the largest size within the tile at which the patches divide into the tokens.

@@ -1,5 +1,6 @@
 """Loading a model with its processor, from a preset, a YAML file or a run's folder."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,52 +8,62 @@ from typing import Any
 
 import torch
 from safetensors.torch import load_file
-from transformers.utils import logging
 
 from drive_leo.checkpoints.assembly import ARCHITECTURES, assemble, weights_fingerprint
-from drive_leo.checkpoints.blueprint import build_config
-from drive_leo.checkpoints.lora import LoraSpec, add_adapter, fold_adapter
-from drive_leo.checkpoints.manifest import Manifest, Origin, read_manifest
+from drive_leo.checkpoints.blueprint import build_config, check_settings
+from drive_leo.checkpoints.faults import FAULTS, faults_in
+from drive_leo.checkpoints.lora import LoraSpec, add_adapter, carry_adapter, fold_adapter
+from drive_leo.checkpoints.manifest import MANIFEST_NAME, Manifest, Origin, read_manifest
 from drive_leo.checkpoints.sources import read_model, read_tokenizer, reading
-from drive_leo.errors import DriveLeoError
+from drive_leo.errors import DriveLeoError, first_line
+from drive_leo.families import BY_NAME
 from drive_leo.files import StrPath
 from drive_leo.model.base import SceneModel
 from drive_leo.model.config import DriveLeoConfig
 from drive_leo.model.feature_cache import FeatureCache
 from drive_leo.presets import read_settings, shipped_names, with_overrides
+from drive_leo.progress import notify
 from drive_leo.prompts.chat import ChatFormat
 from drive_leo.prompts.processor import Processor
+from drive_leo.spec import DEFAULT_MODEL as DEFAULT_MODEL
 from drive_leo.spec import ModelSpec, Settings, validated
 
-DEFAULT_MODEL = "leo-small"
 _FREE_OF_WEIGHTS = {*Settings.model_fields, "tiling", "grid", "overlap", "frame_labels", "context"}
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 @dataclass(frozen=True)
 class ModelSource:
-    """A resolved `--model`. `folder` and `manifest` are set where it is a saved model."""
+    """A resolved `--model`. `folder` and `manifest` are set for a saved model, and `hub_name` if fetched."""
 
     spec: ModelSpec
     folder: Path | None = None
     manifest: Manifest | None = None
+    hub_name: str | None = None
 
     def config(self) -> DriveLeoConfig:
         if self.folder is None:
             return build_config(self.spec)
         with reading(str(self.folder)):
             config: DriveLeoConfig = DriveLeoConfig.from_pretrained(self.folder)
+        check_settings(self.spec, config)
         return config
 
     def processor(self, config: DriveLeoConfig) -> Processor:
         tokenizer = (
             read_tokenizer(str(self.folder), config) if self.folder else read_tokenizer(self.spec.base)
         )
-        return Processor(self.spec, config.layout(), ChatFormat(tokenizer))
+        apart = bool(self.manifest and "prompt" in faults_in(self.manifest, config, tokenizer))
+        chat = ChatFormat(tokenizer, start_token=BY_NAME[config.family].sees, pieces_apart=apart)
+        return Processor(self.spec, config.layout(), chat)
 
 
 @dataclass
 class LoadedModel:
-    """`weights` is a fingerprint; `origin` says how a later adapter can find these weights again."""
+    """`weights` is a fingerprint; `origin` says how a later adapter can find these weights again.
+
+    `faults` has a sentence for each fault of an earlier release that the weights were trained with.
+    """
 
     model: SceneModel
     processor: Processor
@@ -60,25 +71,55 @@ class LoadedModel:
     origin: Origin
     untrained: tuple[str, ...]
     lora: LoraSpec | None = None
+    faults: tuple[str, ...] = ()
+
+
+def _on_the_hub(name: str) -> bool:
+    path = Path(name)
+    return (
+        bool(_HUB_NAME.fullmatch(name)) and path.suffix not in (".yaml", ".yml") and not path.parent.exists()
+    )
+
+
+def _fetch_run(name: str) -> Path:
+    from huggingface_hub import errors, hf_hub_download, snapshot_download
+
+    try:
+        hf_hub_download(name, MANIFEST_NAME)
+        # What only resuming needs is several times the model's size.
+        return Path(snapshot_download(name, ignore_patterns=["*/*", "*.pt"]))
+    except errors.RemoteEntryNotFoundError:
+        raise DriveLeoError(
+            f"{name} on the Hugging Face hub is not a drive-leo run; to ask it questions give hf:{name}, "
+            "and to fine-tune it name it as `base` in a model file."
+        ) from None
+    except (OSError, ValueError) as error:
+        raise DriveLeoError(
+            f"{name!r} is not a YAML file, a folder or a preset, and could not be fetched from the "
+            f"Hugging Face hub ({first_line(error)[:100]}); check the name."
+        ) from None
 
 
 def resolve_model(model: StrPath, settings: Mapping[str, Any] | None = None) -> ModelSource:
-    """Read what a model is, with overrides, and touch neither the hub nor any weights."""
+    """Read what a model is, with overrides. No weights are read, though a run on the hub is fetched."""
     name = str(model)
-    if name.startswith("hf:"):
+    if name.startswith(("hf:", "openai:")):
         raise DriveLeoError(f"{name} can only be asked questions; for this, give a preset, YAML file or run.")
-    folder = Path(name).expanduser()
+    hub_name = name if _on_the_hub(name) else None
+    folder = _fetch_run(name) if hub_name else Path(name).expanduser()
     manifest = read_manifest(folder) if name not in shipped_names("models") and folder.is_dir() else None
     stored = manifest.spec if manifest else validated(ModelSpec, read_settings(name, "models"), name)
     spec = validated(ModelSpec, with_overrides(stored.model_dump(mode="json"), settings or {}), name)
     if manifest is None:
         return ModelSource(spec)
+    # An adapter's base may have moved. Its weights are checked when they are loaded.
+    free = _FREE_OF_WEIGHTS | ({"base"} if manifest.lora else set())
     for key in ModelSpec.model_fields:
-        if key not in _FREE_OF_WEIGHTS and getattr(spec, key) != getattr(stored, key):
+        if key not in free and getattr(spec, key) != getattr(stored, key):
             raise DriveLeoError(
                 f"{key} is fixed by the weights in {name}; to change it, start from a preset."
             )
-    return ModelSource(spec, folder.resolve(), manifest)
+    return ModelSource(spec, folder.resolve(), manifest, hub_name)
 
 
 def load_processor(model: StrPath = DEFAULT_MODEL, settings: Mapping[str, Any] | None = None) -> Processor:
@@ -86,32 +127,45 @@ def load_processor(model: StrPath = DEFAULT_MODEL, settings: Mapping[str, Any] |
     return source.processor(source.config())
 
 
-def load_model(source: ModelSource, dtype: torch.dtype = torch.float32, *, fold: bool = True) -> LoadedModel:
-    """On the CPU, frozen and in evaluation mode. With `fold`, an adapter is added into the weights."""
-    logging.disable_progress_bar()
-    config = source.config()
+def load_model(
+    source: ModelSource, dtype: torch.dtype = torch.float32, *, fold: bool = True, carry: bool = False
+) -> LoadedModel:
+    """On the CPU, frozen and in evaluation mode. With `fold`, an adapter is added into the weights.
+
+    Those weights are then fp32, whatever `dtype` is. With `carry`, a model in bf16 keeps it beside them.
+    """
+    loaded = _load(source, dtype, fold, carry)
+    if loaded.faults:
+        notify(
+            f"note: {source.hub_name or source.folder} was trained with a fault of an earlier release: "
+            f"{', and '.join(loaded.faults)}. It answers as it did; train it again from its preset."
+        )
+    if source.spec.feature_cache:
+        loaded.model.feature_cache = FeatureCache(source.spec.feature_cache)
+    return loaded
+
+
+def _load(source: ModelSource, dtype: torch.dtype, fold: bool, carry: bool) -> LoadedModel:
+    config, manifest = source.config(), source.manifest
     processor = source.processor(config)
-    if source.folder is None or source.manifest is None:
+    if source.folder is None or manifest is None:
         model, untrained = assemble(source.spec, config, dtype)
         everything = weights_fingerprint(model.state_dict())
-        loaded = LoadedModel(model, processor, everything, _pretrained_origin(model), tuple(untrained))
+        model.requires_grad_(False).eval()
+        return LoadedModel(model, processor, everything, _pretrained_origin(model), tuple(untrained))
+    if manifest.lora is None:
+        model = read_model(ARCHITECTURES[config.architecture], str(source.folder), dtype)
     else:
-        manifest = source.manifest
-        if manifest.lora is None:
-            model = read_model(ARCHITECTURES[config.architecture], str(source.folder), dtype)
-        else:
-            model = _load_origin(source.folder, manifest, config, dtype)
-            add_adapter(model.requires_grad_(False), manifest.lora)
-            load_trained_weights(model, source.folder)
-            if fold:
-                fold_adapter(model)
-        origin = Origin(folder=str(source.folder), weights=manifest.weights)
-        lora = None if fold else manifest.lora
-        loaded = LoadedModel(model, processor, manifest.weights, origin, manifest.untrained, lora)
+        model = _load_origin(source, manifest, config, dtype)
+        add_adapter(model.requires_grad_(False), manifest.lora)
+        load_trained_weights(model, source.folder)
+        if fold:
+            (carry_adapter if carry and dtype != torch.float32 else fold_adapter)(model)
     model.requires_grad_(False).eval()
-    if source.spec.feature_cache:
-        model.feature_cache = FeatureCache(source.spec.feature_cache)
-    return loaded
+    origin = Origin(folder=source.hub_name or str(source.folder), weights=manifest.weights)
+    faults = tuple(FAULTS[key] for key in faults_in(manifest, config, processor.chat.tokenizer))
+    lora = None if fold else manifest.lora
+    return LoadedModel(model, processor, manifest.weights, origin, manifest.untrained, lora, faults)
 
 
 def _pretrained_origin(model: SceneModel) -> Origin:
@@ -119,22 +173,34 @@ def _pretrained_origin(model: SceneModel) -> Origin:
     return Origin(weights=weights_fingerprint(pretrained))
 
 
-def _load_origin(folder: Path, manifest: Manifest, config: DriveLeoConfig, dtype: torch.dtype) -> SceneModel:
-    wanted = manifest.origin
+def _load_origin(
+    source: ModelSource, manifest: Manifest, config: DriveLeoConfig, dtype: torch.dtype
+) -> SceneModel:
+    wanted, base = manifest.origin, source.spec.base
+    moved = base != manifest.spec.base
     if wanted and wanted.folder:
-        if not Path(wanted.folder).is_dir():
+        is_run = moved and Path(base, MANIFEST_NAME).is_file()
+        earlier = base if is_run else wanted.folder
+        if not Path(earlier).is_dir() and not _on_the_hub(earlier):
             raise DriveLeoError(
-                f"{folder} is an adapter for {wanted.folder}, which is gone; put it back, or correct "
-                "origin.folder in its drive_leo.json."
+                f"{source.folder} is an adapter for {earlier}, which is gone; put it back, or say where "
+                "it is now with --base FOLDER."
             )
-        base = load_model(resolve_model(wanted.folder), dtype)
-        model, found = base.model, base.origin
+        loaded = _load(
+            resolve_model(earlier, {"base": base} if moved and not is_run else {}), dtype, True, True
+        )
+        model, found = loaded.model, loaded.origin
     else:
-        model, _ = assemble(manifest.spec, config, dtype)
+        if Path(base).is_absolute() and not Path(base).is_dir():
+            raise DriveLeoError(
+                f"{source.folder} is an adapter for {base}, which is not on this machine; say where that "
+                "model is with --base FOLDER."
+            )
+        model, _ = assemble(source.spec, config, dtype, as_stored=True)
         found = _pretrained_origin(model)
     if wanted is None or found.weights != wanted.weights:
         raise DriveLeoError(
-            f"{folder} was trained on other weights than {found.folder or manifest.spec.base} and its "
+            f"{source.folder} was trained on other weights than {found.folder or base} and its "
             "encoders now hold; restore the ones it was trained on."
         )
     return model

@@ -1,7 +1,13 @@
 """Low-rank adapters on the language model, through PEFT."""
 
-from pydantic import PositiveFloat, PositiveInt
+from typing import Any
 
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from drive_leo.families import BY_NAME
 from drive_leo.model.base import SceneModel
 from drive_leo.spec import Strict
 
@@ -17,16 +23,47 @@ class LoraSpec(Strict):
 def add_adapter(model: SceneModel, lora: LoraSpec) -> None:
     from peft import LoraConfig, inject_adapter_in_model
 
-    config = LoraConfig(
-        r=lora.rank, lora_alpha=lora.alpha, lora_dropout=lora.dropout, target_modules=PROJECTIONS
-    )
+    targets = [*PROJECTIONS, *BY_NAME[model.config.family].more_projections]
+    config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, lora_dropout=lora.dropout, target_modules=targets)
     inject_adapter_in_model(config, model.language_model)
 
 
-def fold_adapter(model: SceneModel) -> None:
-    """Add the adapter into the weights and remove it."""
+class _Carrying(nn.Linear):
+    """A layer with finished adapters beside its weights, since bf16 weights would round them away."""
+
+    down: Tensor
+    up: Tensor
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input) + F.linear(F.linear(input, self.down), self.up)
+
+
+@torch.no_grad()
+def carry_adapter(model: SceneModel) -> None:
+    """Freeze the adapter into a fixed term of each layer, which leaves room for another."""
     for name, module in list(model.named_modules()):
         if hasattr(module, "lora_A"):
+            layer: Any = module.get_base_layer()
+            down, up = module.lora_A.default.weight, module.lora_B.default.weight * module.scaling["default"]
+            if isinstance(layer, _Carrying):
+                down, up = torch.cat([layer.down, down]), torch.cat([layer.up, up], 1)
+            layer.__class__ = _Carrying
+            layer.register_buffer("down", down.detach().to(layer.weight.dtype), persistent=False)
+            layer.register_buffer("up", up.detach().to(layer.weight.dtype), persistent=False)
+            model.set_submodule(name, layer)
+    del model.language_model.peft_config
+
+
+@torch.no_grad()
+def fold_adapter(model: SceneModel) -> None:
+    """Add the adapter, and any that are carried, into the weights. Those become fp32, to hold the sum."""
+    for name, module in list(model.named_modules()):
+        if hasattr(module, "lora_A"):
+            layer: Any = module.float().get_base_layer()
+            if isinstance(layer, _Carrying):
+                layer.weight += layer.up @ layer.down
+                del layer.up, layer.down
+                layer.__class__ = nn.Linear
             module.merge()
-            model.set_submodule(name, module.get_base_layer())
+            model.set_submodule(name, layer)
     del model.language_model.peft_config

@@ -20,7 +20,10 @@ class Origin(Strict):
 
 
 class Manifest(Strict):
-    """With `lora`, the folder holds only the adapter and the other parts that are not the origin's."""
+    """With `lora`, the folder holds only the adapter and the other parts that are not the origin's.
+
+    `faults` names those of `faults.FAULTS` that it was trained with. Older folders lack it.
+    """
 
     version: int = MODEL_FORMAT_VERSION
     spec: ModelSpec
@@ -28,6 +31,7 @@ class Manifest(Strict):
     untrained: tuple[str, ...] = ()
     lora: LoraSpec | None = None
     origin: Origin | None = None
+    faults: tuple[str, ...] | None = None
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -1,65 +1,51 @@
-"""Reading other people's checkpoints: the only place that knows their classes and weight names."""
+"""Reading other people's checkpoints through transformers, with one line for whatever goes wrong."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 import transformers
+from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
 from safetensors import SafetensorError
 from torch import Tensor
-from transformers import AutoConfig, AutoTokenizer
-from transformers.utils import cached_file, logging
+from transformers import (
+    PROCESSOR_MAPPING,
+    AutoConfig,
+    AutoProcessor,
+    AutoTokenizer,
+    ImageProcessingMixin,
+    PreTrainedConfig,
+)
+from transformers.utils import cached_file, is_torchvision_available, logging
 
 from drive_leo.errors import DriveLeoError, first_line
+from drive_leo.families import FAMILIES as FAMILIES
+from drive_leo.families import family_of
+from drive_leo.families.family import LANGUAGE_MODELS as LANGUAGE_MODELS
+from drive_leo.families.family import Family as Family
 from drive_leo.model.config import EncoderConfig, to_transformers
-from drive_leo.model.encoders import ENCODERS
+from drive_leo.model.encoders import encoder_kinds
 
 Weights = dict[str, Tensor]
-LANGUAGE_MODELS = ("llama", "qwen2", "qwen3")
 
 
 class SourceUnavailableError(DriveLeoError):
     """A hub name or folder could not be read."""
 
 
-@dataclass(frozen=True)
-class Family:
-    """A kind of vision-language model that can be a base, and where it keeps its parts."""
-
-    name: str
-    unshuffle: Callable[[Any], int]
-    projector_kind: str
-    language: str
-    encoder: str
-    projector: str
-
-
-FAMILIES = {
-    "internvl": Family(
-        "internvl",
-        lambda config: round(1 / config.downsample_ratio),
-        "mlp",
-        "model.language_model",
-        "model.vision_tower",
-        "model.multi_modal_projector",
-    ),
-    **dict.fromkeys(
-        ("smolvlm", "idefics3"),
-        Family(
-            "smolvlm",
-            lambda config: int(config.scale_factor),
-            "linear",
-            "model.text_model",
-            "model.vision_model",
-            "model.connector.modality_projection.proj",
-        ),
-    ),
-}
+def quiet_loading() -> None:
+    """Switch off transformers' bars for reading and writing weights, and leave the hub's for downloads."""
+    downloads_were_quiet = are_progress_bars_disabled()
+    logging.disable_progress_bar()
+    if not downloads_were_quiet:
+        enable_progress_bars()
 
 
 @contextmanager
@@ -67,21 +53,45 @@ def reading(source: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, SafetensorError) as error:
+        if os.path.exists(source):
+            advice = "its files are damaged or incomplete, so copy or save them again"
+        elif isinstance(error, SafetensorError):
+            advice = "its downloaded copy is damaged, so fetch it again with `hf download --force-download`"
+        else:
+            advice = (
+                "check the name and your connection to the Hugging Face hub, or give a folder that holds it"
+            )
         raise SourceUnavailableError(
-            f"Could not load {source} ({first_line(error)[:160]}); check the name and your connection to the "
-            "Hugging Face hub, or give a folder that holds it."
+            f"Could not load {source} ({first_line(error)[:160]}); {advice}."
         ) from None
 
 
-def read_config(source: str) -> Any:
+def read_config(source: str, *, local_files_only: bool = False) -> Any:
+    """With `preprocessor` set to its image processor's settings, where those decide a frame's size."""
     with reading(source):
-        return AutoConfig.from_pretrained(source, trust_remote_code=False)
+        config = AutoConfig.from_pretrained(
+            source, trust_remote_code=False, local_files_only=local_files_only
+        )
+        family = family_of(config)
+        if family.sees and config.tie_word_embeddings:
+            # Where the file is silent, that is only the class's default.
+            written = PreTrainedConfig.get_config_dict(source, local_files_only=local_files_only)[0]
+            inner = getattr(config.text_config, "tie_word_embeddings", True)
+            config.tie_word_embeddings = written.get("tie_word_embeddings", inner)
+        if family.pixel_range(config):
+            with suppress(OSError):
+                config.preprocessor = ImageProcessingMixin.get_image_processor_dict(source)[0]
+    return config
 
 
 def read_tokenizer(source: str, config: Any = None) -> Any:
     """Give `config` for a folder of ours, whose kind AutoConfig does not know."""
     with reading(source):
         tokenizer = AutoTokenizer.from_pretrained(source, config=config, trust_remote_code=False)
+        if tokenizer.vocab_size < 100:
+            raise DriveLeoError(
+                f"{source} has no vocabulary, so it would read no text; restore tokenizer.json."
+            )
         if tokenizer.chat_template is None:
             # Some vision-language models keep the template with their processor instead.
             path = cached_file(source, "chat_template.json", _raise_exceptions_for_missing_entries=False)
@@ -91,8 +101,35 @@ def read_tokenizer(source: str, config: Any = None) -> Any:
     return tokenizer
 
 
+def _processor_for_images(source: str, config: Any) -> Any:
+    kind = PROCESSOR_MAPPING.get(type(config), None)
+    if is_torchvision_available() or kind is None or "video_processor" not in kind.get_attributes():
+        return AutoProcessor.from_pretrained(source, trust_remote_code=False)
+    parts = [part for part in kind.get_attributes() if part != "video_processor"]
+    members = {
+        "get_attributes": classmethod(lambda _: parts),
+        "video_processor": SimpleNamespace(num_frames=None, fps=None),
+    }
+    for_images: Any = type(kind.__name__, (kind,), members)
+    return for_images.from_pretrained(source, video_processor=None, trust_remote_code=False)
+
+
+def read_processor(source: str, config: Any) -> Any:
+    """transformers' own. Frames go in as images, so its video part can go where torchvision is absent."""
+    try:
+        with reading(source):
+            processor = _processor_for_images(source, config)
+    except ImportError as error:
+        reason = " ".join(str(error).split())[:200]
+        raise DriveLeoError(f"{source} needs another package ({reason}); install it.") from None
+    if not hasattr(processor, "image_processor"):
+        raise DriveLeoError(f"{source} has no image processor; save its processor in the same folder.")
+    return processor
+
+
 def read_model(model_class: Any, source: str, dtype: torch.dtype, **options: Any) -> Any:
     """Load a checkpoint, refusing one for which transformers would make up weights."""
+    quiet_loading()
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()  # It would list every weight of the parts that we leave behind.
     try:
@@ -109,22 +146,29 @@ def read_model(model_class: Any, source: str, dtype: torch.dtype, **options: Any
 
 @dataclass(frozen=True)
 class BaseWeights:
+    """The tensors that transformers loaded, and no copies. `tied` is what it made of the output layer."""
+
     language: Weights
     encoder: Weights
     projector: Weights
+    tied: bool = False
 
 
 def read_base(source: str, dtype: torch.dtype) -> BaseWeights:
-    family = FAMILIES.get(read_config(source).model_type)
-    if family is None:
-        return BaseWeights(read_model(transformers.AutoModelForCausalLM, source, dtype).state_dict(), {}, {})
-    model = read_model(transformers.AutoModelForImageTextToText, source, dtype)
+    family = family_of(read_config(source))
+    kind = transformers.AutoModelForImageTextToText if family.sees else transformers.AutoModelForCausalLM
+    model = read_model(kind, source, dtype)
     language = model.get_submodule(family.language).state_dict(prefix="model.")
-    return BaseWeights(
-        language | model.lm_head.state_dict(prefix="lm_head."),
-        model.get_submodule(family.encoder).state_dict(),
-        model.get_submodule(family.projector).state_dict(),
+    language |= model.lm_head.state_dict(prefix="lm_head.")
+    tied = model.lm_head.weight is model.get_input_embeddings().weight
+    if not family.sees:
+        return BaseWeights(language, {}, {}, tied)
+    encoder, projector = (
+        model.get_submodule(part).state_dict() for part in (family.encoder, family.projector)
     )
+    if family.projector_parts:
+        projector = {name: encoder.pop(name) for name in projector if name.startswith(family.projector_parts)}
+    return BaseWeights(language, encoder, projector, tied)
 
 
 def read_encoder(source: str, config: EncoderConfig, dtype: torch.dtype) -> Weights:
@@ -133,7 +177,7 @@ def read_encoder(source: str, config: EncoderConfig, dtype: torch.dtype) -> Weig
         return read_base(source, dtype).encoder
     wanted = to_transformers(config.backbone)
     is_sam = wanted.model_type == "sam_vision_model"
-    model_class = getattr(transformers, ENCODERS[wanted.model_type].model_class)
+    model_class = getattr(transformers, encoder_kinds()[wanted.model_type].model_class)
     loaded_as = getattr(stored, "vision_config", stored) if is_sam else wanted
     weights: Weights = read_model(model_class, source, dtype, config=loaded_as).state_dict()
     if is_sam and loaded_as.image_size != wanted.image_size:

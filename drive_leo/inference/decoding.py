@@ -1,67 +1,224 @@
-"""Decoding many questions as one tree behind a scene that is already encoded."""
+"""Growing many continuations of scenes that are already encoded, as one forest."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count, groupby
 
 import torch
 from torch import Tensor
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.model.attention import QUERY_BLOCK, BranchAttention, KeysAndValues
+from drive_leo.inputs import moved
+from drive_leo.model.attention import QUERY_BLOCK, KeysAndValues, PoolAttention
 from drive_leo.model.base import Conditioning, SceneModel
 from drive_leo.model.cpu_linear import quick_linears
+from drive_leo.model.pool import Pool
+from drive_leo.model.recurrence import Rule, State, advance
 from drive_leo.spec import Settings
+
+NOT_FINITE = "The model's output is not finite, so its weights are damaged; load others."
+
+States = Mapping[int, State]
+
+
+def _state_bytes(states: States) -> int:
+    return sum(part.nbytes for state in states.values() for part in state)
 
 
 @dataclass(frozen=True, eq=False)
 class EncodedScene:
-    """A root as the language model has read it. `key` seeds sampling."""
+    """A root as the language model has read it. `key` seeds sampling, and `digest` names its content.
+
+    `layers` leaves out those that are in `states`. Text goes on at `next_position`, or else at `tokens`.
+    """
 
     layers: KeysAndValues
     conditioning: Conditioning
     tokens: int
     lead: str
     key: int
+    states: States = field(default_factory=dict)
+    next_position: int | None = None
+    digest: str = ""
 
     @property
     def nbytes(self) -> int:
         tensors = [tensor for layer in self.layers for tensor in layer] + list(self.conditioning.values())
-        return sum(tensor.nbytes for tensor in tensors)
+        return sum(tensor.nbytes for tensor in tensors) + _state_bytes(self.states)
+
+    @property
+    def first_position(self) -> int:
+        return self.tokens if self.next_position is None else self.next_position
+
+
+@dataclass(frozen=True, eq=False)
+class Past:
+    """What a branch has read beyond its scene, kept for a follow-up."""
+
+    ids: tuple[int, ...]
+    layers: Tensor
+    states: States
+
+    @property
+    def nbytes(self) -> int:
+        return self.layers.nbytes + _state_bytes(self.states)
+
+    def usable(self, prompt: Sequence[int]) -> int:
+        """How much of a prompt it saves reading. State cannot be wound back, so then it is all or nothing."""
+        same = next(
+            (n for n, (a, b) in enumerate(zip(self.ids, prompt, strict=False)) if a != b), len(self.ids)
+        )
+        shared = min(same, len(prompt) - 1)
+        return 0 if self.states and shared < len(self.ids) else shared
+
+
+@dataclass(eq=False)
+class _Root:
+    scene: EncodedScene
+    pool: Pool
+    owner: int
+    slots: list[int]
+    branches: int = 0
+
+
+@dataclass(eq=False)
+class Branch:
+    root: _Root
+    owner: int
+    states: dict[int, State]
+    ids: list[int] = field(default_factory=list)
+    slots: list[int] = field(default_factory=list)
+
+    def extend(self, ids: Sequence[int]) -> list[tuple[int, ...]]:
+        """Each new token's id and position, and then its place as PoolAttention takes it."""
+        start, first = len(self.ids), self.root.scene.first_position
+        self.ids += ids
+        self.slots += self.root.pool.take(len(ids))
+        return [
+            (self.ids[order], first + order, self.slots[order], self.owner, order, self.root.owner)
+            for order in range(start, len(self.ids))
+        ]
+
+
+class _Pass:
+    """One forward pass over runs of tokens, each of which continues a branch."""
+
+    def __init__(self, runs: Sequence[tuple[Branch, int]], places: Tensor) -> None:
+        self.branches, self.lengths = [branch for branch, _ in runs], [length for _, length in runs]
+        pools = [
+            (pool, sum(n for _, n in some)) for pool, some in groupby(runs, lambda run: run[0].root.pool)
+        ]
+        self.sizes = [size for _, size in pools]
+        parts = zip(pools, places.split(self.sizes, 1), strict=True)
+        self.parts = [PoolAttention(pool, part, pool.used) for (pool, _), part in parts]
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        if len(self.parts) == 1:
+            return self.parts[0].attend(layer, query, key, value, scale)
+        pieces = zip(self.parts, *(each.split(self.sizes, 2) for each in (query, key, value)), strict=True)
+        return torch.cat([part.attend(layer, q, k, v, scale) for part, q, k, v in pieces], 2)
+
+    def carry(self, layer: int, rule: Rule, inputs: Tensor) -> Tensor:
+        starts = [branch.states[layer] for branch in self.branches]
+        outputs, ends = advance(rule, inputs.split(self.lengths), starts)
+        for branch, end in zip(self.branches, ends, strict=True):
+            branch.states[layer] = end
+        return torch.cat(outputs)
+
+
+class Batch:
+    """Branches of any number of scenes, which cannot see each other. Each may come and go at any token.
+
+    A scene has a pool to itself, so that no query is multiplied with another scene's keys.
+    """
+
+    def __init__(self, model: SceneModel) -> None:
+        self.model = model
+        self._roots: dict[EncodedScene, _Root] = {}
+        self._owners = count()
+
+    def _pool_for(self, scene: EncodedScene, room: int) -> Pool:
+        numbers = [n for n in range(len(scene.layers) + len(scene.states)) if n not in scene.states]
+        return Pool(scene.layers[0][0], numbers, scene.tokens + room)
+
+    def open(self, scene: EncodedScene, room: int = 0, past: Past | None = None, known: int = 0) -> Branch:
+        """A new branch, with `known` tokens of `past`. `room` is how far its scene's branches may grow."""
+        if scene not in self._roots:
+            pool, owner = self._pool_for(scene, room), next(self._owners)
+            self._roots[scene] = _Root(scene, pool, owner, pool.fill(owner, scene.layers, scene.tokens))
+        branch = Branch(self._roots[scene], next(self._owners), dict(scene.states))
+        branch.root.branches += 1
+        if past and known:
+            branch.ids, branch.states = list(past.ids[:known]), dict(past.states)
+            branch.slots = branch.root.pool.fill(branch.owner, past.layers[..., :known, :], known)
+        return branch
+
+    def past(self, branch: Branch) -> Past:
+        states = {layer: tuple(part.clone() for part in state) for layer, state in branch.states.items()}
+        return Past(tuple(branch.ids), branch.root.pool.read(branch.slots), states)
+
+    def close(self, branch: Branch) -> None:
+        root = branch.root
+        root.pool.release(branch.slots)
+        root.branches -= 1
+        if not root.branches:
+            root.pool.release(self._roots.pop(root.scene).slots)
+
+    def grow(self, tokens: Mapping[Branch, Sequence[int]]) -> list[Tensor]:
+        """Append tokens to branches. Gives each one's new hidden states, [tokens, width]."""
+        branches = sorted(tokens, key=lambda branch: branch.root.owner)
+        rows = [(branch, row) for branch in branches for row in branch.extend(tokens[branch])]
+        hidden = torch.cat(
+            [self._read(rows[at : at + QUERY_BLOCK]) for at in range(0, len(rows), QUERY_BLOCK)]
+        )
+        found = dict(zip(branches, hidden.split([len(tokens[branch]) for branch in branches]), strict=True))
+        return [found[branch] for branch in tokens]
+
+    def _read(self, rows: Sequence[tuple[Branch, tuple[int, ...]]]) -> Tensor:
+        table = moved(torch.tensor([row for _, row in rows]).T.contiguous(), self.model.device)
+        runs = [(branch, len(list(run))) for branch, run in groupby(branch for branch, _ in rows)]
+        trees = [(root.scene, len(list(run))) for root, run in groupby(branch.root for branch, _ in rows)]
+        conditioning = {
+            name: [scene.conditioning[name][0] for scene, _ in trees] for name in trees[0][0].conditioning
+        }
+        embeddings = self.model.get_input_embeddings()(table[0])
+        with quick_linears(embeddings.device):
+            return self.model.read(
+                embeddings, table[1], _Pass(runs, table[2:]), conditioning, [length for _, length in trees]
+            )
 
 
 class Branches:
-    """Continuations of one scene that cannot see each other."""
+    """A batch of one scene, whose branches are numbered."""
 
     def __init__(self, model: SceneModel, scene: EncodedScene, count: int, room: int) -> None:
-        self.model = model
-        self.scene = scene
-        self.attention = BranchAttention(scene.layers, room)
-        self.lengths = [scene.tokens] * count
+        self._batch = Batch(model)
+        self._branches = [self._batch.open(scene, room) for _ in range(count)]
 
     def grow(self, tokens: dict[int, Sequence[int]]) -> list[Tensor]:
-        """Append tokens to the numbered branches. Gives each one's new hidden states, [tokens, width]."""
-        rows = []
-        for branch, ids in tokens.items():
-            rows += [(token, position, branch) for position, token in enumerate(ids, self.lengths[branch])]
-            self.lengths[branch] += len(ids)
-        hidden = []
-        for block in torch.tensor(rows, device=self.model.device).split(QUERY_BLOCK):
-            ids_here, positions, branches = block.unbind(1)
-            self.attention.extend(branches)
-            embeddings = self.model.get_input_embeddings()(ids_here)
-            with quick_linears(embeddings.device):
-                hidden.append(
-                    self.model.read(
-                        embeddings, positions, self.attention, self.scene.conditioning, [len(block)]
-                    )
-                )
-        return list(torch.cat(hidden).split([len(ids) for ids in tokens.values()]))
+        return self._batch.grow({self._branches[number]: ids for number, ids in tokens.items()})
 
 
-def _sample(logits: Tensor, settings: Settings, generator: torch.Generator) -> int:
-    probabilities, tokens = (logits.cpu() / settings.temperature).softmax(-1).sort(descending=True)
-    probabilities[probabilities.cumsum(0) - probabilities >= settings.top_p] = 0
-    return int(tokens[torch.multinomial(probabilities, 1, generator=generator)])
+class Sampler:
+    """Chooses one answer's tokens. It draws from a stream of its own, whatever else is being asked."""
+
+    def __init__(self, scene: EncodedScene, prompt: Sequence[int], settings: Settings) -> None:
+        self._settings = settings
+        self._generator = torch.Generator().manual_seed(hash((settings.seed, scene.key, *prompt)) % 2**63)
+
+    def choose(self, logits: Tensor, likeliest: int) -> int:
+        if not self._settings.temperature:
+            return likeliest
+        scaled = (logits - logits[likeliest]).cpu().double() / self._settings.temperature
+        probabilities, tokens = scaled.float().softmax(-1).sort(descending=True)
+        probabilities[probabilities.cumsum(0) - probabilities >= self._settings.top_p] = 0
+        return int(tokens[torch.multinomial(probabilities, 1, generator=self._generator)])
+
+
+def next_logits(model: SceneModel, hidden: Sequence[Tensor]) -> Tensor:
+    last = torch.stack([each[-1] for each in hidden])
+    with quick_linears(last.device):
+        return model.logits(last)
 
 
 @torch.no_grad()
@@ -72,22 +229,17 @@ def decode(
     settings: Settings,
     end_token: int,
 ) -> Iterator[tuple[int, int, Tensor]]:
-    """Yield a prompt's index, its next token and that token's logits. A finished prompt leaves the batch."""
+    """One scene, on the caller's thread. Yields a prompt's index, its next token and that token's logits."""
     branches = Branches(model, scene, len(prompts), sum(len(p) + settings.max_new_tokens for p in prompts))
-    # Each draws from its own stream, so that an answer does not depend on what else was asked.
-    generators = [
-        torch.Generator().manual_seed(hash((settings.seed, scene.key, *p)) % 2**63) for p in prompts
-    ]
+    samplers = [Sampler(scene, prompt, settings) for prompt in prompts]
     pending: dict[int, Sequence[int]] = dict(enumerate(prompts))
     for _ in range(settings.max_new_tokens):
-        last = torch.stack([hidden[-1] for hidden in branches.grow(pending)])
-        with quick_linears(last.device):
-            logits = model.logits(last)
-        best, chosen = (values.tolist() for values in logits.max(-1))
-        if not torch.tensor(best).isfinite().all():
-            raise DriveLeoError("The model's output is not finite, so its weights are damaged; load others.")
-        if settings.temperature:
-            chosen = [_sample(row, settings, generators[i]) for i, row in zip(pending, logits, strict=True)]
+        logits = next_logits(model, branches.grow(pending))
+        best, likeliest = logits.max(-1)
+        if not best.isfinite().all():
+            raise DriveLeoError(NOT_FINITE)
+        rows = zip(pending, logits, likeliest.tolist(), strict=True)
+        chosen = [samplers[index].choose(row, token) for index, row, token in rows]
         yield from zip(pending, chosen, logits, strict=True)
         pending = {i: [token] for i, token in zip(pending, chosen, strict=True) if token != end_token}
         if not pending:

@@ -1,8 +1,9 @@
 """What every model offers its callers: encode a scene once, then ask about it. No torch here."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -22,6 +23,7 @@ __all__ = [
     "Predictor",
     "Query",
     "SceneView",
+    "abandoned",
     "overlapped",
 ]
 
@@ -56,7 +58,8 @@ class Answer:
     """`yes_probability` is P(yes) / (P(yes) + P(no)) at the first token, for a yes-or-no answer only.
 
     `prompt_tokens` counts the frames, history and question, and `tokens` what was written.
-    `confidence` is the geometric mean of the written tokens' probabilities.
+    `confidence` is the geometric mean of the written tokens' probabilities. `refused` says that an
+    endpoint's model declined.
     """
 
     text: str
@@ -65,6 +68,10 @@ class Answer:
     prompt_tokens: int = field(default=0, compare=False, repr=False)
     tokens: int = field(default=0, compare=False, repr=False)
     confidence: float | None = field(default=None, compare=False, repr=False)
+    refused: bool = field(default=False, repr=False)
+
+    def __str__(self) -> str:
+        return self.text
 
 
 class Encoded(Protocol):
@@ -142,21 +149,49 @@ class Engine(Predictor, Protocol):
         """P(yes) / (P(yes) + P(no)) at the first token, whatever the answer would be, with no decoding."""
 
 
-def overlapped(predictor: Predictor, work: Callable[[Item], Done], items: Iterable[Item]) -> Iterator[Done]:
-    """`map`, with as many items under way as keep the predictor busy. The results keep the items' order."""
+_thread = threading.local()
+
+
+def abandoned() -> threading.Event:
+    """Set once nobody wants what this thread is doing for `overlapped`. An engine then drops its calls."""
+    event: threading.Event = getattr(_thread, "abandoned", None) or threading.Event()
+    return event
+
+
+def overlapped(
+    predictor: Predictor, work: Callable[[Item], Done], items: Iterable[Item], *, ordered: bool = True
+) -> Generator[Done, None, None]:
+    """`map`, with as many items under way as keep the predictor busy. Closing it abandons those.
+
+    Unless `ordered`, each result comes as soon as it is there.
+    """
     width = getattr(predictor, "concurrency", 1)
     if width == 1:
         yield from map(work, items)
         return
-    pool = ThreadPoolExecutor(width)
+    gone = threading.Event()
+    pool = ThreadPoolExecutor(width, initializer=setattr, initargs=(_thread, "abandoned", gone))
     running: deque[Future[Done]] = deque()
+
+    def results(keeping: int) -> Iterator[Done]:
+        while running:
+            due = [running[0]] if ordered else running
+            done = wait(due, None if len(running) > keeping else 0, FIRST_COMPLETED).done
+            if not done:
+                return
+            # A failure goes last, so that it costs no result that is there already.
+            for future in sorted(
+                (each for each in due if each in done), key=lambda each: bool(each.exception())
+            ):
+                running.remove(future)
+                yield future.result()
+
     try:
         for item in items:
             running.append(pool.submit(work, item))
-            # Twice the width, so that one slow item does not leave the others' places empty.
-            while running and (running[0].done() or len(running) >= 2 * width):
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+            # In order, one slow item would otherwise leave the others' places empty.
+            yield from results(width * (1 + ordered) - 1)
+        yield from results(0)
     finally:
+        gone.set()
         pool.shutdown(wait=False, cancel_futures=True)

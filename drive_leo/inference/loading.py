@@ -1,17 +1,14 @@
-"""From `--model` to a Predictor."""
+"""From `--model` to an Engine."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
-from drive_leo.checkpoints.devices import choose_device, warn_if_emulated
-from drive_leo.checkpoints.loading import DEFAULT_MODEL, load_model, resolve_model
+from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath
-from drive_leo.inference.interface import Predictor
-from drive_leo.inference.predictor import ScenePredictor
+from drive_leo.inference.interface import Engine
 from drive_leo.progress import notify
-from drive_leo.spec import Settings, validated
+from drive_leo.spec import DEFAULT_MODEL, Settings, validated
 
 
 def load_predictor(
@@ -22,22 +19,63 @@ def load_predictor(
     warn_untrained: bool = True,
     dtype: str = "auto",
     cache_megabytes: float | None = None,
-) -> Predictor:
-    """`model` is a preset, a YAML file, a run's folder or `hf:NAME`; `settings` overrides its own."""
+) -> Engine:
+    """`model` is a preset, a YAML file, a run, `hf:NAME` or `openai:NAME`; `settings` overrides its own.
+
+    `cache_megabytes` bounds the frames, scenes and conversations that are kept in memory.
+    """
     name = str(model)
-    if name.startswith("hf:"):
+    kind, _, inner = name.partition(":")
+    if kind not in ("hf", "openai"):
+        return _load_our_own(name, device, settings, warn_untrained, dtype, cache_megabytes)
+    if "base" in (settings or {}):
+        raise DriveLeoError(f"--base says where a LoRA run's base is; leave it out for {name}.")
+    chosen = validated(Settings, settings or {}, name)
+    if kind == "hf":
         from drive_leo.inference.hf import load_hf_predictor
 
-        return load_hf_predictor(name.removeprefix("hf:"), device, validated(Settings, settings or {}, name))
+        return load_hf_predictor(inner, device, chosen, dtype)
+    if dtype.lower() != "auto":
+        raise DriveLeoError(f"The server of {name} chooses its precision; leave --dtype out.")
+    from drive_leo.inference.openai import load_openai_predictor
+
+    return load_openai_predictor(inner, chosen)
+
+
+def _load_our_own(
+    name: str,
+    device: str,
+    settings: Mapping[str, Any] | None,
+    announce: bool,
+    dtype: str,
+    cache_megabytes: float | None,
+) -> Engine:
+    import torch
+
+    from drive_leo.checkpoints.devices import choose_device, has_bf16, warn_if_emulated
+    from drive_leo.checkpoints.loading import load_model, resolve_model
+    from drive_leo.inference.fixed_steps import cuda_graph
+    from drive_leo.inference.predictor import ScenePredictor
+    from drive_leo.model.cpu_linear import can_pack_bf16, pack_linears
+
     where, precision = choose_device(device, dtype)
-    warn_if_emulated(where, precision)
-    # Folding an adapter into bf16 weights would round much of it away.
-    loaded = load_model(resolve_model(name, settings), precision, fold=precision == torch.float32)
+    loaded = load_model(resolve_model(name, settings), precision, carry=True)
     loaded.model.to(where)
-    if loaded.untrained and warn_untrained:
-        verb = "is" if len(loaded.untrained) == 1 else "are"
-        notify(
-            f"note: {name} is freshly assembled, and its {' and '.join(loaded.untrained)} {verb} untrained; "
-            "fine-tune it with `drive-leo train`."
-        )
-    return ScenePredictor(loaded, name)
+    packable = where.type == "cpu" and has_bf16(where) and can_pack_bf16()
+    if packable and precision == torch.bfloat16:
+        # The store on disk knows an encoder by its weights, which packing takes out of reach.
+        pack_linears(loaded.model.language_model if loaded.model.feature_cache else loaded.model)
+    if announce:
+        warn_if_emulated(where, precision)
+        if packable and dtype.lower() == "auto":
+            notify("note: --dtype bf16 would be faster on this processor, though it changes some answers.")
+        if loaded.untrained:
+            verb = "is" if len(loaded.untrained) == 1 else "are"
+            notify(
+                f"note: {name} is freshly assembled, and its {' and '.join(loaded.untrained)} {verb} "
+                "untrained; fine-tune it with `drive-leo train`."
+            )
+    graphs = where.type == "cuda" and os.environ.get("DRIVE_LEO_CUDA_GRAPHS") == "1"
+    return ScenePredictor(
+        loaded, name, cache_megabytes=cache_megabytes, capture=cuda_graph if graphs else None
+    )

@@ -1,26 +1,37 @@
-"""The Predictor for Leo and ROSE."""
+"""The engine for Leo and ROSE: a frame cache, then a scene cache, then one decoding batch."""
 
-import re
+import hashlib
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
+from drive_leo.checkpoints.devices import dtype_name
 from drive_leo.checkpoints.loading import LoadedModel
 from drive_leo.errors import DriveLeoError
-from drive_leo.inference.decoding import Branches, EncodedScene, decode
-from drive_leo.inference.interface import Answer, Encoded, Query
+from drive_leo.inference import scheduler
+from drive_leo.inference.decoding import Batch, Branches, EncodedScene
+from drive_leo.inference.fixed_steps import Capture, FixedBatch
+from drive_leo.inference.interface import Answer, Decoding, Encoded, Query
+from drive_leo.inference.scheduler import BRANCH_TOKENS as BRANCH_TOKENS
+from drive_leo.inference.scheduler import Job, Scheduler
+from drive_leo.inference.writing import answers_so_far, for_call, for_scene
 from drive_leo.model.attention import RootAttention
 from drive_leo.model.cpu_linear import quick_linears
-from drive_leo.prompts.trees import Tree, pack, to_device
-from drive_leo.scenes import Frame
+from drive_leo.model.feature_cache import RecentFeatures
+from drive_leo.prompts.frames import AnyFrame
+from drive_leo.prompts.processor import Processor
+from drive_leo.prompts.trees import Root, Tree, row_of
+from drive_leo.recent import Recent
 from drive_leo.views import SceneView
 
-BRANCH_TOKENS = 4096
-"""Questions are decoded together until their prompts and answers could take this many tokens."""
+CPU_CACHE_MEGABYTES = 512
+GPU_CACHE_SHARE = 0.1
+"""Half of the cache is for scenes, a quarter for frames, and a quarter for conversations."""
 
 _PROMPT_KEYS = {
     "frames",
@@ -48,7 +59,7 @@ def _own(scene: Encoded) -> EncodedScene:
 def _groups(lengths: Sequence[int]) -> Iterator[slice]:
     start = total = 0
     for index, length in enumerate(lengths):
-        if total and total + length > BRANCH_TOKENS:
+        if total and total + length > scheduler.BRANCH_TOKENS:
             yield slice(start, index)
             start, total = index, 0
         total += length
@@ -56,104 +67,175 @@ def _groups(lengths: Sequence[int]) -> Iterator[slice]:
         yield slice(start, len(lengths))
 
 
-@contextmanager
-def _within_memory() -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        raise DriveLeoError("The device ran out of memory; lower frames or max_tiles.") from None
+def _content(root: Root, lead: str) -> tuple[str, int]:
+    """What tells a root from any other, and what seeds its sampling."""
+    shapes = [tile.shape for tile in root.tiles]
+    digest, key = hashlib.sha256(repr((root.ids, lead, root.tile_frames, shapes)).encode()), 0
+    for tile in root.tiles:
+        pixels = np.ascontiguousarray(tile).data
+        digest.update(pixels)
+        key = zlib.crc32(pixels, key)
+    return digest.hexdigest(), key
+
+
+def _cache_bytes(device: torch.device, megabytes: float | None) -> float:
+    if megabytes is None and device.type == "cuda":
+        return GPU_CACHE_SHARE * torch.cuda.get_device_properties(device).total_memory
+    return (CPU_CACHE_MEGABYTES if megabytes is None else megabytes) * 2**20
 
 
 class ScenePredictor:
-    """Holds no state between calls, so threads may share it."""
+    """An `Engine`. It remembers what it has encoded, so make another once the weights have changed.
 
-    def __init__(self, loaded: LoadedModel, name: str) -> None:
-        self.model = loaded.model
+    `fixed_steps` is the default on a GPU, and `capture`, such as `cuda_graph`, records those steps.
+    """
+
+    def __init__(
+        self,
+        loaded: LoadedModel,
+        name: str,
+        *,
+        cache_megabytes: float | None = None,
+        fixed_steps: bool | None = None,
+        capture: Capture | None = None,
+    ) -> None:
+        self.model = model = loaded.model
         self.processor = loaded.processor
         self.spec = loaded.processor.spec
-        self._chat = loaded.processor.chat
+        self._chat = chat = loaded.processor.chat
         self._identity = {"model": name, "weights": loaded.weights, "untrained": list(loaded.untrained)}
-        self._yes, self._no = self._chat.first_tokens("yes"), self._chat.first_tokens("no")
+        cache = _cache_bytes(model.device, cache_megabytes)
+        self._frames = RecentFeatures(cache / 4, 256, model.feature_cache)
+        self._scenes: Recent[str, EncodedScene] = Recent(cache / 2, 16 if cache_megabytes is None else 64)
+        fixed = model.device.type == "cuda" if fixed_steps is None else fixed_steps
+        # ROSE's rotations differ from scene to scene, so its steps have no fixed shape.
+        batch = partial(FixedBatch, capture=capture) if fixed and self.spec.architecture != "rose" else Batch
+        yes, no = chat.first_tokens("yes"), chat.first_tokens("no")
+        self._scheduler = Scheduler(partial(batch, model), chat.end_token, yes, no, cache / 4)
+
+    @property
+    def concurrency(self) -> int:
+        usual = self.spec.max_tiles * self.processor.layout.tokens_per_tile
+        return max(2, min(scheduler.MOST_SCENES, scheduler.SCENE_TOKENS // max(usual, 1)))
 
     def describe(self) -> dict[str, Any]:
+        in_bf16 = any(weight.dtype == torch.bfloat16 for weight in self.model.parameters())
         return self._identity | {
+            "dtype": dtype_name(torch.bfloat16 if in_bf16 else torch.float32),
             "design": self.spec.model_dump(mode="json", include={"architecture", "merge", "fusion"}),
             "prompt": self.spec.model_dump(mode="json", include=_PROMPT_KEYS),
             "decoding": self.spec.model_dump(mode="json", include=_DECODING_KEYS),
         }
 
-    def view(self, frames: Sequence[Frame]) -> SceneView:
-        return self.processor.view(frames)
+    def _processor(self, settings: Mapping[str, Any] | None) -> Processor:
+        if not settings:
+            return self.processor
+        return Processor(for_scene(self.spec, settings), self.processor.layout, self._chat)
+
+    def view(self, frames: Sequence[AnyFrame], *, settings: Mapping[str, Any] | None = None) -> SceneView:
+        return self._processor(settings).view(frames)
 
     def count_tokens(self, query: str | Query) -> int:
         query = _as_query(query)
         return len(self.processor.prompt("", query.question, query.history))
 
-    @torch.no_grad()
-    @_within_memory()
-    def encode(self, frames: Sequence[Frame], *, last_only: bool = False) -> EncodedScene:
-        plan = self.processor.plan(frames, last_only=last_only)
-        self.processor.check_fit(len(plan.ids))
-        root = self.processor.root(plan)
-        row = to_device(pack([Tree(root)]), self.model.device)
-        embeddings, conditioning = self.model.see(
-            row["input_ids"], row["tiles"], row["tile_frames"], row["tile_counts"]
-        )
-        attention = RootAttention()
-        with quick_linears(embeddings.device):
-            self.model.read(embeddings, row["position_ids"], attention, conditioning, [len(plan.ids)])
-        key = zlib.crc32(root.tiles.tobytes())
-        return EncodedScene(tuple(attention.layers), conditioning, len(plan.ids), plan.lead, key)
+    def encode(
+        self,
+        frames: Sequence[AnyFrame],
+        *,
+        last_only: bool = False,
+        settings: Mapping[str, Any] | None = None,
+    ) -> EncodedScene:
+        """Reading and tiling stay on the caller's thread, and so overlap the model's work for others."""
+        processor = self._processor(settings)
+        plan = processor.plan(frames, last_only=last_only)
+        processor.check_fit(len(plan.ids))
+        root = processor.root(plan)
+        return self._scheduler.run(partial(self._encoded, root, plan.lead, *_content(root, plan.lead)))
 
-    def _prompt(self, scene: EncodedScene, query: str | Query, answer_tokens: int) -> list[int]:
-        query = _as_query(query)
+    def _encoded(self, root: Root, lead: str, digest: str, key: int) -> EncodedScene:
+        if scene := self._scenes.get(digest):
+            return scene
+        row, attention, tokens = row_of([Tree(root)]).to(self.model.device), RootAttention(), len(root.ids)
+        embeddings, conditioning = self.model.see(
+            row.ids, row.tiles, row.tile_frames, row.tile_counts, self._frames
+        )
+        with quick_linears(embeddings.device):
+            self.model.read(embeddings, row.positions, attention, conditioning, [tokens])
+        layers = tuple(attention.layers)
+        scene = EncodedScene(
+            layers, conditioning, tokens, lead, key, attention.states, root.next_position, digest
+        )
+        self._scenes.put(digest, scene)
+        return scene
+
+    def _prompt(self, scene: EncodedScene, query: Query, answer_tokens: int) -> list[int]:
         if not query.question.strip():
             raise DriveLeoError("The question is empty; type one.")
         prompt = self.processor.prompt(scene.lead, query.question, query.history)
         self.processor.check_fit(scene.tokens, len(prompt), answer_tokens, query.question)
         return prompt
 
-    @_within_memory()
-    def answer(self, scene: Encoded, queries: Sequence[str | Query]) -> list[Answer]:
-        scene, end = _own(scene), self._chat.end_token
-        prompts = [self._prompt(scene, query, self.spec.max_new_tokens) for query in queries]
-        tokens: list[list[int]] = [[] for _ in prompts]
-        yes: list[float | None] = [None] * len(prompts)
-        for group in _groups([len(prompt) + self.spec.max_new_tokens for prompt in prompts]):
-            for index, token, logits in decode(self.model, scene, prompts[group], self.spec, end):
-                if not tokens[group.start + index]:
-                    yes[group.start + index] = self._yes_probability(logits)
-                tokens[group.start + index].append(token)
-        texts = map(self._chat.decode, tokens)
-        return [
-            Answer(text, chance if re.match(r"(yes|no)\b", text, re.IGNORECASE) else None, ids[-1] != end)
-            for text, chance, ids in zip(texts, yes, tokens, strict=True)
+    @contextmanager
+    def _asked(
+        self, scene: Encoded, queries: Sequence[str | Query], decoding: Decoding | None
+    ) -> Iterator[list[Job]]:
+        scene, settings = _own(scene), for_call(self.spec, decoding)
+        jobs = [
+            Job(scene, self._prompt(scene, query, settings.max_new_tokens), settings, bool(query.history))
+            for query in map(_as_query, queries)
         ]
+        try:
+            self._scheduler.submit(jobs)
+            yield jobs
+        finally:
+            for job in jobs:
+                job.leave()
 
-    def _yes_probability(self, logits: Tensor) -> float | None:
-        if not (self._yes and self._no):
-            return None
-        return float((logits[self._yes].logsumexp(0) - logits[self._no].logsumexp(0)).sigmoid())
+    def _follow(self, job: Job, decoding: Decoding | None, only_last: bool) -> Iterator[Answer]:
+        counts = job.scene.tokens + len(job.prompt), job.settings.max_new_tokens
+        yield from answers_so_far(job.tokens(), self._chat.text, *counts, decoding, only_last=only_last)
+        job.leave()
+
+    def answer(
+        self, scene: Encoded, queries: Sequence[str | Query], decoding: Decoding | None = None
+    ) -> list[Answer]:
+        with self._asked(scene, queries, decoding) as jobs:
+            return [answer for job in jobs for answer in self._follow(job, decoding, True)]
+
+    def generate(
+        self, scene: Encoded, query: str | Query, decoding: Decoding | None = None
+    ) -> Generator[Answer, None, None]:
+        with self._asked(scene, [query], decoding) as (job,):
+            yield from self._follow(job, decoding, False)
 
     def stream(self, scene: Encoded, query: str | Query) -> Iterator[str]:
-        scene = _own(scene)
-        prompt = self._prompt(scene, query, self.spec.max_new_tokens)
-        tokens = []
-        with _within_memory():
-            for _, token, _ in decode(self.model, scene, [prompt], self.spec, self._chat.end_token):
-                tokens.append(token)
-                yield self._chat.decode(tokens)
+        with closing(self.generate(scene, query)) as answers:
+            yield from (answer.text for answer in answers)
 
-    @torch.no_grad()
-    @_within_memory()
+    def yes_probabilities(self, scene: Encoded, queries: Sequence[str | Query]) -> list[float]:
+        with self._asked(scene, queries, Decoding(max_new_tokens=1, temperature=0)) as jobs:
+            chances = [next(job.tokens()).yes for job in jobs]
+        if None in chances:
+            raise DriveLeoError("This model has no single tokens for yes and no; choose another.")
+        return [chance for chance in chances if chance is not None]
+
     def log_prob(self, scene: Encoded, queries: Sequence[str | Query], answers: Sequence[str]) -> list[float]:
         scene = _own(scene)
         targets = [self._chat.answer(answer) for answer in answers]
-        paths = [self._prompt(scene, q, len(ids)) + ids[:-1] for q, ids in zip(queries, targets, strict=True)]
-        results = []
-        for group in _groups([len(path) for path in paths]):
-            branches = Branches(self.model, scene, len(paths[group]), sum(map(len, paths[group])))
-            for hidden, ids in zip(branches.grow(dict(enumerate(paths[group]))), targets[group], strict=True):
-                log_probs = self.model.logits(hidden[-len(ids) :]).log_softmax(-1)
-                results.append(float(log_probs[range(len(ids)), ids].sum()))
-        return results
+        pairs = zip(map(_as_query, queries), targets, strict=True)
+        paths = [self._prompt(scene, query, len(ids)) + ids[:-1] for query, ids in pairs]
+        return [
+            log_prob
+            for group in _groups([len(path) for path in paths])
+            for log_prob in self._scheduler.run(partial(self._log_probs, scene, paths[group], targets[group]))
+        ]
+
+    def _log_probs(
+        self, scene: EncodedScene, paths: list[list[int]], targets: list[list[int]]
+    ) -> list[float]:
+        hidden = Branches(self.model, scene, len(paths), sum(map(len, paths))).grow(dict(enumerate(paths)))
+        return [
+            float(self.model.logits(states[-len(ids) :]).log_softmax(-1)[range(len(ids)), ids].sum())
+            for states, ids in zip(hidden, targets, strict=True)
+        ]

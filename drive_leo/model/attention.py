@@ -4,6 +4,7 @@ Queries are [1, heads, tokens, width]; keys and values are [1, key heads, tokens
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, Protocol
@@ -11,11 +12,17 @@ from typing import Any, Protocol
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from drive_leo.inputs import moved
+from drive_leo.model.pool import Pool
+from drive_leo.model.recurrence import Rule, State, carry_down_trees
 from drive_leo.spec import NO_PARENT
 
 ATTENTION_NAME = "drive_leo_tree"
 QUERY_BLOCK = 512
+# cuDNN plans anew for each length, and ours changes with every step and token.
+_WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 KeysAndValues = tuple[tuple[Tensor, Tensor], ...]
 
@@ -30,11 +37,16 @@ def dispatch_attention(
     """What transformers' attention layers call. The rule arrives as the keyword `attention`."""
     attention: Attention = kwargs["attention"]
     # Under autocast, rotary embeddings can leave queries and keys in a wider type than values.
-    output = attention.attend(module.layer_idx, query.to(value.dtype), key.to(value.dtype), value, scaling)
+    query, key = query.to(value.dtype), key.to(value.dtype)
+    with sdpa_kernel(_WITHOUT_CUDNN) if query.is_cuda else nullcontext():
+        output = attention.attend(module.layer_idx, query, key, value, scaling)
     return output.transpose(1, 2), None
 
 
 def _causal(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    if query.is_cuda and query.dtype == torch.float32:
+        # Only kernels for half precision share key heads; this one would fall back to a whole matrix.
+        key, value = (each.repeat_interleave(query.shape[1] // key.shape[1], 1) for each in (key, value))
     return F.scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale, enable_gqa=True)
 
 
@@ -61,6 +73,7 @@ class TreeAttention:
     def __init__(
         self, lengths: Sequence[int], parents: Sequence[int], device: torch.device, dtype: torch.dtype
     ) -> None:
+        self.lengths, self.parents = lengths, parents
         self.blocks: list[_Block] = []
         starts = [0, *accumulate(lengths)]
         roots = [segment for segment, parent in enumerate(parents) if parent == NO_PARENT]
@@ -80,8 +93,8 @@ class TreeAttention:
                 seen = sees[segments[queries]]
                 keys = seen.any(0)[segments[: queries[-1] + 1]].nonzero()[:, 0]
                 visible = seen[:, segments[keys]] & (keys <= queries[:, None])
-                mask = _additive(visible.to(device), dtype)
-                self.blocks.append(_Block(len(queries), (keys + starts[root]).to(device), mask))
+                mask = _additive(moved(visible, device), dtype)
+                self.blocks.append(_Block(len(queries), moved(keys + starts[root], device), mask))
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         groups = query.shape[1] // key.shape[1]
@@ -97,47 +110,62 @@ class TreeAttention:
                 outputs.append(F.scaled_dot_product_attention(queries, keys, values, mask, scale=scale))
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=2)
 
+    def carry(self, layer: int, rule: Rule, inputs: Tensor) -> Tensor:
+        return carry_down_trees(rule, inputs, self.lengths, self.parents)
+
 
 class RootAttention:
-    """Causal attention that keeps each layer's keys and values, for the questions to come."""
+    """Causal attention that keeps each layer's keys and values, or its state, for the questions to come."""
 
     def __init__(self) -> None:
         self.layers: list[tuple[Tensor, Tensor]] = []
+        self.states: dict[int, State] = {}
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         self.layers.append((key.contiguous(), value.contiguous()))
         return _causal(query, key, value, scale)
 
+    def carry(self, layer: int, rule: Rule, inputs: Tensor) -> Tensor:
+        output, self.states[layer] = rule(inputs[None], None, None)
+        return output[0]
 
-class BranchAttention:
-    """Grows branches from a root as one tree. They share one copy of its keys and values."""
 
-    def __init__(self, root: KeysAndValues, room: int) -> None:
-        self.layers = [(F.pad(key, (0, 0, 0, room)), F.pad(value, (0, 0, 0, room))) for key, value in root]
-        self.start = self.end = root[0][0].shape[2]
-        self.owners = torch.full((self.end + room,), NO_PARENT, device=root[0][0].device)
-        self.mask = torch.empty(0)
+class PoolAttention:
+    """One pass of tokens that continue branches in a pool, which holds one copy of each root.
 
-    def extend(self, branches: Tensor) -> None:
-        """Say which branch each token of the next forward pass continues."""
-        self.start, self.end = self.end, self.end + len(branches)
-        self.owners[self.start : self.end] = branches
-        owners = self.owners[: self.end]
-        order = torch.arange(self.end, device=owners.device)
-        visible = ((owners == NO_PARENT) | (owners == branches[:, None])) & (
-            order <= order[self.start :, None]
-        )
-        self.mask = _additive(visible, self.layers[0][0].dtype)
+    `places` is [4, tokens]: each token's slot, its branch, its order within that, and its root.
+    """
+
+    def __init__(self, pool: Pool, places: Tensor, reach: int) -> None:
+        self.pool, self.reach = pool, reach
+        slots, owners, orders, roots = places
+        self.mask = _additive(pool.aim(slots, owners, orders, roots, reach), pool.store.dtype)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        keys, values = self.layers[layer]
-        keys[:, :, self.start : self.end] = key
-        values[:, :, self.start : self.end] = value
+        keys, values = self.pool.write(layer, key, value)
         # Heads that share a key head become further queries of it, so no key is copied.
         folded = query.reshape(1, key.shape[1], -1, query.shape[-1])
         if len(self.mask) != folded.shape[2]:
             self.mask = self.mask.repeat(query.shape[1] // key.shape[1], 1)
         output = F.scaled_dot_product_attention(
-            folded, keys[:, :, : self.end], values[:, :, : self.end], self.mask, scale=scale
+            folded, keys[:, :, : self.reach], values[:, :, : self.reach], self.mask, scale=scale
         )
         return output.reshape(query.shape)
+
+
+class BranchAttention:
+    """A pool of one root, whose branches only grow."""
+
+    def __init__(self, root: KeysAndValues, room: int) -> None:
+        tokens = root[0][0].shape[2]
+        self._pool = Pool(root[0][0], range(len(root)), tokens + room)
+        self._pool.fill(NO_PARENT, root, tokens)
+
+    def extend(self, branches: Tensor) -> None:
+        """Say which branch each token of the next forward pass continues."""
+        slots = branches.new_tensor(self._pool.take(len(branches)))
+        places = torch.stack([slots, branches, slots, torch.full_like(branches, NO_PARENT)])
+        self._pass = PoolAttention(self._pool, places, self._pool.used)
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        return self._pass.attend(layer, query, key, value, scale)

@@ -1,24 +1,36 @@
-"""What Leo and ROSE share: encoders, a language model, and the loss over a row of trees."""
+"""What Leo and ROSE share: encoders, and a language model that reads a row of trees."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import wraps
+from typing import Any, ClassVar, Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import AttentionInterface, AutoModelForCausalLM, PreTrainedModel
+from transformers import AttentionInterface, PreTrainedModel
 from transformers.utils import ModelOutput
 
+from drive_leo.inputs import Row, Tiles
 from drive_leo.model.attention import ATTENTION_NAME, Attention, TreeAttention, dispatch_attention
 from drive_leo.model.config import DriveLeoConfig
 from drive_leo.model.cpu_linear import quick_linears
-from drive_leo.model.encoders import VisionEncoder
-from drive_leo.model.feature_cache import FeatureCache
-from drive_leo.spec import NO_LABEL
+from drive_leo.model.encoders import beside_first, make_encoder
+from drive_leo.model.feature_cache import FeatureStore
+from drive_leo.spec import families
 
 Conditioning = dict[str, Tensor]
 """What the frames do to the language model other than through its prompt: ROSE's rotations."""
+
+
+class Networks(Protocol):
+    """What a model asks of its base's family."""
+
+    def language_model(self, config: Any) -> Any:
+        """Has `model` and `lm_head`, and calls the attention that is named ATTENTION_NAME."""
+
+    def language_inputs(self, embeddings: Tensor, positions: Tensor, config: Any) -> dict[str, Any]:
+        """[tokens, width] and [axes, tokens], as the language model's arguments."""
 
 
 @dataclass
@@ -28,6 +40,17 @@ class TreeOutput(ModelOutput):
     loss: Tensor | None = None
     token_losses: Tensor | None = None
     logits: Tensor | None = None
+
+
+def also_takes_packed(forward: Callable[[Any, Row], TreeOutput]) -> Callable[..., TreeOutput]:
+    """Let a `forward` be called with what `prompts.trees.pack` gives, as well as with a Row."""
+
+    @wraps(forward)
+    def either(model: Any, *given: Any, **named: Any) -> TreeOutput:
+        typed = "row" in named or (given and isinstance(given[0], Row))
+        return (forward if typed else SceneModel.forward)(model, *given, **named)  # type: ignore[operator]
+
+    return either
 
 
 class SceneModel(PreTrainedModel):
@@ -42,28 +65,39 @@ class SceneModel(PreTrainedModel):
         super().__init__(config)
         AttentionInterface.register(ATTENTION_NAME, dispatch_attention)
         # A ModuleList forgets its members' type.
-        self.encoders: Any = nn.ModuleList(VisionEncoder(encoder) for encoder in config.encoder_configs())
-        self.language_model = AutoModelForCausalLM.from_config(
-            config.language_config(), attn_implementation=ATTENTION_NAME, dtype=torch.get_default_dtype()
-        )
-        self.feature_cache: FeatureCache | None = None
+        self.encoders: Any = nn.ModuleList(make_encoder(encoder) for encoder in config.encoder_configs())
+        self.language_model = self._family.language_model(config.language_config())
+        self.feature_cache: FeatureStore | None = None
+
+    @property
+    def _family(self) -> Networks:
+        return families()[self.config.family]
 
     def get_input_embeddings(self) -> nn.Module:
         return self.language_model.get_input_embeddings()
 
-    def features(self, tiles: Tensor) -> list[Tensor]:
-        """uint8 [tiles, 3, size, size] → one [tiles, tokens, width] for each encoder."""
-        cache = self.feature_cache
-        with quick_linears(tiles.device):
-            return [
-                cache.features(each, tiles) if cache and each.frozen else each(tiles)
+    def features(self, tiles: Tiles, store: FeatureStore | None = None) -> list[Tensor]:
+        """One [tiles, tokens, width] for each encoder. Frames that keep their shape come as one long tile."""
+        store = store or self.feature_cache
+        if not len(tiles):
+            like = self.get_input_embeddings().weight
+            return [like.new_zeros(0, each.grid**2, each.width) for each in self.encoders]
+        with quick_linears(tiles[0].device):
+            found = [
+                store.features(each, tiles) if store and each.frozen else each(tiles)
                 for each in self.encoders
             ]
+        return beside_first(self.encoders[0], found, tiles)
 
     def see(
-        self, input_ids: Tensor, tiles: Tensor, tile_frames: Tensor, tile_counts: Sequence[int]
+        self,
+        input_ids: Tensor,
+        tiles: Tiles,
+        tile_frames: Tensor,
+        tile_counts: Sequence[int],
+        store: FeatureStore | None = None,
     ) -> tuple[Tensor, Conditioning]:
-        """The row's embeddings, [tokens, width], and its trees' conditioning."""
+        """`forward`, as far as the language model: the embeddings, [tokens, width], and the conditioning."""
         raise NotImplementedError
 
     def read(
@@ -71,23 +105,24 @@ class SceneModel(PreTrainedModel):
         embeddings: Tensor,
         position_ids: Tensor,
         attention: Attention,
-        conditioning: Conditioning,
-        tree_lengths: Sequence[int],
+        conditioning: Any = None,
+        tree_lengths: Sequence[int] = (),
     ) -> Tensor:
         """The language model's last hidden states, [tokens, width]."""
-        extra: dict[str, Any] = (
-            {"rotations": conditioning, "tree_lengths": tree_lengths} if conditioning else {}
-        )
-        return self.language_model.model(
-            inputs_embeds=embeddings[None],
-            position_ids=position_ids[None],
-            use_cache=False,
-            attention=attention,
-            **extra,
-        ).last_hidden_state[0]
+        language = self.language_model
+        inputs = self._family.language_inputs(embeddings, torch.atleast_2d(position_ids), language.config)
+        if conditioning:
+            inputs |= {"rotations": conditioning, "tree_lengths": tree_lengths}
+        return language.model(**inputs, use_cache=False, attention=attention).last_hidden_state[0]
 
     def logits(self, hidden: Tensor) -> Tensor:
         return self.language_model.lm_head(hidden).float()
+
+    def answer_losses(self, hidden: Tensor, row: Row) -> TreeOutput:
+        """Logits are computed only at the labels. The token before a label is always on its path."""
+        logits = self.logits(hidden[row.labelled - 1])
+        losses = F.cross_entropy(logits, row.labels[row.labelled], reduction="none")
+        return TreeOutput(loss=losses.mean(), token_losses=losses, logits=logits)
 
     def forward(
         self,
@@ -96,16 +131,15 @@ class SceneModel(PreTrainedModel):
         labels: Tensor,
         segment_lengths: Sequence[int],
         segment_parents: Sequence[int],
-        tiles: Tensor,
+        tiles: Tiles,
         tile_frames: Tensor,
         tile_counts: Sequence[int],
     ) -> TreeOutput:
-        """Takes what `prompts.trees.pack` gives. Logits are computed only at the labels."""
+        """Takes what `prompts.trees.pack` gives, and needs only `see` of a subclass."""
+        segments = segment_lengths, segment_parents
+        row = Row.of(input_ids, position_ids, labels, *segments, tiles, tile_frames, tile_counts)
         embeddings, conditioning = self.see(input_ids, tiles, tile_frames, tile_counts)
-        attention = TreeAttention(segment_lengths, segment_parents, embeddings.device, embeddings.dtype)
-        hidden = self.read(embeddings, position_ids, attention, conditioning, attention.tree_lengths)
-        # A label always follows its own question, so the token before it is on its path.
-        labelled = (labels != NO_LABEL).nonzero()[:, 0]
-        logits = self.logits(hidden[labelled - 1])
-        token_losses = F.cross_entropy(logits, labels[labelled], reduction="none")
-        return TreeOutput(loss=token_losses.mean(), token_losses=token_losses, logits=logits)
+        tree = TreeAttention(*segments, embeddings.device, embeddings.dtype)
+        return self.answer_losses(
+            self.read(embeddings, row.positions, tree, conditioning, tree.tree_lengths), row
+        )

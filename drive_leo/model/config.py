@@ -10,7 +10,7 @@ from drive_leo.spec import Layout
 
 @dataclass(frozen=True)
 class EncoderConfig:
-    """`backbone` is a transformers config, as a dict. `projector` names an entry of PROJECTORS."""
+    """`backbone` is a transformers config, as a dict. `projector` is a key of PROJECTORS, or `own`."""
 
     backbone: dict[str, Any]
     image_size: int
@@ -42,6 +42,7 @@ class DriveLeoConfig(PreTrainedConfig):
     merge: str = "interleave"
     fusion: str = "post"
     rose: dict[str, int] | None = None
+    pixel_range: list[int] | None = None
 
     def encoder_configs(self) -> list[EncoderConfig]:
         return [EncoderConfig(**encoder) for encoder in self.encoders or ()]
@@ -52,4 +53,5 @@ class DriveLeoConfig(PreTrainedConfig):
     def layout(self) -> Layout:
         streams = len(self.encoder_configs()) if self.merge in ("interleave", "append") else 1
         tokens = 0 if self.architecture == "rose" else streams * self.token_grid**2
-        return Layout(self.family, self.tile_size, tokens)
+        pixels = (self.pixel_range[0], self.pixel_range[1]) if self.pixel_range else None
+        return Layout(self.family, self.tile_size, tokens, pixels)

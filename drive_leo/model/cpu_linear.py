@@ -1,4 +1,4 @@
-"""Linear layers on an x86 CPU, as oneDNN's 1×1 convolutions, where they outrun PyTorch's MKL products.
+"""Linear layers on a CPU, through oneDNN: as 1×1 convolutions in fp32, and with packed weights in bf16.
 
 MKL repacks a weight matrix for every product, which for few rows costs more than the product. As the
 image of a convolution, the matrix is read once, where it lies. Many rows take the image's place instead.
@@ -6,11 +6,12 @@ image of a convolution, the matrix is read once, where it lies. Many rows take t
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 FEW_ROWS = 256
@@ -40,6 +41,33 @@ def linear_by_convolution(inputs: Tensor, weight: Tensor, bias: Tensor | None = 
     return outputs.contiguous().view(*inputs.shape[:-1], -1)
 
 
+@cache
+def can_pack_bf16() -> bool:
+    return bool(torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+class _PackedLinear(nn.Module):
+    """Holds its weights only in oneDNN's own layout, so it can neither learn nor be saved."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), None)
+        self.bias = layer.bias
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not inputs.numel():
+            return inputs.new_empty(*inputs.shape[:-1], self.packed.shape[0])
+        return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), self.packed, self.bias, "none", [], "")
+
+
+def pack_linears(model: nn.Module) -> None:
+    """Pack the large layers' weights once, where PyTorch would for every product. For answering only."""
+    for name in [name for name, module in model.named_modules() if type(module) is nn.Linear]:
+        layer: Any = model.get_submodule(name)
+        if layer.weight.numel() >= SMALLEST_WEIGHT:
+            model.set_submodule(name, _PackedLinear(layer))
+
+
 def _convolving_is_quicker(rows: int, weight_elements: int) -> bool:
     if "Intel" in torch.cpu.get_capabilities().get("cpu_name", ""):
         return rows in INTEL_ROWS and weight_elements >= INTEL_SMALLEST_WEIGHT
@@ -48,6 +76,9 @@ def _convolving_is_quicker(rows: int, weight_elements: int) -> bool:
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     learning = torch.is_grad_enabled() and (input.requires_grad or weight.requires_grad)
+    if input.dtype == weight.dtype == torch.bfloat16 and not (learning or can_pack_bf16()):
+        # The same sums as bf16 instructions make, which PyTorch would emulate a hundred times slower.
+        return _linear(input.float(), weight.float(), None if bias is None else bias.float()).bfloat16()
     helps = (
         not (learning or torch.compiler.is_compiling())
         and input.dtype == weight.dtype == torch.float32

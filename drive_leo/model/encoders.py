@@ -1,6 +1,6 @@
 """Vision encoders. Each resizes and normalises uint8 tiles itself, and gives a square of tokens."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -9,8 +9,10 @@ import torch.nn.functional as F
 import transformers
 from torch import Tensor, nn
 
+from drive_leo.inputs import Tiles, moved
 from drive_leo.model.config import EncoderConfig, to_transformers
 from drive_leo.model.sam_attention import use_lean_attention
+from drive_leo.spec import families
 
 Colour = tuple[float, float, float]
 IMAGENET: tuple[Colour, Colour] = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -25,7 +27,10 @@ def side(size: Any) -> int:
 
 @dataclass(frozen=True)
 class EncoderKind:
-    """What differs between transformers' vision models. `fixed_size` ones run at their config's size."""
+    """What differs between transformers' vision models. `fixed_size` ones run at their config's size.
+
+    `module` is a subclass of VisionEncoder, for one that takes frames in their own shape.
+    """
 
     model_class: str
     mean_and_std: tuple[Colour, Colour]
@@ -34,6 +39,7 @@ class EncoderKind:
     call: Mapping[str, Any] = field(default_factory=dict)
     fixed_size: bool = False
     adapt: Callable[[Any], None] = lambda backbone: None
+    module: "type[VisionEncoder] | None" = None
 
 
 def _convnext(model_class: str) -> EncoderKind:
@@ -46,8 +52,6 @@ def _convnext(model_class: str) -> EncoderKind:
 
 
 ENCODERS = {
-    "internvl_vision": EncoderKind("InternVLVisionModel", IMAGENET, fixed_size=True),
-    "smolvlm_vision": EncoderKind("SmolVLMVisionTransformer", HALVES, fixed_size=True),
     "sam_vision_model": EncoderKind(
         "SamVisionModel",
         IMAGENET,
@@ -63,12 +67,17 @@ ENCODERS = {
 }
 
 
+def encoder_kinds() -> dict[str, EncoderKind]:
+    """ENCODERS, and the bases' own."""
+    return ENCODERS | {key: kind for each in families().values() for key, kind in each.encoder_kinds.items()}
+
+
 class VisionEncoder(nn.Module):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         backbone_config = to_transformers(config.backbone)
         self.settings = config
-        self.kind = ENCODERS[backbone_config.model_type]
+        self.kind = encoder_kinds()[backbone_config.model_type]
         model_class = getattr(transformers, self.kind.model_class)
         self.backbone = model_class._from_config(backbone_config, dtype=torch.get_default_dtype())
         self.kind.adapt(self.backbone)
@@ -84,16 +93,30 @@ class VisionEncoder(nn.Module):
         # A frozen encoder gives one answer for a tile, so its dropout stays off.
         return super().train(mode and not self.frozen)
 
-    def pixels(self, tiles: Tensor) -> Tensor:
-        """uint8 [tiles, 3, size, size] as the backbone takes it."""
-        pixels = tiles.float() / 255
-        if pixels.shape[-1] != self.settings.image_size:
-            size = self.settings.image_size
-            pixels = F.interpolate(pixels, (size, size), mode="bilinear", antialias=size < pixels.shape[-1])
-        mean, std = (pixels.new_tensor(colour).view(3, 1, 1) for colour in self.kind.mean_and_std)
+    def projector(self) -> str | nn.Module:
+        """The kind of projector that follows it, or the one that it brings along."""
+        return self.settings.projector
+
+    def token_grid(self, tile: Tensor) -> tuple[int, int]:
+        """The rows and columns of tokens that it makes of a tile."""
+        return self.grid, self.grid
+
+    def normalised(self, pixels: Tensor, mean_and_std: tuple[Sequence[float], Sequence[float]]) -> Tensor:
+        mean, std = moved(torch.tensor(mean_and_std), pixels.device)[..., None, None]
         return ((pixels - mean) / std).to(self.backbone.dtype)
 
-    def forward(self, tiles: Tensor) -> Tensor:
+    def pixels(self, tiles: Tiles) -> Tensor:
+        """uint8 tiles as the backbone takes them, stretched to its square."""
+        if not isinstance(tiles, Tensor):
+            return torch.cat([self.pixels(tile[None]) for tile in tiles])
+        pixels, size = tiles.float() / 255, self.settings.image_size
+        if pixels.shape[2:] != (size, size):
+            pixels = F.interpolate(
+                pixels, (size, size), mode="bilinear", antialias=size < max(pixels.shape[2:])
+            )
+        return self.normalised(pixels, self.kind.mean_and_std)
+
+    def forward(self, tiles: Tiles) -> Tensor:
         """uint8 [tiles, 3, size, size] → [tiles, grid², width], in reading order."""
         features = self.backbone(pixel_values=self.pixels(tiles), **self.kind.call).last_hidden_state
         factor = self.settings.unshuffle
@@ -104,3 +127,24 @@ class VisionEncoder(nn.Module):
             -1, self.grid, factor, self.grid, factor, features.shape[-1]
         )
         return patches.transpose(2, 3).reshape(-1, self.grid**2, self.width)
+
+
+def make_encoder(config: EncoderConfig) -> VisionEncoder:
+    return (encoder_kinds()[config.backbone["model_type"]].module or VisionEncoder)(config)
+
+
+def beside_first(first: VisionEncoder, features: Sequence[Any], tiles: Tiles) -> list[Tensor]:
+    """Each encoder's features of the tiles, token for token with those of the first.
+
+    If that one keeps a frame's shape, the others' squares are resampled to it, and the frames are joined.
+    """
+    if first.kind.module is None:
+        return list(features)
+
+    def resampled(square: Tensor, tile: Tensor) -> Tensor:
+        image = square.T.unflatten(1, (first.grid, first.grid))[None].float()
+        fitted = F.interpolate(image, first.token_grid(tile), mode="bilinear", antialias=True)
+        return fitted[0].flatten(1).T.to(square.dtype)
+
+    others = ([resampled(*pair) for pair in zip(each, tiles, strict=True)] for each in features[1:])
+    return [torch.cat(list(each))[None] for each in (features[0], *others)]

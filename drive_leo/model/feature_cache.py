@@ -1,7 +1,8 @@
-"""Frozen encoders' features on disk, so that later epochs and runs skip the encoders."""
+"""Frozen encoders' features, found by a tile's pixels: on disk for later runs, and in memory for this one."""
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from torch import Tensor
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath, replacing
+from drive_leo.inputs import Tiles, as_tiles
 from drive_leo.model.encoders import VisionEncoder
+from drive_leo.recent import Recent
 
 FEATURE_FORMAT_VERSION = 1
 
@@ -21,39 +24,86 @@ def _bytes(tensor: Tensor) -> memoryview:
     return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
 
 
-class FeatureCache:
+def _name(tile: Tensor) -> str:
+    digest = hashlib.sha256(_bytes(tile))
+    if tile.shape[1] != tile.shape[2]:
+        digest.update(str(tile.shape[1]).encode())
+    return digest.hexdigest()[:32]
+
+
+class FeatureStore:
+    """Gives what it holds, and computes each of the other tiles once."""
+
+    def _get(self, encoder: VisionEncoder, name: str) -> Tensor | None:
+        raise NotImplementedError
+
+    def _put(self, encoder: VisionEncoder, name: str, features: Tensor) -> None:
+        raise NotImplementedError
+
+    def _compute(self, encoder: VisionEncoder, tiles: Tiles) -> Sequence[Tensor] | Tensor:
+        return encoder(tiles)
+
+    def features(self, encoder: VisionEncoder, tiles: Tiles) -> Tensor | tuple[Tensor, ...]:
+        """What `encoder(tiles)` gives."""
+        names = [_name(tile) for tile in tiles]
+        found = {name: held for name in names if (held := self._get(encoder, name)) is not None}
+        if missing := {name: tile for name, tile in zip(names, tiles, strict=True) if name not in found}:
+            computed = self._compute(encoder, as_tiles(list(missing.values())))
+            for name, features in zip(missing, computed, strict=True):
+                # A copy, since a view would keep its whole batch alive.
+                found[name] = features.clone()
+                self._put(encoder, name, found[name])
+        return as_tiles([found[name].to(tiles[0].device) for name in names])
+
+
+class FeatureCache(FeatureStore):
     """A file a tile and encoder, named by the tile's pixels and the encoder's weights and settings."""
 
     def __init__(self, folder: StrPath) -> None:
         self.folder = Path(folder).expanduser()
-        self._folders: dict[VisionEncoder, Path] = {}
+        self._folders: dict[tuple[VisionEncoder, str], Path] = {}
 
-    def _folder_of(self, encoder: VisionEncoder) -> Path:
-        if encoder not in self._folders:
-            backbone = encoder.backbone
-            settings = [asdict(encoder.settings), str(backbone.dtype), backbone.device.type]
+    def _path(self, encoder: VisionEncoder, name: str) -> Path:
+        backbone, device = encoder.backbone, encoder.backbone.device.type
+        precision = str(backbone.dtype)
+        # Autocast changes what is computed in which dtype, even where the weights have its own.
+        autocast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+        if autocast or backbone.dtype != torch.float32:
+            precision += f", autocast to {autocast}"
+        if (encoder, precision) not in self._folders:
+            settings = [asdict(encoder.settings), precision, device]
             # Through JSON, as a saved config has been, so that a run shares its preset's features.
             digest = hashlib.sha256(json.dumps(json.loads(json.dumps(settings)), sort_keys=True).encode())
             for parameter in encoder.parameters():
                 digest.update(_bytes(parameter))
-            self._folders[encoder] = self.folder / f"v{FEATURE_FORMAT_VERSION}-{digest.hexdigest()[:24]}"
-        return self._folders[encoder]
+            folder = self.folder / f"v{FEATURE_FORMAT_VERSION}-{digest.hexdigest()[:24]}"
+            self._folders[encoder, precision] = folder
+        return self._folders[encoder, precision] / name[:2] / f"{name}.safetensors"
 
-    def features(self, encoder: VisionEncoder, tiles: Tensor) -> Tensor:
-        names = [hashlib.sha256(_bytes(tile)).hexdigest()[:32] for tile in tiles]
-        paths = [self._folder_of(encoder) / name[:2] / f"{name}.safetensors" for name in names]
-        missing = {path: index for index, path in enumerate(paths) if not path.exists()}
-        found = {path: _read(path).to(tiles.device) for path in paths if path not in missing}
-        if missing:
-            for path, features in zip(missing, encoder(tiles[list(missing.values())]), strict=True):
-                found[path] = features
-                with replacing(path) as partial:
-                    partial.write_bytes(save({"features": features.cpu().clone()}))
-        return torch.stack([found[path] for path in paths])
+    def _get(self, encoder: VisionEncoder, name: str) -> Tensor | None:
+        path = self._path(encoder, name)
+        try:
+            return load(path.read_bytes())["features"] if path.exists() else None
+        except SafetensorError:
+            raise DriveLeoError(f"{path} in the feature cache is damaged; delete it.") from None
+
+    def _put(self, encoder: VisionEncoder, name: str, features: Tensor) -> None:
+        with replacing(self._path(encoder, name)) as partial:
+            partial.write_bytes(save({"features": features.cpu().contiguous()}))
 
 
-def _read(path: Path) -> Tensor:
-    try:
-        return load(path.read_bytes())["features"]
-    except SafetensorError:
-        raise DriveLeoError(f"{path} in the feature cache is damaged; delete it.") from None
+class RecentFeatures(FeatureStore):
+    """The latest tiles' features, in front of the store on disk if there is one."""
+
+    def __init__(self, max_bytes: float, max_count: int, behind: FeatureStore | None) -> None:
+        self._held: Recent[tuple[VisionEncoder, str], Tensor] = Recent(max_bytes, max_count)
+        self._behind = behind
+
+    def _get(self, encoder: VisionEncoder, name: str) -> Tensor | None:
+        return self._held.get((encoder, name))
+
+    def _put(self, encoder: VisionEncoder, name: str, features: Tensor) -> None:
+        self._held.put((encoder, name), features)
+
+    def _compute(self, encoder: VisionEncoder, tiles: Tiles) -> Sequence[Tensor] | Tensor:
+        return self._behind.features(encoder, tiles) if self._behind else encoder(tiles)

@@ -24,6 +24,10 @@ PROJECTORS: dict[str, Callable[[int, int], nn.Module]] = {
 }
 
 
+def _projector(kind: str | nn.Module, width: int, language_width: int) -> nn.Module:
+    return PROJECTORS[kind](width, language_width) if isinstance(kind, str) else kind
+
+
 class Merge(nn.Module):
     """Turns streams of [tiles, tokens, widths[i]] into one of [tiles, ·, width]."""
 
@@ -32,8 +36,9 @@ class Merge(nn.Module):
         self.width = width or max(widths)
 
     def padded(self, streams: Sequence[Tensor]) -> list[Tensor]:
-        # Before a projector the streams can differ in width, and zeros add nothing.
-        return [F.pad(stream, (0, self.width - stream.shape[-1])) for stream in streams]
+        # The streams can differ in width, and zeros add nothing.
+        width = max(self.width, *(stream.shape[-1] for stream in streams))
+        return [F.pad(stream, (0, width - stream.shape[-1])) for stream in streams]
 
 
 class Interleave(Merge):
@@ -95,10 +100,12 @@ MERGES: dict[str, type[Merge]] = {
 class PostFusion(nn.Module):
     """Leo's: a projector for each encoder, and then the merge."""
 
-    def __init__(self, widths: Sequence[int], kinds: Sequence[str], merge: str, language_width: int) -> None:
+    def __init__(
+        self, widths: Sequence[int], kinds: Sequence[str | nn.Module], merge: str, language_width: int
+    ) -> None:
         super().__init__()
         self.projectors = nn.ModuleList(
-            PROJECTORS[kind](width, language_width) for width, kind in zip(widths, kinds, strict=True)
+            _projector(kind, width, language_width) for width, kind in zip(widths, kinds, strict=True)
         )
         self.merge = MERGES[merge]([language_width] * len(widths), language_width)
 
@@ -112,12 +119,14 @@ class PostFusion(nn.Module):
 class PreFusion(nn.Module):
     """The merge, and then one projector: the first encoder's, if the merge keeps its width."""
 
-    def __init__(self, widths: Sequence[int], kinds: Sequence[str], merge: str, language_width: int) -> None:
+    def __init__(
+        self, widths: Sequence[int], kinds: Sequence[str | nn.Module], merge: str, language_width: int
+    ) -> None:
         super().__init__()
         self.merge = MERGES[merge](widths, None)
         self.keeps_first = self.merge.width == widths[0]
         kind = kinds[0] if self.keeps_first else "mlp"
-        self.projectors = nn.ModuleList([PROJECTORS[kind](self.merge.width, language_width)])
+        self.projectors = nn.ModuleList([_projector(kind, self.merge.width, language_width)])
 
     def projector_for(self, encoder: int) -> nn.Module | None:
         return self.projectors[0] if encoder == 0 and self.keeps_first else None

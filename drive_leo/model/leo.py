@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+import torch.nn.functional as F
 from torch import Tensor
 
-from drive_leo.model.base import Conditioning, SceneModel
+from drive_leo.inputs import Row, Tiles, visual_slots
+from drive_leo.model.attention import TreeAttention
+from drive_leo.model.base import Conditioning, SceneModel, TreeOutput, also_takes_packed
 from drive_leo.model.config import DriveLeoConfig
+from drive_leo.model.feature_cache import FeatureStore
 from drive_leo.model.fusion import FUSIONS
-from drive_leo.spec import VISUAL_TOKEN
 
 
 class Leo(SceneModel):
@@ -17,25 +20,50 @@ class Leo(SceneModel):
         super().__init__(config)
         self.bridge = FUSIONS[config.fusion](
             [encoder.width for encoder in self.encoders],
-            [encoder.projector for encoder in config.encoder_configs()],
+            [encoder.projector() for encoder in self.encoders],
             config.merge,
             self.language_model.config.hidden_size,
         )
         self.post_init()
 
-    def visual_tokens(self, tiles: Tensor) -> Tensor:
+    @also_takes_packed
+    def forward(self, row: Row) -> TreeOutput:
+        # Every encoder sees every tile: [tiles, tokens, its own width] each.
+        features = self.features(row.tiles)
+
+        # A projector each brings them to the language model's width, and their tokens alternate.
+        visual_tokens = self.bridge(features)
+
+        # Those take the places that the prompt has kept for them: [tokens, width].
+        embeddings = self._in_prompt(visual_tokens, row.ids, row.slots)
+
+        # The language model reads the frames once. A turn sees them and its own ancestors, and no other.
+        tree = TreeAttention(row.lengths, row.parents, embeddings.device, embeddings.dtype)
+        hidden = self.read(embeddings, row.positions, tree)
+
+        # Each token of an answer is predicted from the one before it, and the loss is the cross-entropy.
+        return self.answer_losses(hidden, row)
+
+    def _in_prompt(self, visual_tokens: Tensor, ids: Tensor, slots: Tensor) -> Tensor:
+        tokens = visual_tokens.flatten(0, 1)
+        if len(slots) != len(tokens):
+            raise ValueError(f"The prompt has {len(slots)} places for the tiles' {len(tokens)} tokens.")
+        words = self.get_input_embeddings()(ids.clamp(min=0))
+        # Some bases' tokens are wider than words: the rest is added to later layers.
+        words = F.pad(words, (0, tokens.shape[1] - words.shape[1]))
+        return words.index_copy(0, slots, tokens.to(words.dtype))
+
+    def visual_tokens(self, tiles: Tiles) -> Tensor:
         """uint8 [tiles, 3, size, size] → [tiles, tokens a tile, language width]."""
         return self.bridge(self.features(tiles))
 
     def see(
-        self, input_ids: Tensor, tiles: Tensor, tile_frames: Tensor, tile_counts: Sequence[int]
+        self,
+        input_ids: Tensor,
+        tiles: Tiles,
+        tile_frames: Tensor,
+        tile_counts: Sequence[int],
+        store: FeatureStore | None = None,
     ) -> tuple[Tensor, Conditioning]:
-        slots = (input_ids == VISUAL_TOKEN).nonzero()[:, 0]
-        expected = len(tiles) * self.config.layout().tokens_per_tile
-        if len(slots) != expected:
-            raise ValueError(f"The prompt has {len(slots)} places for the tiles' {expected} tokens.")
-        embeddings = self.get_input_embeddings()(input_ids.clamp(min=0))
-        if expected:
-            tokens = self.visual_tokens(tiles).flatten(0, 1)
-            embeddings = embeddings.index_copy(0, slots, tokens.to(embeddings.dtype))
-        return embeddings, {}
+        visual_tokens = self.bridge(self.features(tiles, store))
+        return self._in_prompt(visual_tokens, input_ids, visual_slots(input_ids)), {}

@@ -10,9 +10,11 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.model.attention import dispatch_attention
-from drive_leo.model.base import Conditioning, SceneModel
+from drive_leo.inputs import Row, Tiles
+from drive_leo.model.attention import TreeAttention, dispatch_attention
+from drive_leo.model.base import Conditioning, SceneModel, TreeOutput, also_takes_packed
 from drive_leo.model.config import DriveLeoConfig
+from drive_leo.model.feature_cache import FeatureStore
 from drive_leo.spec import RoseSpec
 
 
@@ -27,12 +29,12 @@ def cayley(triangles: Tensor, size: int) -> Tensor:
     return torch.linalg.solve(identity - skew, identity + skew)
 
 
-def rotate(hidden: Tensor, rotations: Tensor, tree_lengths: Sequence[int]) -> Tensor:
+def rotate(hidden: Tensor, rotations: Tensor | Sequence[Tensor], tree_lengths: Sequence[int]) -> Tensor:
     """x → xR block by block, each tree by its own R: the same as turning the weights W into RW.
 
     hidden: [1, tokens, width]; rotations: [trees, blocks, size, size].
     """
-    trees = hidden[0].unflatten(-1, (rotations.shape[1], -1)).split(list(tree_lengths))
+    trees = hidden[0].unflatten(-1, (len(rotations[0]), -1)).split(list(tree_lengths))
     turned = [torch.einsum("tbi,bij->tbj", x, r.to(x.dtype)) for x, r in zip(trees, rotations, strict=True)]
     return torch.cat(turned).reshape(hidden.shape)
 
@@ -147,11 +149,29 @@ class Rose(SceneModel):
         self.bridge = RotationGenerator(self.encoders[0].width, widths, spec)
         self.post_init()
 
+    @also_takes_packed
+    def forward(self, row: Row) -> TreeOutput:
+        # The one encoder sees every tile.
+        (features,) = self.features(row.tiles)
+
+        # The generator turns each scene's features into rotations of the language model's projections.
+        rotations = self.bridge(features, row.tile_frames, row.tile_counts)
+
+        # The prompt is text alone, and each tree is read through its own rotations.
+        embeddings = self.get_input_embeddings()(row.ids)
+        tree = TreeAttention(row.lengths, row.parents, embeddings.device, embeddings.dtype)
+        hidden = self.read(embeddings, row.positions, tree, rotations, tree.tree_lengths)
+
+        # Each token of an answer is predicted from the one before it.
+        return self.answer_losses(hidden, row)
+
     def see(
-        self, input_ids: Tensor, tiles: Tensor, tile_frames: Tensor, tile_counts: Sequence[int]
+        self,
+        input_ids: Tensor,
+        tiles: Tiles,
+        tile_frames: Tensor,
+        tile_counts: Sequence[int],
+        store: FeatureStore | None = None,
     ) -> tuple[Tensor, Conditioning]:
-        embeddings = self.get_input_embeddings()(input_ids)
-        features = (
-            self.features(tiles)[0] if len(tiles) else embeddings.new_zeros(0, 1, self.encoders[0].width)
-        )
-        return embeddings, self.bridge(features, tile_frames, tile_counts)
+        (features,) = self.features(tiles, store)
+        return self.get_input_embeddings()(input_ids), self.bridge(features, tile_frames, tile_counts)

@@ -1,14 +1,29 @@
 """Choosing which of a scene's frames the model sees, and naming them in the prompt."""
 
 from collections.abc import Sequence
+from typing import TypeAlias, TypeVar
+
+from PIL import Image
 
 from drive_leo.errors import DriveLeoError
+from drive_leo.media.images import Picture, image_size, read_image
 from drive_leo.scenes import Frame
 
+AnyFrame: TypeAlias = Frame | Picture
+Shown = TypeVar("Shown", bound=AnyFrame)
 
-def moments(frames: Sequence[Frame]) -> list[list[Frame]]:
+
+def size_of(frame: AnyFrame) -> tuple[int, int]:
+    return frame.image.size if isinstance(frame, Picture) else image_size(frame.path)
+
+
+def image_of(frame: AnyFrame) -> Image.Image:
+    return frame.image if isinstance(frame, Picture) else read_image(frame.path)
+
+
+def moments(frames: Sequence[Shown]) -> list[list[Shown]]:
     """The frames in time order, with the cameras of one moment together."""
-    grouped: list[list[Frame]] = []
+    grouped: list[list[Shown]] = []
     for frame in sorted(frames, key=lambda frame: frame.time):
         if grouped and all(
             other.time == frame.time and other.camera != frame.camera for other in grouped[-1]
@@ -19,7 +34,7 @@ def moments(frames: Sequence[Frame]) -> list[list[Frame]]:
     return grouped
 
 
-def choose_frames(frames: Sequence[Frame], choice: int | Sequence[int]) -> tuple[Frame, ...]:
+def choose_frames(frames: Sequence[Shown], choice: int | Sequence[int]) -> tuple[Shown, ...]:
     """Every camera of the chosen moments: a count, evenly spaced and ending on the last, or indices."""
     grouped = moments(frames)
     if not grouped:
@@ -39,7 +54,7 @@ def choose_frames(frames: Sequence[Frame], choice: int | Sequence[int]) -> tuple
     return tuple(frame for index in sorted(indices) for frame in grouped[index])
 
 
-def frame_labels(chosen: Sequence[Frame]) -> list[str]:
+def frame_labels(chosen: Sequence[AnyFrame]) -> list[str]:
     """`Frame1`, `CAM_FRONT` or `Frame1 CAM_FRONT`: whatever tells the frames apart. A lone one has none."""
     grouped = moments(chosen)
     several_cameras = len({frame.camera for frame in chosen}) > 1

@@ -1,9 +1,14 @@
-"""How each family of base model was taught to see a frame in its prompt."""
+"""What the processor asks of a family of bases: how a frame is cut, marked and given positions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
-from drive_leo.prompts.tiling import TileGrid
+import numpy as np
+from numpy.typing import NDArray
+
+from drive_leo.prompts.tiling import Size, TileGrid
+from drive_leo.spec import Layout, ModelSpec, families
 
 
 @dataclass(frozen=True)
@@ -12,27 +17,24 @@ class FrameMarkup:
 
     around: Callable[[TileGrid], list[str]]
     after_unlabelled: str
+    after_labelled: str = "\n"
 
 
-def _internvl(grid: TileGrid) -> list[str]:
-    return ["<img>", *[""] * (grid.tiles - 1), "</img>"]
+LEO_MARKUP = FrameMarkup(lambda grid: ["<img>", *[""] * (grid.tiles - 1), "</img>"], "\n")
 
 
-def _smolvlm(grid: TileGrid) -> list[str]:
-    edge = "<fake_token_around_image>"
-    if grid.tiles == 1:
-        return [f"{edge}<global-img>", edge]
-    cells = [
-        "\n" * (row > 1 and column == 1) + f"{edge}<row_{row}_col_{column}>"
-        for row in range(1, grid.rows + 1)
-        for column in range(1, grid.columns + 1)
-    ]
-    return [*cells, f"\n\n{edge}<global-img>", edge]
+class Framing(Protocol):
+    @property
+    def markup(self) -> FrameMarkup: ...
+
+    def grid(self, spec: ModelSpec, layout: Layout, size: Size, budget: int) -> TileGrid:
+        """How a frame of this width and height is cut, within `budget` tiles."""
+
+    def positions(self, ids: Sequence[int], grids: Sequence[TileGrid], layout: Layout) -> NDArray[np.int64]:
+        """A root's positions, [axes, tokens]."""
 
 
-FRAME_MARKUP = {
-    "internvl": FrameMarkup(_internvl, "\n"),
-    "smolvlm": FrameMarkup(_smolvlm, ""),
-    # A language model that has never seen an image learns Leo's own marks, as text.
-    "text": FrameMarkup(_internvl, "\n"),
-}
+def __getattr__(name: str) -> Any:
+    if name != "FRAME_MARKUP":
+        raise AttributeError(name)
+    return {family.name: family.markup for family in families().values()}

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+from PIL import Image
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.media.images import image_size, read_image
+from drive_leo.media.images import Picture
 from drive_leo.prompts.chat import ChatFormat, Piece
-from drive_leo.prompts.frames import choose_frames, frame_labels, moments
-from drive_leo.prompts.markup import FRAME_MARKUP
-from drive_leo.prompts.tiling import TILINGS, TileGrid, cut_tiles
+from drive_leo.prompts.frames import AnyFrame, choose_frames, frame_labels, image_of, moments, size_of
+from drive_leo.prompts.markup import Framing
+from drive_leo.prompts.tiling import TileGrid, cut_tiles
 from drive_leo.prompts.trees import Root, Turn
 from drive_leo.scenes import Frame
-from drive_leo.spec import NO_PARENT, VISUAL_TOKEN, Layout, ModelSpec
+from drive_leo.spec import NO_PARENT, VISUAL_TOKEN, Layout, ModelSpec, families
 from drive_leo.views import FrameView, SceneView
 
 
@@ -21,7 +23,7 @@ from drive_leo.views import FrameView, SceneView
 class RootPlan:
     """A root before its pixels are read. `lead` is white space that belongs to the first question."""
 
-    frames: tuple[Frame, ...]
+    frames: tuple[AnyFrame, ...]
     grids: tuple[TileGrid, ...]
     ids: tuple[int, ...]
     lead: str
@@ -31,16 +33,44 @@ class RootPlan:
         return sum(grid.tiles for grid in self.grids)
 
 
+@lru_cache(maxsize=64)
+def _root_ids(
+    chat: ChatFormat,
+    layout: Layout,
+    opening: tuple[Piece, ...],
+    grids: tuple[TileGrid, ...],
+    labels: tuple[str, ...],
+) -> tuple[tuple[int, ...], str]:
+    """A root's ids and lead. A data set's clips have few shapes, so most share them."""
+    markup = families()[layout.family].markup
+    pieces, lead = list(opening), ""
+    if isinstance(last := pieces[-1], str):
+        # A space is tokenised with the word after it, and the templates put none before an image.
+        pieces[-1] = stripped = last.rstrip(" ")
+        lead = last[len(stripped) :]
+    for grid, label in zip(grids, labels, strict=True) if layout.tokens_per_tile else ():
+        *before_tiles, closing = markup.around(grid)
+        pieces += [f"{lead}{label}: "] if label else []
+        for text, tokens in zip(before_tiles, grid.tokens(layout), strict=True):
+            pieces += [*chat.markup(text), *[VISUAL_TOKEN] * tokens]
+        pieces += [*chat.markup(closing), markup.after_labelled if label else markup.after_unlabelled]
+        lead = ""
+    return tuple(chat.encode(pieces)), lead
+
+
 class Processor:
     def __init__(self, spec: ModelSpec, layout: Layout, chat: ChatFormat) -> None:
         self.spec = spec
         self.layout = layout
         self.chat = chat
-        self._tiling = TILINGS[spec.tiling]
-        self._markup = FRAME_MARKUP[layout.family]
-        self._opening = chat.opening(spec.system_prompt)
+        self._opening = tuple(chat.opening(spec.system_prompt))
 
-    def plan(self, frames: Sequence[Frame], *, last_only: bool = False) -> RootPlan:
+    @property
+    def _family(self) -> Framing:
+        family: Framing = families()[self.layout.family]
+        return family
+
+    def plan(self, frames: Sequence[AnyFrame], *, last_only: bool = False) -> RootPlan:
         """Choose a scene's frames and lay out its root, reading only the images' headers."""
         chosen = choose_frames(frames, self.spec.frames)
         if self.spec.architecture == "rose" and len(chosen) > self.spec.rose.max_frames:
@@ -51,36 +81,32 @@ class Processor:
         budget = max(1, self.spec.max_tiles // max(len(chosen), 1))
         if last_only and chosen:
             chosen = tuple(moments(chosen)[-1])
-        grids = [self._tiling(self.spec, image_size(f.path), self.layout.tile_size, budget) for f in chosen]
+        grids = tuple(self._family.grid(self.spec, self.layout, size_of(each), budget) for each in chosen)
         labels = frame_labels(chosen) if self.spec.frame_labels else [""] * len(chosen)
-        return RootPlan(chosen, tuple(grids), *self._root_ids(grids, labels))
-
-    def _root_ids(self, grids: Sequence[TileGrid], labels: Sequence[str]) -> tuple[tuple[int, ...], str]:
-        pieces: list[Piece] = list(self._opening)
-        lead = ""
-        if isinstance(last := pieces[-1], str):
-            # A space is tokenised with the word after it, and the templates put none before an image.
-            pieces[-1] = stripped = last.rstrip(" ")
-            lead = last[len(stripped) :]
-        for grid, label in zip(grids, labels, strict=True) if self.layout.tokens_per_tile else ():
-            *before_tiles, closing = self._markup.around(grid)
-            pieces += [f"{lead}{label}: "] if label else []
-            for text in before_tiles:
-                pieces += [*self.chat.markup(text), *[VISUAL_TOKEN] * self.layout.tokens_per_tile]
-            pieces += [*self.chat.markup(closing), "\n" if label else self._markup.after_unlabelled]
-            lead = ""
-        return tuple(self.chat.encode(pieces)), lead
+        return RootPlan(
+            chosen, grids, *_root_ids(self.chat, self.layout, self._opening, grids, tuple(labels))
+        )
 
     def root(self, plan: RootPlan) -> Root:
         size = self.layout.tile_size
-        cut = [cut_tiles(read_image(f.path), g, size) for f, g in zip(plan.frames, plan.grids, strict=True)]
-        tiles = np.concatenate(cut) if cut else np.zeros((0, 3, size, size), np.uint8)
-        return Root(plan.ids, tiles, [index for index, frame in enumerate(cut) for _ in frame])
+        cut = [cut_tiles(image_of(f), g, size) for f, g in zip(plan.frames, plan.grids, strict=True)]
+        tiles = [tile for frame in cut for tile in frame]
+        stacked = np.stack(tiles) if len({tile.shape for tile in tiles}) == 1 else tiles
+        return Root(
+            plan.ids,
+            stacked if tiles else np.zeros((0, 3, size, size), np.uint8),
+            [index for index, frame in enumerate(cut) for _ in frame],
+            self._family.positions(plan.ids, plan.grids, self.layout),
+        )
 
     def blank_root(self) -> Root:
         """One black tile, for a rank that must run the whole model but has nothing to learn from."""
         size = self.layout.tile_size
-        return Root(self._root_ids([TileGrid(1, 1)], [""])[0], np.zeros((1, 3, size, size), np.uint8), [0])
+        grids = (
+            self._family.grid(self.spec.model_copy(update={"tiling": "none"}), self.layout, (size, size), 1),
+        )
+        ids, lead = _root_ids(self.chat, self.layout, self._opening, grids, ("",))
+        return self.root(RootPlan((Picture(Image.new("RGB", (size, size))),), grids, ids, lead))
 
     def turn(self, lead: str, question: str, answer: str, parent: int = NO_PARENT) -> Turn:
         asked = self.chat.question(question, lead=lead, follows_answer=parent != NO_PARENT)
@@ -110,13 +136,14 @@ class Processor:
             f"context of {self.spec.context:,}; shorten it, or lower frames, max_tiles or max_new_tokens."
         )
 
-    def view(self, frames: Sequence[Frame]) -> SceneView:
+    def view(self, frames: Sequence[AnyFrame]) -> SceneView:
         plan = self.plan(frames)
         views = []
         for frame, grid in zip(plan.frames, plan.grids, strict=True):
             (width, height), boxes = grid.canvas(self.layout.tile_size)
             shares = tuple((a / width, b / height, c / width, d / height) for a, b, c, d in boxes)
-            views.append(FrameView(frame, shares, grid.tiles))
+            named = Frame(frame.path, frame.time, frame.camera)
+            views.append(FrameView(named, shares, grid.tiles, sum(grid.tokens(self.layout)), (width, height)))
         return SceneView(tuple(views), len(plan.ids), self.spec.context)
 
     def count_tokens(self, question: str, answer: str | None = None) -> int:

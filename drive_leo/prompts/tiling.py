@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from drive_leo.spec import ModelSpec
+from drive_leo.spec import TILE_SIDE, Layout, ModelSpec
 
 Size = tuple[int, int]
 
@@ -35,6 +35,26 @@ class TileGrid:
         ]
         return boxes[-1][2:], boxes
 
+    def tokens(self, layout: Layout) -> list[int]:
+        """How many tokens each of the pictures that it cuts takes in the prompt."""
+        return [layout.tokens_per_tile] * self.tiles
+
+
+@dataclass(frozen=True)
+class WholeFrame(TileGrid):
+    """A frame that keeps its shape: one picture of `columns` by `rows` tokens."""
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.columns * self.rows // TILE_SIDE**2)
+
+    def canvas(self, tile_size: int) -> tuple[Size, list[tuple[int, int, int, int]]]:
+        size = self.columns * tile_size // TILE_SIDE, self.rows * tile_size // TILE_SIDE
+        return size, [(0, 0, *size)]
+
+    def tokens(self, layout: Layout) -> list[int]:
+        return [self.columns * self.rows * layout.tokens_per_tile // TILE_SIDE**2]
+
 
 def nearest_grid(size: Size, tile_size: int, budget: int) -> TileGrid:
     """The grid nearest in aspect ratio. Of equals, a larger one wins if the frame half fills it."""
@@ -58,7 +78,7 @@ TILINGS: dict[str, Callable[[ModelSpec, Size, int, int], TileGrid]] = {
 
 
 def cut_tiles(image: Image.Image, grid: TileGrid, tile_size: int) -> NDArray[np.uint8]:
-    """An RGB image as [tiles, 3, tile_size, tile_size]."""
+    """An RGB image as [tiles, 3, height, width]."""
     size, boxes = grid.canvas(tile_size)
     canvas = image.resize(size, Image.Resampling.BICUBIC)
     tiles = [canvas.crop(box) for box in boxes]

@@ -8,16 +8,27 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from drive_leo.inputs import Row, as_tiles, moved
 from drive_leo.spec import NO_LABEL, NO_PARENT
 
 
 @dataclass(frozen=True)
 class Root:
-    """The system prompt and the frames. `tiles` is [tiles, 3, size, size], and `tile_frames` their frames."""
+    """A scene as the network takes it: the system prompt and the frames.
+
+    `tiles` is [tiles, 3, height, width], or a list of [3, height, width] if their sizes differ, and
+    `tile_frames` their frames. `positions` is [axes, tokens]; without it, the tokens are counted.
+    """
 
     ids: Sequence[int]
-    tiles: NDArray[np.uint8]
+    tiles: NDArray[np.uint8] | Sequence[NDArray[np.uint8]]
     tile_frames: Sequence[int]
+    positions: NDArray[np.int64] | None = None
+
+    @property
+    def next_position(self) -> int:
+        """Where text goes on. It falls behind the count of tokens where a frame's share positions."""
+        return len(self.ids) if self.positions is None else int(self.positions.max()) + 1
 
 
 @dataclass(frozen=True)
@@ -39,45 +50,57 @@ class Tree:
     turns: Sequence[Turn] = ()
 
 
-def pack(trees: Sequence[Tree]) -> dict[str, Any]:
-    """The model's inputs. Every root and turn is a segment: a run of tokens that has a parent.
-
-    input_ids, position_ids, labels: [tokens]; segment_lengths, segment_parents: lists;
-    tiles: [tiles, 3, size, size] uint8; tile_frames: [tiles]; tile_counts: a list, one for each tree.
-    """
+def row_of(trees: Sequence[Tree]) -> Row:
     ids: list[int] = []
-    positions: list[int] = []
+    positions: list[NDArray[np.int64]] = []
     labels: list[int] = []
     lengths: list[int] = []
     parents: list[int] = []
-    path_ends: list[int] = []
-
-    def add(context: Sequence[int], target: Sequence[int], parent: int, scored: bool) -> None:
-        start = 0 if parent == NO_PARENT else path_ends[parent]
-        length = len(context) + len(target)
-        ids.extend([*context, *target])
-        positions.extend(range(start, start + length))
-        labels.extend([NO_LABEL] * len(context) + (list(target) if scored else [NO_LABEL] * len(target)))
-        lengths.append(length)
-        parents.append(parent)
-        path_ends.append(start + length)
-
+    next_positions: list[int] = []
     for tree in trees:
-        root = len(lengths)
-        add(tree.root.ids, (), NO_PARENT, False)
+        root, first = tree.root, len(lengths)
+        ids += root.ids
+        positions.append(np.arange(len(root.ids))[None] if root.positions is None else root.positions)
+        labels += [NO_LABEL] * len(root.ids)
+        lengths.append(len(root.ids))
+        parents.append(NO_PARENT)
+        next_positions.append(root.next_position)
         for turn in tree.turns:
-            add(turn.question, turn.answer, root + 1 + turn.parent, turn.scored)
+            parents.append(first + 1 + turn.parent)
+            start = next_positions[parents[-1]]
+            ids += [*turn.question, *turn.answer]
+            positions.append(np.tile(np.arange(start, start + len(turn)), (len(positions[0]), 1)))
+            labels += [NO_LABEL] * len(turn.question)
+            labels += turn.answer if turn.scored else [NO_LABEL] * len(turn.answer)
+            lengths.append(len(turn))
+            next_positions.append(start + len(turn))
+    tiles = [torch.from_numpy(tile) for tree in trees for tile in tree.root.tiles]
+    return Row.of(
+        torch.tensor(ids),
+        torch.from_numpy(np.concatenate(positions, axis=1)),
+        torch.tensor(labels),
+        lengths,
+        parents,
+        as_tiles(tiles) if tiles else torch.from_numpy(np.asarray(trees[0].root.tiles, np.uint8)),
+        torch.tensor([frame for tree in trees for frame in tree.root.tile_frames]).long(),
+        [len(tree.root.tiles) for tree in trees],
+    )
+
+
+def pack(trees: Sequence[Tree]) -> dict[str, Any]:
+    """`row_of`, as the keyword arguments of `Row.of`, which a model also takes."""
+    row = row_of(trees)
     return {
-        "input_ids": torch.tensor(ids),
-        "position_ids": torch.tensor(positions),
-        "labels": torch.tensor(labels),
-        "segment_lengths": lengths,
-        "segment_parents": parents,
-        "tiles": torch.from_numpy(np.concatenate([tree.root.tiles for tree in trees])),
-        "tile_frames": torch.tensor([frame for tree in trees for frame in tree.root.tile_frames]).long(),
-        "tile_counts": [len(tree.root.tiles) for tree in trees],
+        "input_ids": row.ids,
+        "position_ids": row.positions.squeeze(0),
+        "labels": row.labels,
+        "segment_lengths": row.lengths,
+        "segment_parents": row.parents,
+        "tiles": row.tiles,
+        "tile_frames": row.tile_frames,
+        "tile_counts": row.tile_counts,
     }
 
 
 def to_device(inputs: dict[str, Any], device: torch.device) -> dict[str, Any]:
-    return {key: value.to(device) if torch.is_tensor(value) else value for key, value in inputs.items()}
+    return {key: moved(value, device) for key, value in inputs.items()}

@@ -1,7 +1,7 @@
 import torch
 
 from drive_leo.checkpoints.loading import load_model, resolve_model
-from drive_leo.prompts.trees import Tree, pack
+from drive_leo.prompts.trees import Tree, row_of
 from drive_leo.spec import NO_PARENT
 
 TINY_ROSE = {"architecture": "rose", "encoders": ["base"], "rose": {"every": 2, "blocks": 4, "width": 16}}
@@ -29,7 +29,7 @@ def tree_of(processor, scene, parents=None):
 
 
 def run(model, *trees):
-    return model(**pack(trees))
+    return model(row_of(trees))
 
 
 def gradients(model):

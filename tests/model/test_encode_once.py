@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from drive_leo.checkpoints.saving import save_model
 from drive_leo.errors import DriveLeoError
-from drive_leo.inference import decoding, predictor
+from drive_leo.inference import decoding, scheduler
 from drive_leo.inference.interface import Query
 from drive_leo.inference.predictor import ScenePredictor
 from drive_leo.model import attention
@@ -95,7 +95,7 @@ def test_batched_answers_equal_single_and_streamed_ones(either, scenes, temperat
     assert len(set(alone)) > 1
     assert [list(model.stream(scene, query))[-1] for query in queries] == alone
     assert [answer.text for answer in model.answer(scene, queries)] == alone
-    monkeypatch.setattr(predictor, "BRANCH_TOKENS", 90)
+    monkeypatch.setattr(scheduler, "BRANCH_TOKENS", 90)
     monkeypatch.setattr(decoding, "QUERY_BLOCK", 11)
     assert [answer.text for answer in model.answer(scene, queries)] == alone
 

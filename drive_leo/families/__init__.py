@@ -1,0 +1,27 @@
+"""The kinds of model that can be a base. Only this package names one."""
+
+from typing import Any
+
+from drive_leo.families import internvl, qwen2_5_vl, qwen3_5, qwen3_vl, smolvlm, text
+from drive_leo.families.family import Family as Family
+
+FAMILIES: dict[str, Family] = {
+    "internvl": internvl.FAMILY,
+    "smolvlm": smolvlm.FAMILY,
+    "idefics3": smolvlm.FAMILY,
+    "qwen2_5_vl": qwen2_5_vl.FAMILY,
+    "qwen3_vl": qwen3_vl.FAMILY,
+    "qwen3_5": qwen3_5.FAMILY,
+}
+"""By the `model_type` of a checkpoint's config. Any other checkpoint is taken for a bare language model."""
+
+BY_NAME = {family.name: family for family in (*FAMILIES.values(), text.FAMILY)}
+"""By the name that our own configs store."""
+
+
+def family_of(config: Any) -> Family:
+    return FAMILIES.get(config.model_type, text.FAMILY)
+
+
+def known_bases() -> str:
+    return ", ".join(family.title for family in BY_NAME.values())

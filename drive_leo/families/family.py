@@ -1,0 +1,84 @@
+"""What a family of bases says about itself. The defaults suit one with square tiles and counted positions."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from transformers import AutoModelForCausalLM
+
+from drive_leo.model.attention import ATTENTION_NAME
+from drive_leo.model.config import from_transformers
+from drive_leo.model.encoders import EncoderKind
+from drive_leo.prompts.markup import LEO_MARKUP, FrameMarkup
+from drive_leo.prompts.tiling import TILINGS, Size, TileGrid
+from drive_leo.spec import Layout, ModelSpec
+
+LANGUAGE_MODELS = ("llama", "qwen2", "qwen3")
+
+
+@dataclass(frozen=True)
+class Family:
+    """`language`, `encoder` and `projector` are where transformers' model keeps those parts.
+
+    `projector_parts` names the projector's modules where they lie inside the encoder, and `more_projections`
+    the layers that LoRA adapts beyond the usual seven. `image_options` is what makes transformers' image
+    processor treat a frame as we do, given the layout and the frame's share of `max_tiles`.
+    """
+
+    name: str
+    unshuffle: Callable[[Any], int]
+    projector_kind: str
+    language: str
+    encoder: str
+    projector: str
+    title: str = ""
+    markup: FrameMarkup = LEO_MARKUP
+    encoder_kinds: Mapping[str, EncoderKind] = field(default_factory=dict)
+    language_models: tuple[str, ...] = LANGUAGE_MODELS
+    projector_parts: tuple[str, ...] = ()
+    more_projections: tuple[str, ...] = ()
+    image_options: Callable[[Layout, int], dict[str, Any]] = lambda layout, budget: {}
+
+    @property
+    def sees(self) -> bool:
+        return bool(self.encoder)
+
+    # Opening a checkpoint
+
+    def objection(self, spec: ModelSpec) -> str | None:
+        """Why this design cannot stand on such a base, and what to do instead."""
+        return None
+
+    def backbone(self, config: Any) -> dict[str, Any]:
+        """The config of the checkpoint's own encoder."""
+        return from_transformers(config.vision_config)
+
+    def pixel_range(self, config: Any) -> tuple[int, int] | None:
+        """The fewest and most pixels of a frame, if frames keep their shape."""
+        return None
+
+    # The prompt
+
+    def grid(self, spec: ModelSpec, layout: Layout, size: Size, budget: int) -> TileGrid:
+        return TILINGS[spec.tiling](spec, size, layout.tile_size, budget)
+
+    def positions(self, ids: Sequence[int], grids: Sequence[TileGrid], layout: Layout) -> NDArray[np.int64]:
+        return np.arange(len(ids))[None]
+
+    # The networks
+
+    def language_model(self, config: Any) -> Any:
+        model = AutoModelForCausalLM.from_config(
+            config, attn_implementation=ATTENTION_NAME, dtype=torch.get_default_dtype()
+        )
+        if model.model.rotary_emb.rope_type == "dynamic":
+            # It differs only past the longest context that we allow, and stops a GPU at every pass to check.
+            model.model.rotary_emb.rope_type = "default"
+        return model
+
+    def language_inputs(self, embeddings: Tensor, positions: Tensor, config: Any) -> dict[str, Any]:
+        return {"inputs_embeds": embeddings[None], "position_ids": positions}
