@@ -14,7 +14,18 @@ def counted(number: int, noun: str) -> str:
 
 
 def notify(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    with tqdm.get_lock():
+        # Not tqdm.write, which would also draw the bars that are still waiting to appear, and leave them.
+        bars = [bar for bar in list(tqdm._instances) if _has_appeared(bar)]
+        for bar in bars:
+            bar.clear(nolock=True)
+        print(message, file=sys.stderr)
+        for bar in bars:
+            bar.refresh(nolock=True)
+
+
+def _has_appeared(bar: tqdm) -> bool:
+    return hasattr(bar, "start_t") and bool(bar.last_print_t >= bar.start_t + bar.delay)
 
 
 def progress_bar(label: str, total: int | None, unit: str, *, done: int = 0, show: bool = True) -> tqdm:
