@@ -106,8 +106,8 @@ def _by_time(
     spans, pictures = _spans(scenes), _pictures(scenes)
     if untimed := len(scenes) - len(spans):
         notify(
-            f"{untimed:,} of {len(scenes):,} scenes have no time in a recording, so the file's order is taken "
-            "for it. They share no frame across splits, but --gap can't keep them apart."
+            f"{untimed:,} of {len(scenes):,} scenes have no time in a recording, so the file's order is "
+            "taken for it. They share no frame across splits, but --gap can't keep them apart."
         )
     drives: dict[str | None, list[int]] = {}
     for index in sorted(range(len(scenes)), key=lambda index: spans.get(index, (math.inf,))):
