@@ -8,11 +8,19 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import replacing
 from drive_leo.media.images import read_image
+from drive_leo.progress import counted
 from drive_leo.scenes import Scene
 from drive_leo.views import FrameView
 
 _CELL, _GAP, _CAPTION, _COLUMNS = (300, 200), 8, 44, 6
 _PAPER, _INK, _FAINT, _TILE, _ALARM = "#14171c", "#f0f2f5", "#9aa4b2", "#ffd23f", "#ff6b6b"
+
+
+def as_given(view: FrameView) -> str:
+    """What the model makes of a frame. One that is not cut has no tiles to speak of."""
+    size = f"{view.size[0]}x{view.size[1]} px" if view.size else None
+    tiles = counted(view.tiles, "tile") if len(view.boxes) > 1 else None
+    return ", ".join(filter(None, (size, tiles, view.tokens and counted(view.tokens, "token"))))
 
 
 def _cell(view: FrameView) -> Image.Image:
@@ -28,10 +36,10 @@ def _cell(view: FrameView) -> Image.Image:
         draw.rectangle(
             (box[0] * right, box[1] * bottom, box[2] * right, box[3] * bottom), outline=_TILE, width=2
         )
-    tiles = f", {view.tiles} tile{'s' * (view.tiles > 1)}" if view.tiles else ""
-    label = f"{view.frame.camera}, {view.frame.time:g} s{tiles}"
-    draw.rectangle((2, 2, 10 + draw.textlength(label, font_size=13), 20), _PAPER)
-    draw.text((6, 3), label, _INK, font_size=13)
+    for top, label in ((2, f"{view.frame.camera}, {view.frame.time:g} s"), (bottom - 20, as_given(view))):
+        if label:
+            draw.rectangle((2, top, 10 + draw.textlength(label, font_size=13), top + 18), _PAPER)
+            draw.text((6, top + 1), label, _INK, font_size=13)
     return picture
 
 

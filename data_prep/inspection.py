@@ -6,7 +6,7 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,7 +18,7 @@ from drive_leo.progress import counted, notify, track
 from drive_leo.scenes import Scene, read_scenes
 from drive_leo.views import FrameView
 
-from .contact_sheet import write_contact_sheet
+from .contact_sheet import as_given, write_contact_sheet
 from .overlap import frame_identities
 
 if TYPE_CHECKING:
@@ -31,13 +31,17 @@ _LISTED = 10
 
 @dataclass(frozen=True)
 class Tokens:
-    """A question's length runs from the system prompt and frames, through earlier turns, to its answer."""
+    """A question's length runs from the system prompt and frames, through earlier turns, to its answer.
+
+    `frames` counts the frames that the model is given, by their size, tiles and tokens.
+    """
 
     model: str
     context: int
     median: int
     longest: int
     over_context: list[str]
+    frames: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,9 @@ class Inspection:
                 f"Tokens with frames and answer, for {tokens.model}: median {tokens.median:,}, "
                 f"longest {tokens.longest:,}, of a context of {tokens.context:,}"
             )
+            lines += [
+                f"  {counted(n, 'frame')} at {given}" for given, n in list(tokens.frames.items())[:_COMMONEST]
+            ]
             lines += _listing("Over the context", tokens.over_context)
         lines += _listing("Missing frames", self.missing_frames)
         lines += _listing("Unreadable frames", self.unreadable_frames)
@@ -143,22 +150,23 @@ def _tokens(scenes: list[Scene], processor: "Processor", model: str) -> Tokens:
         turn = processor.turn("", question, answer, 0) if follows else processor.turn("", question, answer)
         return len(turn.question) + len(turn.answer)
 
-    lengths, over = [], []
+    lengths, over, given = [], [], Counter[str]()
     for scene in track(scenes, "Counting tokens", "scene"):
         try:
-            ends: dict[str | None, int] = {None: processor.view(scene.frames).tokens}
+            view = processor.view(scene.frames)
         except DriveLeoError as error:
             over.append(f"scene {scene.id}: {error}")
             continue
+        given.update(map(as_given, view.frames))
+        ends: dict[str | None, int] = {None: view.tokens}
         for q in scene.questions:
             turn = max(turn_length(q.question, answer, q.parent is not None) for answer in q.answers or [""])
             ends[q.id] = ends[q.parent] + turn
             if ends[q.id] > processor.spec.context:
                 over.append(f"scene {scene.id}, question {q.id}: {ends[q.id]:,} tokens")
         lengths += [ends[q.id] for q in scene.questions] or [ends[None]]
-    return Tokens(
-        model, processor.spec.context, statistics.median_low(lengths or [0]), max(lengths, default=0), over
-    )
+    median, longest = statistics.median_low(lengths or [0]), max(lengths, default=0)
+    return Tokens(model, processor.spec.context, median, longest, over, dict(given.most_common()))
 
 
 def _processor(model: str | None) -> "tuple[Processor | None, str]":

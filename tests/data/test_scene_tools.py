@@ -272,3 +272,18 @@ def test_inspect_counts_the_tokens_of_training_and_draws_the_tiles(tmp_path, tin
     yellow = (np.asarray(Image.open(found.contact_sheet)) == (255, 210, 63)).all(axis=2)
     upright_lines = np.diff((yellow.sum(axis=0) > 60).astype(int)).clip(0).sum()
     assert upright_lines == len({box[0] for box in view.frames[0].boxes}) + 1 > 2
+
+
+def test_inspect_shows_frames_that_keep_their_shape(tmp_path):
+    from drive_leo.checkpoints.loading import load_processor
+    from drive_leo.spec import VISUAL_TOKEN
+    from tests.tiny import make_qwen
+
+    model, scene = str(tmp_path / "qwen.yaml"), clip(tmp_path, "s", [1])
+    Path(model).write_text(json.dumps({"base": str(make_qwen(tmp_path / "base", "qwen3_vl"))}))
+    found = inspect_scenes(saved(tmp_path / "s.jsonl", [scene]), model=model)
+    processor = load_processor(model)
+    root = processor.root(processor.plan(scene.frames))
+    _, height, width = root.tiles[0].shape
+    assert width > 2 * height
+    assert f"1 frame at {width}x{height} px, {root.ids.count(VISUAL_TOKEN)} tokens" in found.text()
