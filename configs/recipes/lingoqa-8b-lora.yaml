@@ -1,4 +1,4 @@
-# Planned for one 24 GB card; check yours with --dry-run.
+# The packed run with LoRA, planned for one 24 GB card.
 extends: lingoqa-8b-fast
 output: runs/lingoqa-8b-lora
 lora_rank: 16

@@ -1,4 +1,5 @@
-# Leo's second stage, on general instructions. To follow the first: model=runs/align-8b.
+# Leo's second stage, on general instructions.
+# To follow the first: model=runs/align-8b.
 version: 1
 model: leo-8b
 output: runs/sft-8b
