@@ -1,7 +1,6 @@
 """What happens between steps: when to log, validate, save and stop, and what the user is shown."""
 
 import signal
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +9,7 @@ from torch.utils.tensorboard import SummaryWriter
 from transformers import TrainerCallback
 
 from drive_leo.progress import notify, progress_bar
+from drive_leo.training.signals import handling_signals
 from drive_leo.training.trainer import SceneTrainer
 
 
@@ -18,38 +18,73 @@ class Schedule(TrainerCallback):
 
     def __init__(self, trainer: SceneTrainer) -> None:
         self.trainer = trainer
-        self.signalled = False
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
         """SIGTERM or Ctrl-C saves and ends the run after this step. A second Ctrl-C does not wait."""
 
         def request_stop(number: int, frame: Any) -> None:
-            if self.signalled and number == signal.SIGINT:
+            if self.trainer.signalled and number == signal.SIGINT:
                 raise KeyboardInterrupt
-            self.signalled = True
+            self.trainer.signalled = True
 
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGTERM, signal.SIGINT) if on_main_thread else ()
-        before = {number: signal.signal(number, request_stop) for number in numbers}
-        try:
+        with handling_signals(request_stop):
             yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Make up for a validation that a signal left no time for."""
+        step = state.global_step
+        due = step and self.trainer.job.recipe.validates_at(step, state.max_steps)
+        if due and not any("eval_loss" in entry and entry["step"] == step for entry in state.log_history):
+            self.trainer.evaluate()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         recipe, step = self.trainer.job.recipe, state.global_step
         last = step == state.max_steps
-        stop = self.trainer.total(float(self.signalled)) > 0 and not last
+        stop = self.trainer.any_rank_signalled and not last
         control.should_log = last or step % recipe.logging_steps == 0
-        due = last or step % (recipe.eval_steps or recipe.save_steps) == 0
-        control.should_evaluate = due and recipe.validation is not None and not stop
+        control.should_evaluate = recipe.validates_at(step, state.max_steps) and not stop
         control.should_save = stop or step % recipe.save_steps == 0
         control.should_training_stop = stop or last
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         control.should_evaluate = False
+
+
+class Best(TrainerCallback):
+    """Keeps the best model in the run's `best`, and ends the run when its patience is spent.
+
+    That folder and the log are all of its state, so a resumed run chooses as an unbroken one does.
+    """
+
+    def __init__(self, trainer: SceneTrainer) -> None:
+        self.trainer = trainer
+
+    @property
+    def out_of_patience(self) -> bool:
+        state, patience = self.trainer.state, self.trainer.job.recipe.patience
+        if patience is None or state.best_global_step is None:
+            return False
+        since = (entry for entry in state.log_history if entry["step"] > state.best_global_step)
+        return sum("eval_loss" in entry for entry in since) >= patience
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        # It may be newer than the checkpoint.
+        state.best_global_step, state.best_metric = self.trainer.folder.best_so_far() or (None, None)
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, metrics: dict[str, float], **_: Any) -> None:
+        trainer, recipe = self.trainer, self.trainer.job.recipe
+        if recipe.keep_best is None:
+            return
+        value, sign = metrics[f"eval_{recipe.keep_best}"], 1 if recipe.metric else -1
+        if state.best_metric is None or sign * value > sign * state.best_metric:
+            state.best_global_step, state.best_metric = state.global_step, value
+            with trainer.staging(then=trainer.folder.commit_best):
+                pass
+        elif self.out_of_patience and state.global_step < state.max_steps:
+            control.should_training_stop, control.should_save = True, False
+            if state.is_world_process_zero:
+                notify(f"Stopping early: no better {recipe.keep_best} since step {state.best_global_step}.")
 
 
 class Display(TrainerCallback):
@@ -68,7 +103,13 @@ class Display(TrainerCallback):
         if "loss" in logs:
             notify(f"{step}: loss {logs['loss']:.4f}, {logs['questions_per_second']:.3g} questions a second")
         elif "eval_loss" in logs:
-            notify(f"{step}: validation loss {logs['eval_loss']:.4f}")
+            others = {
+                name: value for name, value in logs.items() if name not in ("eval_loss", "eval_seconds")
+            }
+            scores = (
+                f", {name[5:]} {value:.2f}" for name, value in others.items() if name.startswith("eval_")
+            )
+            notify(f"{step}: validation loss {logs['eval_loss']:.4f}{''.join(scores)}")
         else:
             return
         for name, value in logs.items():

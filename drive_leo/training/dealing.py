@@ -105,8 +105,11 @@ def tokenise(group: Group, processor: Processor) -> TrainingSequence:
             prompt = path_tokens[turn.parent] + len(turn.question)
             processor.check_fit(len(root.ids), prompt, len(turn.answer), question.question)
             known[index], path_tokens[index] = turn, prompt + len(turn.answer)
-    unprompted = 0 if processor.layout.tokens_per_tile else root.tiles * UNPROMPTED_TILE_COST
-    return TrainingSequence(scene, root, len(root.ids) + unprompted, known, group.questions)
+    return TrainingSequence(scene, root, root_cost(root, processor), known, group.questions)
+
+
+def root_cost(root: RootPlan, processor: Processor) -> int:
+    return len(root.ids) + (0 if processor.layout.tokens_per_tile else root.tiles * UNPROMPTED_TILE_COST)
 
 
 def _within(sequence: TrainingSequence, budget: int) -> list[TrainingSequence]:

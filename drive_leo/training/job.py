@@ -1,17 +1,21 @@
 """A recipe with its data read and its model resolved: all that can be checked before weights load."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from drive_leo.checkpoints.devices import DTYPES
 from drive_leo.checkpoints.loading import ModelSource, resolve_model
 from drive_leo.errors import DriveLeoError
 from drive_leo.scenes import Scene, fingerprint, read_scenes
-from drive_leo.training.plan import StepPlan
+from drive_leo.training.plan import StepPlan, learnt
 from drive_leo.training.recipe import Recipe
 from drive_leo.training.zero import deepspeed_config
 
-_FREE_TO_CHANGE = {"output", "logging_steps", "eval_steps", "save_steps", "keep_checkpoints", "validation"}
-_KNOWN_BY_CONTENT = {"model", "model_settings", "data", "deepspeed"}
+_FREE_TO_CHANGE = {"output", "logging_steps", "eval_steps", "save_steps", "keep_checkpoints", "report_to"}
+_KNOWN_BY_CONTENT = {"model", "model_settings", "data", "validation", "deepspeed", "dtype"}
 
 
 @dataclass(frozen=True)
@@ -28,22 +32,34 @@ class Job:
     deepspeed: dict[str, Any] | None
     identity: dict[str, Any]
 
+    @property
+    def shards_weights(self) -> bool:
+        return self.deepspeed is not None and self.deepspeed["zero_optimization"]["stage"] == 3
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Scenes and steps are millions of objects with no cycles, which the collector would walk many times."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
 
 def _questioned(path: str) -> list[Scene]:
-    scenes = [scene for scene in read_scenes(path) if scene.questions]
+    scenes = [scene for scene in read_scenes(path) if learnt(scene)]
     if not scenes:
         raise DriveLeoError(f"{path} holds no questions; give a scene file with questions and answers.")
     return scenes
 
 
+@uncollected()
 def prepare_job(recipe: Recipe, ranks: int = 1) -> Job:
     source = resolve_model(recipe.model, {"seed": recipe.seed} | recipe.model_settings)
     deepspeed = deepspeed_config(recipe.deepspeed, recipe.max_grad_norm)
-    if source.spec.feature_cache and deepspeed and deepspeed["zero_optimization"]["stage"] == 3:
-        raise DriveLeoError(
-            "Under ZeRO-3 every rank must run the encoders, so none may skip them; "
-            "clear model.feature_cache, or use deepspeed=zero2."
-        )
     sources = [(_questioned(data.path), data.weight) for data in recipe.data]
     held_out = _questioned(recipe.validation) if recipe.validation else []
     once = {"epochs": 1, "max_steps": None, "turns": "independent", "questions_per_sequence": None}
@@ -56,7 +72,11 @@ def prepare_job(recipe: Recipe, ranks: int = 1) -> Job:
         "deepspeed": deepspeed,
         "ranks": ranks,
     }
-    return Job(
+    if recipe.dtype != "auto":  # Or else the machine that trains will say.
+        identity["precision"] = str(DTYPES[recipe.dtype])
+    if recipe.keep_best:
+        identity["validation"] = fingerprint(held_out)
+    job = Job(
         recipe,
         ranks,
         source,
@@ -67,3 +87,9 @@ def prepare_job(recipe: Recipe, ranks: int = 1) -> Job:
         deepspeed,
         identity,
     )
+    if source.spec.feature_cache and job.shards_weights:
+        raise DriveLeoError(
+            "Under ZeRO-3 every rank must run the encoders, so none may skip them; "
+            "clear model.feature_cache, or use deepspeed=zero2."
+        )
+    return job

@@ -1,26 +1,29 @@
 """`train`: check a recipe, and run it in this process or under torchrun."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
 from drive_leo.checkpoints.assembly import skeleton
-from drive_leo.checkpoints.devices import choose_device
+from drive_leo.checkpoints.devices import choose_device, warn_if_emulated
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath
+from drive_leo.files import StrPath, read_json
 from drive_leo.progress import notify
 from drive_leo.training.job import Job, prepare_job
 from drive_leo.training.parts import unfreeze
 from drive_leo.training.ranks import SECONDS_TO_SAVE as SECONDS_TO_SAVE
-from drive_leo.training.ranks import run_ranks
+from drive_leo.training.ranks import refuse_outer_torchrun, run_ranks
 from drive_leo.training.recipe import Overrides, Recipe, load_recipe
-from drive_leo.training.run_folder import RunFolder
+from drive_leo.training.run_folder import RECORD_NAME, RunFolder
 from drive_leo.training.signals import Stopped
-from drive_leo.training.survey import check_data
+from drive_leo.training.survey import Roots, check_job
 from drive_leo.training.zero import require_deepspeed
+
+Result = TypeVar("Result")
 
 
 def train(
@@ -37,33 +40,36 @@ def train(
     """
     if not isinstance(recipe, Recipe):
         recipe = load_recipe(recipe, overrides)
-    if "TORCHELASTIC_RUN_ID" in os.environ:
-        raise DriveLeoError("drive-leo starts torchrun itself; run it directly, with --nproc and --nnodes.")
-    job = prepare_job(recipe, nproc * nnodes)
     folder = RunFolder(recipe.output)
-    folder.check(job.identity)
-    if folder.finished:
-        notify(f"{folder.path} already holds this run, finished; it is left as it is.")
-        return folder.path
-    _check_machine(job, nproc)
-    config = job.source.config()
-    unfreeze(skeleton(config), recipe)
-    check_data(job, job.source.processor(config))
-    if job.ranks == 1 and not job.deepspeed:
-        from drive_leo.training.session import run_rank
-
-        run_rank(job)
-    else:
-        try:
-            run_ranks(partial(_run_rank, job), nproc=nproc, nnodes=nnodes, torchrun=torchrun)
-        except Stopped:
-            if not folder.finished:
-                raise
+    try:
+        run_recipe(recipe, nproc, nnodes, torchrun)
+    except Stopped:
+        if not folder.finished:
+            raise
     return folder.path
 
 
-def _check_machine(job: Job, nproc: int) -> None:
-    device, _ = choose_device(job.recipe.device)
+def run_recipe(
+    recipe: Recipe, nproc: int, nnodes: int = 1, torchrun: Mapping[str, str] | None = None
+) -> None:
+    """`train` for a caller with more to do: a signal raises `Stopped` even if the run could finish."""
+    job = prepare_job(recipe, nproc * nnodes)
+    folder = RunFolder(recipe.output)
+    folder.check(job.identity)
+    if not folder.finished:
+        check_launch(job, nproc)
+        on_ranks(_train_rank, job, nproc, nnodes, torchrun)
+        return
+    # `auto` means here what it meant where the run was trained, but may not stand for a dtype that was named.
+    if read_json(folder.path / RECORD_NAME)["recipe"].get("dtype", "auto") != recipe.dtype:
+        folder.check({"precision": str(choose_device(recipe.device, recipe.dtype)[1])})
+    notify(f"{folder.path} already holds this run, finished; it is left as it is.")
+
+
+def check_launch(job: Job, nproc: int) -> Roots:
+    """Find all that can be found before the weights load: in the machine, the recipe and the data."""
+    refuse_outer_torchrun()
+    device, dtype = choose_device(job.recipe.device, job.recipe.dtype)
     if job.deepspeed:
         require_deepspeed()
     if device.type == "cuda" and nproc > torch.cuda.device_count():
@@ -74,9 +80,29 @@ def _check_machine(job: Job, nproc: int) -> None:
         raise DriveLeoError(
             "An Apple GPU trains in one process; drop --nproc and deepspeed, or set device=cpu."
         )
+    warn_if_emulated(device, dtype)
+    config = job.source.config()
+    unfreeze(skeleton(config), job.recipe)
+    return check_job(job, job.source.processor(config))
 
 
-def _run_rank(job: Job) -> None:
+def on_ranks(
+    work: Callable[[Job, int], Result], job: Job, nproc: int, nnodes: int, torchrun: Mapping[str, str] | None
+) -> Result:
+    """Call `work` with the job and each rank's number. Returns what this machine's first rank gave."""
+    if job.ranks == 1 and not job.deepspeed:
+        return work(job, 0)
+    advice = "ask for the host memory that --dry-run estimates, or lower micro_batch_tokens"
+    numbered = partial(_as_rank, work, job)
+    return run_ranks(numbered, nproc=nproc, nnodes=nnodes, torchrun=torchrun, to_save_memory=advice)[0]
+
+
+def _as_rank(work: Callable[[Job, int], Result], job: Job) -> Result:
+    return work(job, int(os.environ["RANK"]))
+
+
+def _train_rank(job: Job, rank: int) -> None:
+    # The Trainer takes seconds to import, which a launcher need not spend.
     from drive_leo.training.session import run_rank
 
-    run_rank(job, int(os.environ["RANK"]))
+    run_rank(job, rank)

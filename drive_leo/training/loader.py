@@ -25,7 +25,10 @@ class Row:
 
 @dataclass(frozen=True)
 class Share:
-    """`labels` and `questions` count the whole step. A `problem` is carried, so that all ranks can stop."""
+    """`labels` and `questions` count the whole step.
+
+    A `problem` of this rank's alone comes with blank rows, so that it keeps step until all can stop.
+    """
 
     rows: list[Row] = field(default_factory=list)
     labels: int = 0
@@ -62,11 +65,14 @@ class ShareLoader:
     def share(self, step: Step) -> Share:
         try:
             hands = deal(step, self.processor, self.ranks, self.budget)
-            rows = [self._row(batch) for batch in hands[self.rank]]
         except DriveLeoError as error:
             return Share(problem=str(error))
+        try:
+            rows, problem = [self._row(batch) for batch in hands[self.rank]], None
+        except DriveLeoError as error:
+            rows, problem = [self._row([]) for _ in hands[self.rank]], str(error)
         labels = sum(sequence.labels for hand in hands for batch in hand for sequence in batch)
-        return Share(rows, labels, sum(len(group.questions) for group in step))
+        return Share(rows, labels, sum(len(group.questions) for group in step), problem)
 
     def _row(self, batch: MicroBatch) -> Row:
         trees = []

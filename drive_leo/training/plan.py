@@ -50,8 +50,13 @@ TURN_SCHEMES: dict[str, Callable[[Sequence[int], Recipe, Random], int] | None] =
 }
 
 
+def learnt(scene: Scene) -> list[int]:
+    """The indices of the questions to learn from. The others are there only for their follow-ups."""
+    return [index for index, question in enumerate(scene.questions) if not question.context]
+
+
 class StepPlan:
-    """Every step but an epoch's last holds exactly `batch_size` questions."""
+    """Every step but an epoch's last holds exactly `batch_size` questions. `questions` counts them all."""
 
     def __init__(self, sources: Sequence[tuple[Sequence[Scene], float]], recipe: Recipe) -> None:
         self._sources = sources
@@ -59,9 +64,14 @@ class StepPlan:
         self._scheme = TURN_SCHEMES[recipe.turns]
         self._epoch = lru_cache(maxsize=2)(self._plan_epoch)
         self._starts = [0]
+        self.questions = 0
         while self._starts[-1] < recipe.max_steps if recipe.max_steps else len(self._starts) <= recipe.epochs:
             scenes, _ = self._draw_scenes(len(self._starts) - 1)
-            questions = sum(len(scene.questions) for scene in scenes)
+            questions = sum(len(learnt(scene)) for scene in scenes)
+            room = (
+                (recipe.max_steps - self._starts[-1]) * recipe.batch_size if recipe.max_steps else questions
+            )
+            self.questions += min(questions, room)
             self._starts.append(self._starts[-1] + math.ceil(questions / recipe.batch_size))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -79,6 +89,10 @@ class StepPlan:
     def __iter__(self) -> Iterator[Step]:
         return (self[step] for step in range(len(self)))
 
+    @property
+    def first_epoch(self) -> range:
+        return range(min(self._starts[1], len(self)))
+
     def epochs_after(self, steps: int) -> float:
         epoch = max(bisect_right(self._starts, steps - 1) - 1, 0)
         return epoch + (steps - self._starts[epoch]) / (self._starts[epoch + 1] - self._starts[epoch])
@@ -95,7 +109,8 @@ class StepPlan:
         scenes, random = self._draw_scenes(epoch)
         groups = []
         for scene in scenes:
-            order = random.sample(range(len(scene.questions)), len(scene.questions))
+            questions = learnt(scene)
+            order = random.sample(questions, len(questions))
             size = self._recipe.questions_per_sequence or len(order)
             groups += [(scene, sorted(order[at : at + size])) for at in range(0, len(order), size)]
         random.shuffle(groups)
@@ -116,6 +131,24 @@ class StepPlan:
             for place, question in enumerate(questions)
             if redraw or scene.questions[question].parent is None
         }
+
+
+class Excerpt(StepPlan):
+    """Some of a plan's steps, as a plan of one epoch."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._steps = steps
+        self._starts = [0, len(steps)]
+        self.questions = sum(len(group.questions) for step in steps for group in step)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Excerpt, (self._steps,)
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __getitem__(self, step: int) -> Step:
+        return self._steps[step]
 
 
 def _fill_steps(groups: deque[Group], batch_size: int) -> Iterator[Step]:

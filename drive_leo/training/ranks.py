@@ -45,9 +45,7 @@ def run_ranks(
         try:
             run(parse_args([*flags, "-m", worker.__name__, name]))
         except SignalException:
-            raise _reported(folder) or Stopped(
-                "Stopped by a signal; run the same command to go on."
-            ) from None
+            raise _reported(folder) or Stopped() from None
         except ChildFailedError as error:
             rank, failure = error.get_first_failure()
             killed = f" (SIGKILL, often from lack of memory: {to_save_memory})" * (failure.exitcode == -9)
@@ -57,11 +55,15 @@ def run_ranks(
         return [pickle.loads(path.read_bytes()) for path in sorted(folder.glob(f"*{worker.RESULT}"))]
 
 
+def refuse_outer_torchrun() -> None:
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        raise DriveLeoError("drive-leo starts torchrun itself; run it directly, with --nproc and --nnodes.")
+
+
 def _flags(nproc: int, nnodes: int, flags: dict[str, str]) -> list[str]:
     import torch
 
-    if "TORCHELASTIC_RUN_ID" in os.environ:
-        raise DriveLeoError("drive-leo starts torchrun itself; run it directly, with --nproc and --nnodes.")
+    refuse_outer_torchrun()
     if nnodes > 1 and not {"rdzv-endpoint", "master-addr"} & flags.keys():
         raise DriveLeoError("--nnodes needs a meeting place; give --rdzv-endpoint or --master-addr.")
     if not flags:

@@ -27,6 +27,14 @@ Overrides = Mapping[str, Any] | Iterable[str]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
+LOSS = "loss"
+"""What `keep_best` takes besides a metric's name."""
+
+
+def _is_off(value: Any) -> bool:
+    return str(value).strip().lower() in ("", "none", "false")
+
+
 class DataSource(Strict):
     """`weight` is how often each scene comes up in an epoch: 0.5 is a random half, 2 is twice."""
 
@@ -74,7 +82,12 @@ class Recipe(Strict):
     adam_betas: tuple[Share, Share] = (0.9, 0.999)
     max_grad_norm: NonNegativeFloat = 1.0
 
+    keep_best: str | None = None
+    patience: PositiveInt | None = None
+    judge: str | None = None
+
     device: Annotated[Literal["auto", "cpu", "cuda", "mps"], AnyCase] = "auto"
+    dtype: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
     deepspeed: str | None = None
     gradient_checkpointing: bool = False
     micro_batch_tokens: PositiveInt = 8192
@@ -82,6 +95,7 @@ class Recipe(Strict):
     eval_steps: PositiveInt | None = None
     save_steps: PositiveInt = 200
     keep_checkpoints: PositiveInt = 2
+    report_to: tuple[str, ...] = ()
 
     @field_validator("data", "train", mode="before")
     @classmethod
@@ -92,15 +106,34 @@ class Recipe(Strict):
             [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
         )
 
-    @field_validator("model", "validation", "output", "deepspeed", mode="before")
+    @field_validator("report_to", mode="before")
+    @classmethod
+    def _as_names(cls, value: Any) -> Any:
+        names = value if isinstance(value, list | tuple) else str(value).split(",")
+        return [str(name).strip().lower() for name in names if not _is_off(name)]
+
+    @field_validator("keep_best")
+    @classmethod
+    def _as_metric(cls, name: str | None) -> str | None:
+        return name and name.strip().lower().replace("-", "_").removeprefix("eval_")
+
+    @field_validator("model", "validation", "output", "deepspeed", "judge", mode="before")
     @classmethod
     def _as_path(cls, value: Any) -> Any:
         return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value
 
-    @field_validator("validation", "deepspeed", "max_steps", "questions_per_sequence", mode="before")
+    @field_validator(
+        "validation",
+        "deepspeed",
+        "max_steps",
+        "questions_per_sequence",
+        "keep_best",
+        "patience",
+        mode="before",
+    )
     @classmethod
     def _switched_off(cls, value: Any) -> Any:
-        return None if value is False or str(value).lower() in ("", "none", "false") else value
+        return None if _is_off(value) else value
 
     @model_validator(mode="after")
     def _make_sense(self) -> Self:
@@ -110,7 +143,25 @@ class Recipe(Strict):
             raise ValueError(
                 f"turns={self.turns} needs several questions a sequence; raise questions_per_sequence"
             )
+        if self.keep_best and not self.validation:
+            raise ValueError("keep_best chooses on a validation file; give one as validation=FILE")
+        if self.patience and not self.keep_best:
+            raise ValueError("patience counts validations that bring no new best; add keep_best=loss")
+        if self.judge and not self.metric:
+            raise ValueError("judge scores answers for keep_best; set keep_best=lingo_judge, or remove judge")
         return self
+
+    @property
+    def metric(self) -> str | None:
+        """The metric that each validation must answer questions for, if any."""
+        return None if self.keep_best == LOSS else self.keep_best
+
+    def validates_at(self, step: int, steps: int) -> bool:
+        return self.validation is not None and (step == steps or step % self.validation_steps == 0)
+
+    @property
+    def validation_steps(self) -> int:
+        return self.eval_steps or self.save_steps
 
     def as_yaml(self) -> str:
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False)

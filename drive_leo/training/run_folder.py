@@ -11,6 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from drive_leo.checkpoints.devices import DTYPES
 from drive_leo.checkpoints.manifest import MANIFEST_NAME
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath, check_version, read_json, write_json
@@ -26,6 +27,8 @@ class RunFolder:
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path)
         self.staging = self.path / ".saving"
+        self.best = self.path / "best"
+        self._earlier_best = self.path / ".earlier-best"
 
     @property
     def finished(self) -> bool:
@@ -36,7 +39,14 @@ class RunFolder:
             path for path in self.path.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)
         )
         whole = (path for path in found if (path / MANIFEST_NAME).is_file())
-        return sorted(whole, key=lambda path: int(path.name.removeprefix("checkpoint-")))
+        return sorted(whole, key=step_of)
+
+    def best_so_far(self) -> tuple[int, float] | None:
+        """The step and the value of the model in `best`."""
+        if not self.best.is_dir():
+            return None
+        state = read_json(self.best / STATE_NAME)
+        return state["best_global_step"], state["best_metric"]
 
     def check(self, identity: Mapping[str, Any]) -> None:
         """Refuse to mix this run with whatever the folder holds. Keys left out are not compared."""
@@ -51,7 +61,7 @@ class RunFolder:
             if any(others):
                 raise DriveLeoError(f"{self.path} holds files that are not a run's; give another output.")
             return
-        if not (self.finished or self.checkpoints()):
+        if not (self.finished or self.checkpoints() or self.best.is_dir() or self._earlier_best.is_dir()):
             return
         record = read_json(record_path)
         check_version(record.get("version"), RUN_FORMAT_VERSION, record_path)
@@ -84,6 +94,7 @@ class RunFolder:
             ) from None
         try:
             self.clear_staging()
+            self._settle_best()
             yield
         finally:
             self.clear_staging()
@@ -104,6 +115,19 @@ class RunFolder:
             old.rename(self.staging)
             self.clear_staging()
 
+    def commit_best(self) -> None:
+        self._flush()
+        if self.best.is_dir():
+            self.best.rename(self._earlier_best)
+        self.staging.rename(self.best)
+        self._settle_best()
+
+    def _settle_best(self) -> None:
+        """A folder cannot be swapped in one step, so a kill may have come between the two."""
+        if self._earlier_best.is_dir():
+            self._earlier_best.rename(self.staging if self.best.is_dir() else self.best)
+            self.clear_staging()
+
     def commit_model(self) -> None:
         self._flush()
         for path in sorted(self.staging.iterdir(), key=lambda path: path.name == MANIFEST_NAME):
@@ -118,11 +142,20 @@ class RunFolder:
                     os.fsync(file.fileno())
 
 
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("checkpoint-"))
+
+
 def _change(key: str, before: Any, now: Any) -> str:
     if key == "data":
         return "the data changed (its scenes, frames or weights)"
     if key in ("model", "start_weights"):
         return "the weights of the starting model changed"
+    if key == "validation":
+        return "the validation file, on which the best is chosen, changed"
+    if key == "precision":
+        names = {str(dtype): name for name, dtype in DTYPES.items()}
+        return f"dtype changed from {names.get(before, before)} to {names[now]}"
     if key == "deepspeed":
         return "the deepspeed settings changed"
     return f"{'the number of ranks (--nproc)' if key == 'ranks' else key} changed from {before!r} to {now!r}"

@@ -12,6 +12,9 @@ from drive_leo.errors import DriveLeoError
 class Stopped(DriveLeoError):
     """A signal ended the work, and the same command goes on with it."""
 
+    def __init__(self, message: str = "Stopped by a signal; run the same command to go on.") -> None:
+        super().__init__(message)
+
 
 @contextmanager
 def handling_signals(handler: Callable[[int, Any], Any] | None = None) -> Iterator[None]:
@@ -27,3 +30,13 @@ def handling_signals(handler: Callable[[int, Any], Any] | None = None) -> Iterat
     finally:
         for number, earlier in before.items():
             signal.signal(number, earlier)
+
+
+@contextmanager
+def interrupting() -> Iterator[None]:
+    """SIGTERM or Ctrl-C unwinds the block, past any `except Exception`, and raises `Stopped`."""
+    try:
+        with handling_signals(signal.default_int_handler):
+            yield
+    except KeyboardInterrupt:
+        raise Stopped from None

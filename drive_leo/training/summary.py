@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from drive_leo.checkpoints.loading import LoadedModel
 from drive_leo.files import write_text
 from drive_leo.training.job import Job
+from drive_leo.training.run_folder import RunFolder
 
 History = Sequence[Mapping[str, Any]]
 _CURVES = {"loss": "training", "eval_loss": "validation"}
@@ -32,18 +33,23 @@ def plot_losses(history: History, path: Path) -> None:
 def write_model_card(job: Job, loaded: LoadedModel, history: History, path: Path) -> None:
     recipe, spec = job.recipe, job.source.spec
     data = zip(recipe.data, job.identity["data"], strict=True)
+    steps = history[-1]["step"] if history else len(job.plan)
     facts = {
         "Started from": f"`{recipe.model}`",
         "Base model": f"`{spec.base}`",
         "Encoders": ", ".join(f"`{encoder.source}`" for encoder in spec.encoders),
         "Trained": ", ".join(recipe.train) + (f" (LoRA, rank {loaded.lora.rank})" if loaded.lora else ""),
         "Data": ", ".join(f"`{Path(source.path).name}` ({seen['fingerprint']})" for source, seen in data),
-        "Steps": f"{len(job.plan):,} of {recipe.batch_size} questions, at a rate of {recipe.learning_rate:g}",
+        "Steps": f"{steps:,} of {recipe.batch_size} questions, at a rate of {recipe.learning_rate:g}",
         "Prompt": f"frames {spec.frames}, {spec.tiling} tiling, {recipe.turns} turns",
     }
     for key, label in _CURVES.items():
         if losses := [entry[key] for entry in history if key in entry]:
             facts[f"Last {label} loss"] = f"{losses[-1]:.4f}"
+    if steps < len(job.plan):
+        facts["Stopped early"] = f"of {len(job.plan):,} steps, with a patience of {recipe.patience}"
+    if best := RunFolder(recipe.output).best_so_far():
+        facts[f"Best validation {recipe.keep_best}"] = f"{best[1]:.4f}, at step {best[0]:,}, kept in `best/`"
     rows = "\n".join(f"| {name} | {value} |" for name, value in facts.items())
     write_text(
         path,

@@ -2,27 +2,29 @@
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from safetensors import SafetensorError
+from accelerate.utils import broadcast_object_list, gather_object
 from torch import Tensor
 from transformers import PrinterCallback, Trainer, TrainingArguments
 
 from drive_leo.checkpoints.loading import LoadedModel, load_trained_weights
 from drive_leo.checkpoints.saving import names_to_save, save_model
-from drive_leo.errors import DriveLeoError, first_line
+from drive_leo.errors import DriveLeoError
 from drive_leo.files import read_json, write_json
 from drive_leo.prompts.trees import to_device
+from drive_leo.training.failures import saving, within_memory
 from drive_leo.training.job import Job
 from drive_leo.training.loader import Row, Share, ShareLoader
 from drive_leo.training.plan import StepPlan
 from drive_leo.training.run_folder import STATE_NAME, RunFolder
-from drive_leo.training.zero import whole
+from drive_leo.training.validation import answer_scenes, score_answers
+from drive_leo.training.zero import set_master_weights, shard_weights, whole
 
 _UNLOGGED_NAME = "unlogged_losses.json"
 
@@ -48,11 +50,12 @@ def training_arguments(job: Job, device: torch.device, dtype: torch.dtype) -> An
         logging_nan_inf_filter=False,
         logging_strategy="no",
         save_strategy="no",
-        report_to="none",
+        run_name=Path(recipe.output).resolve().name,
         disable_tqdm=True,
         seed=recipe.seed,
     )
     arguments._n_gpu = min(arguments.n_gpu, 1)  # One process is one GPU, never DataParallel.
+    arguments.report_to = list(recipe.report_to)  # Left to itself, it adds some that it finds.
     return arguments
 
 
@@ -63,6 +66,9 @@ class SceneTrainer(Trainer):
         self.job, self.loaded = job, loaded
         self.folder = RunFolder(job.recipe.output)
         self.unlogged_losses: list[float] = []
+        self.signalled = self.any_rank_signalled = False
+        self.seconds_to_save = 0.0
+        self._dtype = torch.bfloat16 if arguments.bf16 else torch.float32
         self._questions, self._clock = 0, time.monotonic()
 
     def _loader(self, plan: StepPlan) -> ShareLoader:
@@ -81,7 +87,8 @@ class SceneTrainer(Trainer):
         for name, parameter in self.model.named_parameters():
             if parameter.requires_grad:
                 rate = (name.startswith("bridge.") and recipe.projector_learning_rate) or recipe.learning_rate
-                groups.setdefault((rate, recipe.weight_decay * (parameter.ndim > 1)), []).append(parameter)
+                shape = getattr(parameter, "ds_shape", parameter.shape)  # A sharded one's own is flat.
+                groups.setdefault((rate, recipe.weight_decay * (len(shape) > 1)), []).append(parameter)
         self.optimizer = torch.optim.AdamW(
             [
                 {"params": parameters, "lr": rate, "weight_decay": decay}
@@ -111,56 +118,69 @@ class SceneTrainer(Trainer):
                 dist.all_gather_object(problems, problem)
             raise DriveLeoError(next(each for each in problems if each))
 
-    def _summed_loss(self, model: Any, row: Row) -> Tensor:
-        losses = model(**to_device(row.inputs, self.args.device)).token_losses
-        finite = losses[: len(row.scenes)].isfinite().tolist()
-        self._stop_together(
-            None
-            if all(finite)
-            else f"The loss is not finite at step {self.state.global_step + 1}, on scene "
-            f"{row.scenes[finite.index(False)]!r}; look at that scene, or lower learning_rate."
-        )
-        counted: Tensor = losses[: len(row.scenes)].sum()
-        return counted
+    def _token_losses(self, model: Any, row: Row) -> Tensor:
+        losses: Tensor = model(**to_device(row.inputs, self.args.device)).token_losses
+        return losses[: len(row.scenes)]
 
-    @contextmanager
-    def _within_memory(self, rows: list[Row]) -> Iterator[None]:
-        try:
-            yield
-        except (RuntimeError, MemoryError) as error:
-            if not isinstance(error, torch.OutOfMemoryError | MemoryError) and not any(
-                words in str(error) for words in ("out of memory", "can't allocate memory")
-            ):
-                raise
-            largest = max(rows, key=lambda row: len(row.inputs["input_ids"]))
-            raise DriveLeoError(
-                f"Out of memory at step {self.state.global_step + 1}, with up to "
-                f"{len(largest.inputs['input_ids']):,} tokens at once "
-                f"(scene {(largest.scenes or ['none'])[0]!r}); "
-                "lower micro_batch_tokens or model.max_tiles, "
-                "or set gradient_checkpointing=true or deepspeed=zero3."
-            ) from None
+    def _confer(self, share: Share, losses: list[Tensor]) -> float:
+        """The step's loss, summed over all ranks. This is where they learn of any fault or signal."""
+        own = torch.cat(losses).detach()
+        flags = torch.tensor([share.problem is not None, self.signalled], dtype=own.dtype)
+        news = torch.cat([own.sum()[None], flags.to(own.device, non_blocking=True)])
+        if self.args.world_size > 1:
+            dist.all_reduce(news)
+        loss, problems, signals = news.tolist()
+        self.any_rank_signalled = signals > 0
+        if problems or not math.isfinite(loss):
+            scenes = [scene for row in share.rows for scene in row.scenes]
+            culprits = (
+                f"The loss is not finite at step {self.state.global_step + 1}, on scene {scene!r}; "
+                "look at that scene, or lower learning_rate."
+                for scene, finite in zip(scenes, own.isfinite().tolist(), strict=True)
+                if not finite
+            )
+            self._stop_together(share.problem or next(culprits, None))
+        return float(loss)
+
+    def _running(self, share: Share) -> AbstractContextManager[None]:
+        if not share.rows:
+            raise DriveLeoError(share.problem)
+        largest = max(share.rows, key=lambda row: len(row.inputs["input_ids"]))
+        return within_memory(
+            f"at step {self.state.global_step + 1}, with up to {len(largest.inputs['input_ids']):,} tokens "
+            f"at once (scene {(largest.scenes or ['none'])[0]!r})"
+        )
 
     def training_step(self, model: Any, inputs: dict[str, Share], num_items_in_batch: Any = None) -> Tensor:
         """Backpropagate the mean loss over the whole step's answer tokens, a micro-batch at a time."""
         share = inputs["share"]
-        self._stop_together(share.problem)
         model.train()
         torch.manual_seed(hash((self.args.seed, self.state.global_step, self.args.process_index)) % 2**63)
-        loss = 0.0
-        for row in share.rows:
-            last = row is share.rows[-1]
-            # DeepSpeed takes its optimizer step inside the backward pass that this marks.
-            self.accelerator.sync_gradients = last
-            quiet = nullcontext() if last or self.is_deepspeed_enabled else self.accelerator.no_sync(model)
-            with quiet, self._within_memory(share.rows):
-                part = self._summed_loss(model, row) / share.labels
-                # Gradients are averaged over ranks, and these parts must add up.
-                self.accelerator.backward(part * self.args.world_size)
-            loss += part.item()
-        self.unlogged_losses.append(self.total(loss))
+        losses = []
+        with self._running(share):
+            for row in share.rows:
+                last = row is share.rows[-1]
+                # DeepSpeed takes its optimizer step inside the backward pass that this marks.
+                self.accelerator.sync_gradients = last
+                with nullcontext() if last or self.is_deepspeed_enabled else self.accelerator.no_sync(model):
+                    part = self._token_losses(model, row)
+                    losses.append(part.detach())
+                    if last:
+                        self.unlogged_losses.append(self._confer(share, losses) / share.labels)
+                    # Gradients are averaged over ranks, and these parts must add up.
+                    self.accelerator.backward(part.sum() / share.labels * self.args.world_size)
         self._questions += share.questions
-        return torch.tensor(self.unlogged_losses[-1], device=self.args.device)
+        return torch.full((), self.unlogged_losses[-1], device=self.args.device)
+
+    def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> float:
+        """A finite loss can have a gradient that is not. DeepSpeed would skip the step without a word."""
+        skipped = self.accelerator.optimizer_step_was_skipped
+        norm = math.inf if skipped else float(super()._get_grad_norm(model, grad_norm))
+        if not 0 <= norm < math.inf:
+            raise DriveLeoError(
+                f"The gradient is not finite at step {self.state.global_step + 1}; lower learning_rate."
+            )
+        return norm
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         self.state.epoch = self.job.plan.epochs_after(self.state.global_step)
@@ -174,52 +194,95 @@ class SceneTrainer(Trainer):
 
     @torch.no_grad()
     def evaluate(self, **unused: Any) -> dict[str, float]:
-        """Log the mean loss over the validation file's answer tokens."""
+        """Log the mean loss over the validation file's answer tokens, and the metric of `keep_best`."""
         if self.job.validation_plan is None:
             return {}
         self.model_wrapped.eval()
-        loss, labels = 0.0, 0
+        loss, labels, began = 0.0, 0, time.monotonic()
         for item in self._loader(self.job.validation_plan):
             share = item["share"]
-            self._stop_together(share.problem)
-            with self._within_memory(share.rows):
-                loss += sum(self._summed_loss(self.model_wrapped, row).item() for row in share.rows)
+            with self._running(share):
+                loss += self._confer(
+                    share, [self._token_losses(self.model_wrapped, row) for row in share.rows]
+                )
             labels += share.labels
-        metrics = {"eval_loss": self.total(loss) / labels}
+        metrics = {"eval_loss": loss / labels}
+        if metric := self.job.recipe.metric:
+            metrics[f"eval_{metric}"] = self._score_answers(self.job.validation_plan)
+        metrics["eval_seconds"] = time.monotonic() - began
         self.log(metrics)
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
+    def _score_answers(self, plan: StepPlan) -> float:
+        """Each rank answers its share of the scenes, and the first scores them all."""
+        planned = {group.scene.id: group.scene for step in plan for group in step}
+        scenes = list(planned.values())[self.args.process_index :: self.args.world_size]
+        # Ranks decode different amounts, so they cannot lend each other shards: each loads the model whole.
+        with (
+            self.staging(then=self.folder.clear_staging)
+            if self.job.shards_weights
+            else nullcontext() as saved
+        ):
+            answers = answer_scenes(saved or self.loaded, scenes, self.args.device, self._dtype)
+        shares = gather_object([answers])
+        main = self.is_world_process_zero()
+        everyones = {key: answer for share in shares for key, answer in share.items()}
+        value = score_answers(self.job, everyones, str(self.args.device)) if main else None
+        return float(broadcast_object_list([value])[0])
+
     @contextmanager
-    def staging(self) -> Iterator[Path]:
-        """Save the model and the Trainer's state in the staging folder, for the caller to add to."""
-        main, staging = self.is_world_process_zero(), self.folder.staging
+    def staging(self, then: Callable[[], None] | None = None) -> Iterator[Path]:
+        """Save the model and the Trainer's state in the staging folder, for the caller to add to.
+
+        When every rank has done so, the first calls `then`.
+        """
+        with saving(self.state.global_step, self.folder.path):
+            self._stage_model()
+            self.accelerator.wait_for_everyone()
+            yield self.folder.staging
+            self.accelerator.wait_for_everyone()
+            if then and self.is_world_process_zero():
+                then()
+            self.accelerator.wait_for_everyone()
+
+    def _stage_model(self) -> None:
+        main = self.is_world_process_zero()
         values = {name: whole(self.model.get_parameter(name), main) for name in names_to_save(self.loaded)}
         weights = {name: value for name, value in values.items() if value is not None}
         broken = next((name for name, value in weights.items() if not value.isfinite().all()), None)
         self._stop_together(
             broken and f"{broken} is not finite after step {self.state.global_step}; lower learning_rate."
         )
-        try:
-            if main:
-                save_model(self.loaded, staging, weights)
-                self.state.save_to_json(str(staging / STATE_NAME))
-            self.accelerator.wait_for_everyone()
-            yield staging
-            self.accelerator.wait_for_everyone()
-        except (OSError, RuntimeError, SafetensorError) as error:
-            raise DriveLeoError(
-                f"Could not save step {self.state.global_step} in output={self.folder.path} "
-                f"({first_line(error)[:120]}); free some disk space and run the same command again."
-            ) from None
+        if main:
+            save_model(self.loaded, self.folder.staging, weights)
+            self.state.save_to_json(str(self.folder.staging / STATE_NAME))
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        with self.staging() as staging:
+        step, keep, began = self.state.global_step, self.job.recipe.keep_checkpoints, time.monotonic()
+        with self.staging(then=lambda: self.folder.commit_checkpoint(step, keep)) as staging:
             self._save_optimizer_and_scheduler(str(staging))
             if self.is_world_process_zero():
                 write_json(staging / _UNLOGGED_NAME, self.unlogged_losses)
-        if self.is_world_process_zero():
-            self.folder.commit_checkpoint(self.state.global_step, self.job.recipe.keep_checkpoints)
-        self.accelerator.wait_for_everyone()
+        self.seconds_to_save = time.monotonic() - began
+
+    def _prepare_for_training(self, max_steps: int, train_dataloader: Any, checkpoint: str | None) -> Any:
+        if self.job.deepspeed is None:
+            return super()._prepare_for_training(max_steps, train_dataloader, checkpoint)
+        # DeepSpeed makes its fp32 copies from the weights that it has just rounded.
+        rounds = self._dtype != torch.float32 and checkpoint is None
+        trained = (each for each in self.model.parameters() if each.requires_grad)
+        exact = {each: each.data for each in trained if rounds and each.dtype == torch.float32}
+        if self.job.shards_weights:
+            shard_weights(self.model, self.job.deepspeed, self._dtype, self.args.device)
+        prepared = super()._prepare_for_training(max_steps, train_dataloader, checkpoint)
+        set_master_weights(exact)
+        return prepared
+
+    def _run_epoch(self, *given: Any, **named: Any) -> None:
+        # A resumed run's patience may be spent before its first step.
+        if not self.control.should_training_stop:
+            super()._run_epoch(*given, **named)
 
     def _load_from_checkpoint(self, checkpoint: str, model: Any = None) -> None:
         load_trained_weights(self.loaded.model, Path(checkpoint))

@@ -1,9 +1,12 @@
 """DeepSpeed's settings, and what working with its shards takes. DeepSpeed is imported only when used."""
 
 import importlib.util
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from drive_leo.errors import DriveLeoError
@@ -56,10 +59,49 @@ def start_deepspeed(on_cpu: bool) -> None:
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
 
 
+def shard_weights(model: nn.Module, config: dict[str, Any], dtype: torch.dtype, device: torch.device) -> None:
+    """Move the weights to the device one at a time, keeping only this rank's shard of each.
+
+    DeepSpeed's engine would move the whole model there first, unless it finds it sharded.
+    """
+    import deepspeed
+
+    for parameter in model.parameters():
+        parameter.data = parameter.data.to(dtype)
+    settings = {"train_micro_batch_size_per_gpu": 1, "zero_optimization": config["zero_optimization"]}
+    deepspeed.zero.Init(module=model, config_dict_or_path=settings, dtype=dtype)
+    for module in model.modules():
+        for name, buffer in module.named_buffers(recurse=False):
+            setattr(module, name, buffer.to(device))
+
+
+@contextmanager
+def loading_whole() -> Iterator[None]:
+    """While a ZeRO-3 Trainer lives, transformers would shard every model that it loads."""
+    from transformers.integrations import deepspeed as integration
+
+    before, integration._hf_deepspeed_config_weak_ref = integration._hf_deepspeed_config_weak_ref, None
+    try:
+        yield
+    finally:
+        integration._hf_deepspeed_config_weak_ref = before
+
+
+def set_master_weights(values: dict[nn.Parameter, Tensor]) -> None:
+    """Overwrite the fp32 copies that DeepSpeed has made from its bf16 weights."""
+    from deepspeed.utils import safe_set_full_fp32_param
+
+    for parameter, value in values.items():
+        safe_set_full_fp32_param(parameter, value)
+
+
 def whole(parameter: nn.Parameter, keep: bool) -> Tensor | None:
-    """A parameter's value, if `keep`. Under ZeRO-3 every rank must call this, to bring its shard."""
+    """A parameter's value on the host, if `keep`. Under ZeRO-3 every rank must call this, to bring its shard.
+
+    ZeRO-1 and 2 hold weights as views of one buffer, which transformers would clone where they lie.
+    """
     if not hasattr(parameter, "ds_id"):
-        return parameter.detach() if keep else None
+        return parameter.detach().cpu() if keep else None
     import deepspeed
 
     with deepspeed.zero.GatheredParameters([parameter]):

@@ -29,3 +29,10 @@ def settings(tiny_model, tiny_scenes):
 def reference_run(settings, tmp_path_factory):
     """An unbroken LoRA run in one process."""
     return train("lingoqa-small", settings | {"output": tmp_path_factory.mktemp("reference") / "run"})
+
+
+@pytest.fixture(scope="session")
+def faint_run(settings, tmp_path_factory):
+    """A LoRA run whose updates are mostly too small for bf16 weights to show."""
+    faint = {"learning_rate": 1e-5, "max_steps": 2, "validation": None}
+    return train("lingoqa-small", settings | faint | {"output": tmp_path_factory.mktemp("faint") / "run"})

@@ -9,10 +9,10 @@ def logged(run, key="loss"):
     return {entry["step"]: entry[key] for entry in history if key in entry}
 
 
-def rewind(run, step):
+def rewind(run, step, keep=()):
     """Leave a finished run as it was just after one of its checkpoints."""
     for path in Path(run).iterdir():
-        if path.name not in ("run.json", f"checkpoint-{step}"):
+        if path.name not in ("run.json", f"checkpoint-{step}", *keep):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 

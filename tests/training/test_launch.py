@@ -1,72 +1,194 @@
 """Real processes: torchrun, DeepSpeed on CPU ranks, and signals."""
 
 import importlib.util
+import json
 import signal
 import socket
 import subprocess
 import sys
-import time
+from functools import partial
+from pathlib import Path
 
 import psutil
 import pytest
+import torch
+from typer.testing import CliRunner
 
+from drive_leo.apps.cli import app
+from drive_leo.checkpoints.loading import load_model, resolve_model
 from drive_leo.errors import DriveLeoError
+from drive_leo.training.job import prepare_job
 from drive_leo.training.launch import train
+from drive_leo.training.ranks import run_ranks
+from drive_leo.training.recipe import load_recipe
+from drive_leo.training.run_folder import RunFolder
 from drive_leo.workflows.predict import predict
 from tests import tiny
 from tests.model.helpers import TINY_ROSE
-from tests.training.helpers import command, logged, rewind
+from tests.training import on_ranks
+from tests.training.helpers import command, logged
 
 needs_deepspeed = pytest.mark.skipif(
     not importlib.util.find_spec("deepspeed"), reason="DeepSpeed is not installed"
 )
+on_the_pair = pytest.mark.xdist_group("a pair of ranks")
 
 # Several micro-batches a step, and not as many on each rank.
 UNEVEN = {"micro_batch_tokens": 110, "gradient_checkpointing": True}
+QWENS = ("qwen3_vl", "qwen3_5")
 
 
 def assert_same_run(run, reference, scenes):
-    for key in ("loss", "eval_loss", "grad_norm"):
+    for key in ("loss", "eval_loss", "grad_norm", "eval_match"):
         assert logged(run, key) == pytest.approx(logged(reference, key), abs=2e-4)
-    ours, theirs = (predict(scenes, each, run.parent / f"{n}.csv") for n, each in enumerate((run, reference)))
+    ours, theirs = (predict(scenes, each, f"{run}-{n}.csv") for n, each in enumerate((run, reference)))
     assert [row.answer for row in ours] == [row.answer for row in theirs]
 
 
-@needs_deepspeed
-def test_zero2_saves_on_sigterm_resumes_and_matches_one_process(settings, reference_run, tmp_path, capfd):
-    run = tmp_path / "run"
-    same = settings | UNEVEN | {"output": run, "deepspeed": "zero2", "save_steps": 100, "eval_steps": 3}
-    with subprocess.Popen(command(same, "--nproc", "2"), stderr=subprocess.PIPE, text=True) as launcher:
+class Pair:
+    """Runs that one pair of ranks has trained, by name."""
+
+    def __init__(self, folder, settings):
+        self.folder, self.settings, self.recipes, self.jobs = folder, settings, {}, {}
+
+    def add(self, name, changes, recipe="lingoqa-small", again_from=None):
+        self.recipes[name] = load_recipe(recipe, self.settings | changes | {"output": self.folder / name})
+        self.jobs[name] = prepare_job(self.recipes[name], 2), again_from
+
+    def run(self):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(Path(__file__).parents[2])  # Where the ranks find `tests`.
+            self.found = run_ranks(partial(on_ranks.train_each, self.jobs), nproc=2)
+
+    def in_one_process(self, name):
+        alone = {"deepspeed": None, "gradient_checkpointing": False, "micro_batch_tokens": 8192}
+        return train(self.recipes[name].model_copy(update=alone | {"output": f"{self.folder / name}-alone"}))
+
+
+@pytest.fixture(scope="module")
+def pair(settings, faint_run, tmp_path_factory):
+    pair = Pair(tmp_path_factory.mktemp("pair"), settings)
+    zero2 = UNEVEN | {"deepspeed": "zero2", "save_steps": 100, "eval_steps": 3}
+    stopping = command(settings | zero2 | {"output": pair.folder / "stopped"}, "--nproc", "2")
+    with subprocess.Popen(stopping, stderr=subprocess.PIPE, text=True) as launcher:
         assert any("step 1/7" in line for line in launcher.stderr)
         launcher.send_signal(signal.SIGTERM)
-        rest = launcher.stderr.read()
-    (checkpoint,) = run.glob("checkpoint-*")
-    assert launcher.returncode == 1
-    assert f"after saving {checkpoint.name}" in rest
-    assert "Traceback" not in rest
-    train("lingoqa-small", same, nproc=2)
-    assert f"Resuming from {checkpoint.name}" in capfd.readouterr().err
-    assert_same_run(run, reference_run, settings["data"])
+        pair.stopped = launcher.stderr.read(), launcher.wait()
+
+    damaged = tiny.make_scenes(pair.folder / "damaged")
+    (frame := pair.folder / "damaged" / "0-2.png").write_bytes(frame.read_bytes()[:-2000])
+    pair.add("diverging", {"learning_rate": 1e30, "lora_rank": 0})
+    pair.add("stopped", zero2)
+    full = UNEVEN | {"lora_rank": 0, "learning_rate": 0.003, "keep_best": "match", "eval_steps": 7}
+    pair.add("zero3", full | {"deepspeed": "zero3"}, again_from=3)
+    rose = {f"model.{key}": value for key, value in TINY_ROSE.items()} | {"max_steps": 4}
+    pair.add("rose", rose | {"deepspeed": "zero3-offload", "micro_batch_tokens": 1600}, "rose-stage3")
+    for kind in QWENS:
+        model = tiny.write_yaml(
+            pair.folder / f"{kind}.yaml",
+            base=tiny.make_qwen(pair.folder / f"{kind}-base", kind),
+            max_new_tokens=4,
+        )
+        pair.add(kind, zero2 | full | {"model": model, "max_steps": 3})
+    for name in ("zero2", "zero3"):
+        still = {"learning_rate": 1e-12, "projector_learning_rate": 1e-12, "max_steps": 1, "validation": None}
+        pair.add(
+            f"after-{name}", still | {"model": faint_run, "lora_rank": 0, "dtype": "bf16", "deepspeed": name}
+        )
+    pair.add("unreadable", zero2 | {"data": damaged})
+    pair.run()
+    return pair
 
 
 @needs_deepspeed
-def test_zero3_trains_in_full_resumes_and_matches_one_process(settings, tmp_path):
-    full = settings | {"lora_rank": 0, "learning_rate": 0.003}
-    reference = train("lingoqa-small", full | {"output": tmp_path / "one"})
-    same = full | UNEVEN | {"output": tmp_path / "run", "deepspeed": "zero3"}
-    run = train("lingoqa-small", same, nproc=2)
-    unbroken = logged(run)
-    rewind(run, 3)
-    assert logged(train("lingoqa-small", same, nproc=2)) == pytest.approx(unbroken, abs=1e-6)
-    assert_same_run(run, reference, settings["data"])
+@on_the_pair
+def test_zero2_saves_on_sigterm_resumes_and_matches_one_process(pair, settings, reference_run):
+    (checkpoint,), (said, status) = (pair.folder / "stopped").glob("checkpoint-*"), pair.stopped
+    assert status == 1
+    assert f"after saving {checkpoint.name}" in said
+    assert "Traceback" not in said
+    assert logged(checkpoint, "seconds").items() < logged(checkpoint.parent, "seconds").items()
+    assert_same_run(checkpoint.parent, reference_run, settings["data"])
 
 
 @needs_deepspeed
-def test_rose_and_its_encoder_train_under_offloaded_zero3(settings, tmp_path):
-    rose = settings | {f"model.{key}": value for key, value in TINY_ROSE.items()} | {"max_steps": 4}
-    reference = train("rose-stage3", rose | {"output": tmp_path / "one", "deepspeed": None})
-    sharded = {"output": tmp_path / "run", "deepspeed": "zero3-offload", "micro_batch_tokens": 1600}
-    assert_same_run(train("rose-stage3", rose | sharded, nproc=2), reference, settings["data"])
+@on_the_pair
+@pytest.mark.parametrize("name", ["zero3", "rose", *QWENS])
+def test_deepspeed_matches_one_process(pair, settings, name):
+    """Leo in full under ZeRO-3, ROSE and its encoder offloaded, and the Qwens under ZeRO-2."""
+    found = pair.found[0][name]
+    assert found["sharded before the engine"] == (name not in QWENS)
+    assert logged(pair.folder / name) == pytest.approx(found["losses"], abs=1e-6)
+    assert_same_run(pair.folder / name, pair.in_one_process(name), settings["data"])
+
+
+@needs_deepspeed
+@on_the_pair
+@pytest.mark.parametrize("name", ["zero2", "zero3"])
+def test_in_bf16_the_masters_hold_an_earlier_stages_updates_and_positions_stay_exact(
+    pair, settings, faint_run, name
+):
+    before, after = (
+        load_model(resolve_model(each)).model.state_dict() for each in (settings["model"], faint_run)
+    )
+    found, key = pair.found[0][f"after-{name}"], "language_model.model.layers.0.mlp.up_proj.weight"
+    update = after[key] - before[key]
+    assert (found["masters"][key] - before[key].bfloat16() - update).norm() < 0.02 * update.norm()
+    assert found["buffers"] == {str(torch.float32)}
+
+
+@needs_deepspeed
+@on_the_pair
+def test_every_rank_stops_on_one_ranks_fault(pair):
+    for found in pair.found:
+        assert "not finite" in found["diverging"]
+        assert "Scene 'clip0'" in found["unreadable"]
+
+
+def test_a_ranks_message_is_the_launchers(monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[2])
+    before = signal.getsignal(signal.SIGTERM)
+    with pytest.raises(DriveLeoError, match=r"^The second rank's own message\.$"):
+        run_ranks(on_ranks.fail_on_the_second_rank, nproc=2)
+    assert signal.getsignal(signal.SIGTERM) == before
+
+
+@needs_deepspeed
+def test_the_papers_recipe_in_bf16_survives_a_kill_and_its_best_is_scored(tmp_path, capfd):
+    encoders = ["base", tiny.make_encoder(tmp_path / "dinov2", "dinov2")]
+    base = tiny.make_internvl(tmp_path / "base")
+    model = tiny.write_yaml(
+        tmp_path / "mini.yaml", base=base, encoders=encoders, frames=1, max_tiles=1, max_new_tokens=4
+    )
+    held_out, run = tiny.make_scenes(tmp_path / "val", [2, 1], seed=1), tmp_path / "run"
+    paper = {
+        "model": model,
+        "data": tiny.make_scenes(tmp_path / "train"),
+        "validation": held_out,
+        "device": "cpu",
+    }
+    paper |= {"batch_size": 4, "max_steps": 8, "learning_rate": 0.003, "logging_steps": 1, "save_steps": 2}
+    words = command(
+        paper | {"output": run, "keep_best": "loss"}, "--dtype=bf16", "--nproc=2", recipe="lingoqa-8b"
+    )
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as launcher:
+        assert any("step 3/8" in line for line in launcher.stderr)
+        ranks = psutil.Process(launcher.pid).children()
+        launcher.kill()
+    assert len(ranks) == 2
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(ranks, timeout=30)[1])
+    assert not RunFolder(run).finished
+
+    def cli(*words):
+        return CliRunner().invoke(app, [*map(str, words), "--json"], catch_exceptions=False).stdout
+
+    best = json.loads(cli(*words[3:]))["best"]
+    assert "Resuming from checkpoint-" in capfd.readouterr().err
+    reference = train("lingoqa-8b", paper | {"output": tmp_path / "one", "deepspeed": None})
+    for key in ("loss", "eval_loss"):
+        assert logged(run, key) == pytest.approx(logged(reference, key), rel=0.03)
+    cli("predict", held_out, "--model", best, "--dtype", "bf16", "--out", tmp_path / "p.csv")
+    assert json.loads(cli("score", tmp_path / "p.csv", "--metrics", "match"))["questions"] == 3
 
 
 def test_two_machines_with_more_ranks_than_scenes_match_one_process(settings, tmp_path):
@@ -83,23 +205,6 @@ def test_two_machines_with_more_ranks_than_scenes_match_one_process(settings, tm
             run = train("lingoqa-small", same, nnodes=2, torchrun=meeting | {"node-rank": "0"})
     assert second.returncode == 0
     assert_same_run(run, reference, data)
-
-
-def test_one_ranks_fault_stops_all_and_a_killed_launcher_leaves_no_rank(settings, tmp_path):
-    diverging = settings | {"output": tmp_path / "run", "learning_rate": 1e30, "lora_rank": 0}
-    with pytest.raises(DriveLeoError, match=r"not finite.*learning_rate"):
-        train("lingoqa-small", diverging, nproc=2)
-
-    with subprocess.Popen(command(settings | {"output": tmp_path / "other"}, "--nproc", "2")) as launcher:
-        while (
-            len(ranks := psutil.Process(launcher.pid).children()) < 2
-            or min(each.num_threads() for each in ranks) < 2
-        ):
-            assert launcher.poll() is None
-            time.sleep(0.1)
-        launcher.kill()
-    _, alive = psutil.wait_procs(ranks, timeout=10)
-    assert all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
 
 
 KILL_DURING_SECOND_SAVE = """

@@ -53,6 +53,7 @@ def test_the_order_follows_the_seed_and_the_epoch_but_not_the_turns():
     )
     assert order != asked(plan_of(scenes, epochs=2, seed=1))
     assert order[:24] != order[24:]
+    assert [plan_of(scenes, batch_size=5, max_steps=n).questions for n in (4, 5, 7)] == [20, 24, 34]
 
 
 def test_one_question_a_sequence_mixes_clips_as_a_plain_shuffle_does():
@@ -134,3 +135,10 @@ def test_a_chain_that_fills_the_context_starts_again(tiny_model):
     lengths = [len(ids) + len(processor.plan([]).ids) for _, ids in paths(deal(step, processor, 1, 10**6))]
     assert len(lengths) == 30
     assert 75 < max(lengths) <= 100
+
+
+def test_a_question_kept_as_context_is_shown_but_never_learnt(processor):
+    first = Question("a", "Red?", ("No",), context=True)
+    plan = plan_of([Scene("s", (), (first, Question("b", "Green?", ("Yes",), parent="a")))], batch_size=1)
+    ((_, ids),) = paths(deal(plan[0], processor, 1, 100))
+    assert (len(plan), processor.chat.decode(ids)) == (1, "Red?\nassistant\nNo\nuser\nGreen?\nassistant\nYes")

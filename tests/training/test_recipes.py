@@ -1,20 +1,12 @@
 import json
-import os
-import subprocess
-import time
 
 import pytest
-from PIL import Image
-from safetensors.torch import load_file
+from typer.testing import CliRunner
 
-from drive_leo.checkpoints import loading
-from drive_leo.checkpoints.sources import SourceUnavailableError
+from drive_leo.apps.cli import app
 from drive_leo.errors import DriveLeoError
 from drive_leo.presets import shipped_names
-from drive_leo.scenes import Question, Scene, frames_from_images, write_scenes
-from drive_leo.training.dry_run import dry_run, format_dry_run
 from drive_leo.training.recipe import load_recipe
-from drive_leo.training.slurm import write_sbatch
 from drive_leo.training.zero import deepspeed_config
 
 
@@ -73,6 +65,10 @@ def test_a_users_file_extends_a_recipe_and_text_stays_text(tmp_path):
         ("batch_size", "key=value"),
         ("train=projectors", "add language to train"),
         ("data=[", "not a valid list"),
+        ("dtype=fp16", "'auto', 'fp32' or 'bf16'"),
+        ("keep_best=loss", "validation=FILE"),
+        ("patience=2", "add keep_best"),
+        ("judge=somewhere", "keep_best=lingo_judge"),
     ],
 )
 def test_a_bad_setting_is_refused_by_name(word, message):
@@ -104,70 +100,6 @@ def test_a_deepspeed_file_may_not_overrule_the_recipe(tmp_path):
         deepspeed_config(str(path), 1.0)
 
 
-def test_a_dry_run_reads_no_weights_and_foretells_the_run(settings, reference_run, tmp_path, monkeypatch):
-    monkeypatch.delattr(loading, "assemble")
-    plan = dry_run("lingoqa-small", settings | {"output": tmp_path / "run"})
-    assert not (tmp_path / "run").exists()
-    assert (plan["steps"], plan["questions"], plan["tokens_estimated"]) == (7, 18 + 8, False)
-    assert plan["trainable_parameters"] == sum(
-        v.numel() for v in load_file(reference_run / "adapter.safetensors").values()
-    )
-    files = [reference_run / "checkpoint-6" / name for name in ("adapter.safetensors", "optimizer.pt")]
-    assert plan["checkpoint_disk_on_cpu"] == pytest.approx(
-        sum(path.stat().st_size for path in files), rel=0.2
-    )
-
-
-def test_the_large_recipes_can_be_planned_without_the_hub(tmp_path, monkeypatch, capsys):
-    def unreachable(spec):
-        raise SourceUnavailableError("No hub.")
-
-    monkeypatch.setattr(loading, "build_config", unreachable)
-    Image.new("RGB", (1600, 900)).save(tmp_path / "a.jpg")
-    questions = tuple(
-        Question(str(n), "What is the current action?", ("I am slowing down. " * 3,)) for n in range(44)
-    )
-    write_scenes(
-        tmp_path / "s.jsonl",
-        [Scene(str(n), frames_from_images([tmp_path / "a.jpg"] * 5), questions) for n in range(4)],
-    )
-    where = {"data": tmp_path / "s.jsonl", "output": tmp_path / "run"}
-    paper, lora = dry_run("lingoqa-8b", where, ranks=8), dry_run("lingoqa-8b-lora", where)
-    assert "shipped shapes" in capsys.readouterr().err
-    assert paper["tokens"] > 176 * 3072
-    assert 7.7e9 < paper["trainable_parameters"] < 7.9e9
-    assert paper["gpu_memory"] < 80 * 2**30
-    assert lora["gpu_memory"] < 24 * 2**30
-    assert "about " in format_dry_run(paper)
-
-
-@pytest.mark.parametrize("out_of_time", [False, True])
-def test_the_sbatch_script_requeues_when_time_runs_out(settings, tmp_path, out_of_time):
-    """Slurm's three commands are played by scripts that note what they were asked."""
-    script = write_sbatch("lingoqa-small", settings | {"output": tmp_path / "a run; $(x)"}, nproc=4, nnodes=2)
-    waiting = "trap 'sleep 0.2; echo saved >> calls; exit 1' TERM; echo $$ > pid; "
-    waiting += "for i in $(seq 600); do sleep 0.1; done"
-    commands = {
-        "srun": 'printf "%s\\n" "$@" > words; ' + (waiting if out_of_time else "true"),
-        "scancel": "kill -TERM $(cat pid)",
-        "scontrol": 'if [ $1 = show ]; then echo node1; echo node2; else echo "$@" >> calls; fi',
-    }
-    for name, text in commands.items():
-        (tmp_path / name).write_text(f"#!/bin/bash\ncd {tmp_path}\n{text}\n")
-        (tmp_path / name).chmod(0o755)
-    slurm = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "42"}
-    job = subprocess.Popen(["bash", script], env=os.environ | slurm)
-    if out_of_time:
-        while not (tmp_path / "pid").exists() and job.poll() is None:
-            time.sleep(0.05)
-        subprocess.run(["kill", "-USR1", str(job.pid)], check=True)
-    assert job.wait(60) == int(out_of_time)
-    words = (tmp_path / "words").read_text().splitlines()
-    assert load_recipe(words[4]).output == str(tmp_path / "a run; $(x)")
-    assert (
-        " ".join(words[5:])
-        == "--nproc 4 --nnodes 2 --rdzv-backend c10d --rdzv-id 42 --rdzv-endpoint node1:20042"
-    )
-    assert "#SBATCH --requeue" in script.read_text()
-    calls = tmp_path / "calls"
-    assert (calls.read_text() if calls.exists() else "") == "saved\nrequeue 42\n" * out_of_time
+def test_help_lists_every_recipe():
+    listed = CliRunner().invoke(app, ["train", "--help"]).stdout.partition("Shipped recipes:")[2]
+    assert [line.split()[0] for line in listed.strip().splitlines()] == shipped_names("recipes")

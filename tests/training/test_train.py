@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import sys
 from dataclasses import replace
 
 import pytest
@@ -176,7 +177,9 @@ def test_a_change_is_refused_by_name_and_a_finished_run_is_left_alone(settings, 
     [
         ("not finite", r"not finite at step 4, on scene 'clip\d'"),
         ("memory", r"Out of memory at step 4.*scene 'clip\d'.*micro_batch_tokens"),
-        ("disk", "Could not save step 6.*No space left"),
+        ("gradient", "gradient is not finite at step 4"),
+        ("disk", "Could not save step 6.*No space left.*free some disk"),
+        ("memory to save", "Could not save step 6.*memory, not disk"),
     ],
 )
 def test_a_fault_names_its_cause_and_leaves_the_checkpoint_whole(
@@ -191,10 +194,16 @@ def test_a_fault_names_its_cause_and_leaves_the_checkpoint_whole(
     with monkeypatch.context() as patch:
         if fault == "disk":
             patch.setattr(torch, "save", full_disk)
+        elif fault == "memory to save":
+            patch.setattr(torch, "save", lambda *_: torch.empty(2**50))
         else:
             tokens = Leo.visual_tokens
-            factor = {"not finite": lambda: torch.nan, "memory": lambda: torch.empty(2**50).sum()}[fault]
-            patch.setattr(Leo, "visual_tokens", lambda self, tiles: tokens(self, tiles) * factor())
+            spoil = {
+                "not finite": lambda seen: seen * torch.nan,
+                "gradient": lambda seen: seen + (seen * 0).sqrt(),
+                "memory": lambda seen: torch.empty(2**50),
+            }[fault]
+            patch.setattr(Leo, "visual_tokens", lambda self, tiles: spoil(tokens(self, tiles)))
         with pytest.raises(DriveLeoError, match=message):
             train("lingoqa-small", settings | {"output": run})
     assert [path.name for path in RunFolder(run).checkpoints()] == ["checkpoint-3"]
@@ -217,3 +226,41 @@ def test_bad_data_stops_the_run_with_the_scene(settings, tmp_path, fault):
     write_scenes(tmp_path / "bad.jsonl", [*scenes[:3], replace(scenes[3], questions=(question,))])
     with pytest.raises(DriveLeoError, match=f"Scene 'clip3'.*{fault}"):
         train("lingoqa-small", settings | {"data": tmp_path / "bad.jsonl", "output": tmp_path / "run"})
+
+
+def test_a_step_stops_for_the_host_as_often_however_many_micro_batches_it_has(
+    settings, tmp_path, monkeypatch
+):
+    stops = []
+    for name in ("item", "tolist", "__float__", "__bool__"):
+
+        def counting(tensor, original=getattr(torch.Tensor, name)):
+            stops.extend([1] * ("drive_leo/training/" in sys._getframe(1).f_code.co_filename))
+            return original(tensor)
+
+        monkeypatch.setattr(torch.Tensor, name, counting)
+    counts = []
+    for tokens in (1, 10**6):
+        stops.clear()
+        changes = {"micro_batch_tokens": tokens, "max_steps": 2, "output": tmp_path / str(tokens)}
+        train("lingoqa-small", settings | changes)
+        counts.append(len(stops))
+    assert counts[0] == counts[1] > 0
+
+
+def test_shared_frames_are_reported_and_logs_reach_an_integration(settings, tmp_path, capsys):
+    apart = tiny.make_scenes(tmp_path / "apart", [1, 1, 1], seed=1)
+    short = settings | {"max_steps": 1, "validation": apart}
+    run = train("lingoqa-small", short | {"output": tmp_path / "first"})
+    assert "shares frames" not in capsys.readouterr().err
+    assert len(list(run.rglob("events.*"))) == 1
+
+    shutil.copy(read_scenes(settings["data"])[3].frames[0].path, tmp_path / "apart" / "1-2.png")
+    run = train("lingoqa-small", short | {"output": tmp_path / "second", "report_to": "TensorBoard"})
+    assert "shares frames with the data, in 1 of its 3 scenes (such as 'clip1')" in capsys.readouterr().err
+    (theirs,) = (run / "runs").iterdir()
+    (point,) = EventAccumulator(str(theirs)).Reload().Scalars("train/loss")
+    assert point.value == pytest.approx(logged(run)[1])
+    for name, message in (("wanb", "did you mean 'wandb'"), ("swanlab", "not installed")):
+        with pytest.raises(DriveLeoError, match=message):
+            train("lingoqa-small", short | {"output": tmp_path / "third", "report_to": name})

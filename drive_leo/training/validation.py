@@ -1,0 +1,110 @@
+"""The validation file beyond its loss: whether it is apart from the data, and its answers' score."""
+
+import gc
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from drive_leo.checkpoints.devices import dtype_name
+from drive_leo.checkpoints.loading import LoadedModel
+from drive_leo.data_prep.overlap import frame_identities
+from drive_leo.errors import DriveLeoError, did_you_mean
+from drive_leo.evaluation.metrics import JUDGED, METRICS, Marker
+from drive_leo.evaluation.references import scene_references
+from drive_leo.inference.interface import Exchange, Predictor, Query, overlapped
+from drive_leo.inference.loading import load_predictor
+from drive_leo.inference.predictor import ScenePredictor
+from drive_leo.predictions import Key, Prediction, key_of
+from drive_leo.progress import notify
+from drive_leo.scenes import Scene
+from drive_leo.training.dealing import naming
+from drive_leo.training.job import Job
+from drive_leo.training.recipe import LOSS
+from drive_leo.training.zero import loading_whole
+
+
+def _sizes(scene: Scene) -> set[int]:
+    return {os.path.getsize(frame.path) for frame in scene.frames if os.path.isfile(frame.path)}
+
+
+def note_shared_frames(job: Job) -> int:
+    """Say if validation scenes share a frame, or a copy of one, with the data. Returns how many do."""
+    if not job.validation_scenes:
+        return 0
+    # A copy has its original's size, so nearly all of the data need not be opened.
+    sizes = set().union(*map(_sizes, job.validation_scenes))
+    suspects = [scene for scene in job.scenes if sizes & _sizes(scene)]
+    identities = frame_identities([*suspects, *job.validation_scenes])
+    trained = {identities[frame.path] for scene in suspects for frame in scene.frames}
+    shared = [
+        s for s in job.validation_scenes if any(identities[frame.path] in trained for frame in s.frames)
+    ]
+    if shared:
+        notify(
+            f"note: validation={job.recipe.validation} shares frames with the data, in {len(shared):,} of "
+            f"its {len(job.validation_scenes):,} scenes (such as {shared[0].id!r}), so it flatters the model; "
+            "keep them apart, as `drive-leo split` does."
+        )
+    return len(shared)
+
+
+def check_metric(job: Job) -> None:
+    """Score one answer now, so that a metric or judge that cannot be had costs no training."""
+    recipe = job.recipe
+    if recipe.metric is None:
+        return
+    if recipe.metric not in METRICS:
+        known = [LOSS, *METRICS]
+        raise DriveLeoError(
+            f"keep_best={recipe.metric} is not one of {', '.join(known)}{did_you_mean(recipe.metric, known)}"
+        )
+    if recipe.judge and recipe.metric not in JUDGED:
+        raise DriveLeoError(f"keep_best={recipe.metric} uses no judge; remove judge.")
+    first = scene_references(job.validation_scenes)[0]
+    score_answers(job, {first.key: first.answers[0]}, "cpu")
+
+
+def score_answers(job: Job, answers: Mapping[Key, str], device: str) -> float:
+    """What `score` would give for the metric of `keep_best`."""
+    metric, items = str(job.recipe.metric), scene_references(job.validation_scenes)
+    rows = [Prediction(*item.key, answers[item.key]) if item.key in answers else None for item in items]
+    marker = Marker(items, [rows])
+    marker.mark([metric], job.recipe.judge, device)
+    value = None if metric in marker.unavailable else marker.marks[0].measures[metric].value
+    if value is None:
+        reason = marker.unavailable.get(metric, "It has no question that this metric scores.")
+        raise DriveLeoError(f"{job.recipe.validation} cannot be scored by keep_best={metric}: {reason}")
+    return value
+
+
+def answer_scenes(
+    model: LoadedModel | Path, scenes: Sequence[Scene], device: torch.device, dtype: torch.dtype
+) -> dict[Key, str]:
+    """What `predict` would answer, from the model in training or from a folder that it was just saved in."""
+    predictor: Predictor
+    if isinstance(model, Path):
+        with loading_whole():
+            predictor = load_predictor(
+                model, device=str(device), dtype=dtype_name(dtype), warn_untrained=False
+            )
+    else:
+        predictor = ScenePredictor(model, "the model in training")
+    by_scene = list(overlapped(predictor, partial(_answer_scene, predictor), scenes))
+    del predictor
+    gc.collect()  # Its caches must be gone before the next step.
+    return {key: answer for answers in by_scene for key, answer in answers.items()}
+
+
+def _answer_scene(predictor: Predictor, scene: Scene) -> dict[Key, str]:
+    """A follow-up comes after the model's own answers, so questions are asked a generation at a time."""
+    turns: dict[str | None, tuple[Exchange, ...]] = {None: ()}
+    with naming(scene):
+        encoded = predictor.encode(scene.frames)
+        while wave := [each for each in scene.questions if each.id not in turns and each.parent in turns]:
+            answers = predictor.answer(encoded, [Query(each.question, turns[each.parent]) for each in wave])
+            for question, answer in zip(wave, answers, strict=True):
+                turns[question.id] = (*turns[question.parent], (question.question, answer.text))
+    return {key_of(scene.id, question.id): turns[question.id][-1][1] for question in scene.questions}

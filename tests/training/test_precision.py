@@ -1,0 +1,65 @@
+"""bf16 in one process, and what becomes of an earlier stage's small updates."""
+
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from drive_leo.checkpoints import devices
+from drive_leo.checkpoints.loading import load_model, resolve_model
+from drive_leo.errors import DriveLeoError
+from drive_leo.training.job import prepare_job
+from drive_leo.training.launch import train
+from drive_leo.training.recipe import load_recipe
+from drive_leo.training.session import load_for_training
+from tests.training.helpers import logged, rewind
+
+PROJECTION = "language_model.model.layers.0.mlp.up_proj"
+
+
+def test_bf16_follows_fp32_resumes_and_is_part_of_the_run(
+    settings, reference_run, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(devices, "has_bf16", lambda device: False)
+    same = settings | {"output": tmp_path / "run", "dtype": "BF16", "gradient_checkpointing": True}
+    run = train("lingoqa-small", same)
+    assert "only emulates bf16" in capsys.readouterr().err
+    losses = logged(run)
+    assert losses == pytest.approx(logged(reference_run), rel=0.03)
+    assert losses != pytest.approx(logged(reference_run), abs=1e-4)
+    assert {value.dtype for value in load_file(run / "adapter.safetensors").values()} == {torch.float32}
+    for _ in ("finished", "unfinished"):
+        for dtype in ("fp32", "auto"):
+            with pytest.raises(DriveLeoError, match="dtype changed from bf16 to fp32"):
+                train("lingoqa-small", same | {"dtype": dtype})
+        rewind(run, 3)
+    assert logged(train("lingoqa-small", same)) == losses
+
+    rewind(shutil.copytree(reference_run, tmp_path / "auto"), 6)
+    resumed = train("lingoqa-small", settings | {"output": tmp_path / "auto", "dtype": "fp32"})
+    assert logged(resumed) == logged(reference_run)
+
+
+def next_stage(settings, earlier, **changes):
+    job = prepare_job(load_recipe("lingoqa-small", settings | {"model": earlier} | changes))
+    return load_for_training(job, torch.bfloat16).model
+
+
+def test_an_earlier_stages_small_updates_are_kept_or_their_loss_is_told(settings, faint_run, capsys):
+    before, after = (load_model(resolve_model(each)).model for each in (settings["model"], faint_run))
+    start = before.get_submodule(PROJECTION).weight.bfloat16().float()
+    update = after.get_submodule(PROJECTION).weight - before.get_submodule(PROJECTION).weight
+    assert ((start + update).bfloat16() == start).float().mean() > 0.9
+
+    full = next_stage(settings, faint_run, lora_rank=0)
+    assert (full.get_submodule(PROJECTION).weight - start - update).norm() < 0.02 * update.norm()
+    assert all(map(torch.equal, full.bridge.parameters(), after.bridge.parameters()))
+
+    adapted = next_stage(settings, faint_run).get_submodule(PROJECTION).float()
+    assert (adapted(torch.eye(start.shape[1])).T - start - update).norm() < 0.02 * update.norm()
+    assert "rounded" not in capsys.readouterr().err
+
+    frozen = next_stage(settings, faint_run, lora_rank=0, train="bridge")
+    assert frozen.get_submodule(PROJECTION).weight.dtype == torch.bfloat16
+    assert "stay frozen in this run and are rounded to bf16" in capsys.readouterr().err
