@@ -12,21 +12,23 @@ from drive_leo.checkpoints.loading import resolve_model
 from drive_leo.data_prep.overlap import frame_identities
 from drive_leo.data_prep.split import split_scenes
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.judge import Judge, load_judge
-from drive_leo.evaluation.metrics import JUDGE, METRICS, Marker, chosen_metrics
+from drive_leo.evaluation.metrics import JUDGE, JUDGED, METRICS, Marker, chosen_metrics
 from drive_leo.evaluation.references import read_references
 from drive_leo.evaluation.scoring import Scoring
 from drive_leo.files import StrPath, check_version, read_json, write_json
 from drive_leo.progress import counted, notify
-from drive_leo.scenes import Scene, fingerprint, read_scenes
-from drive_leo.training.launch import train
+from drive_leo.scenes import Scene, fingerprint, read_scenes, write_scenes
+from drive_leo.training.launch import run_recipe
 from drive_leo.training.parts import unfreeze
 from drive_leo.training.recipe import Overrides
+from drive_leo.training.run_folder import RunFolder
+from drive_leo.training.signals import interrupting
 from drive_leo.workflows.predict import predict
 from drive_leo.workflows.sweep_file import Run, Setting, Sweep, expand, load_sweep
 from drive_leo.workflows.sweep_table import BENCHMARK, HELD_OUT, SWEEP_FORMAT_VERSION, summarise, write_tables
 
 
+@interrupting()
 def sweep(file: StrPath, overrides: Overrides = (), *, nproc: int = 1) -> dict[str, Any]:
     """Run a shipped sweep or a YAML file, and return what its folder's `sweep.json` holds."""
     plan = load_sweep(file, overrides)
@@ -44,18 +46,17 @@ def sweep(file: StrPath, overrides: Overrides = (), *, nproc: int = 1) -> dict[s
     for setting in settings:
         _check_model(setting)
     if isinstance(plan.held_out, float):
-        _hold_out(plan.data, fingerprint(scenes), plan.held_out, data.parent)
+        _hold_out(plan.data, scenes, plan.held_out, data.parent)
     del scenes
     device = settings[0].runs[0].stages[-1].device
-    metric = _checked_metric(plan, list(parts.values()), device)
+    scoring = _checked_scoring(plan, list(parts.values()), device)
 
     runs = [(setting, run) for setting in settings for run in setting.runs]
     for number, (setting, run) in enumerate(runs, 1):
         notify(f"Run {number} of {len(runs)}: {setting.name}, seed {run.stages[-1].seed}")
         _train_and_predict(run, parts, nproc)
     # The judge is loaded anew, so that it takes no memory from the training.
-    judge = load_judge(plan.judge, device) if metric == JUDGE else None
-    result = summarise(plan, settings, parts, Scoring([metric], judge, device))
+    result = summarise(plan, settings, parts, scoring.ready())
     write_tables(out, result)
     return result
 
@@ -90,9 +91,9 @@ def _check_model(setting: Setting) -> None:
         raise DriveLeoError(f"In the setting {setting.name!r}: {error}") from None
 
 
-def _hold_out(data: str, data_fingerprint: str, share: float, folder: Path) -> None:
+def _hold_out(data: str, scenes: Sequence[Scene], share: float, folder: Path) -> None:
     """Split once. Runs that are already trained must keep the clips that they were trained on."""
-    record = {"version": SWEEP_FORMAT_VERSION, "data": data_fingerprint, "held_out": share}
+    record = {"version": SWEEP_FORMAT_VERSION, "data": fingerprint(scenes), "held_out": share}
     path = folder / "split.json"
     if path.is_file() and (folder.parent / "runs").exists():
         earlier = read_json(path)
@@ -102,6 +103,12 @@ def _hold_out(data: str, data_fingerprint: str, share: float, folder: Path) -> N
                 f"{folder.parent} cannot be resumed, because {changed[0]} changed. "
                 "Undo that, or give another output."
             )
+        # The frames may have moved with their scene file, and the parts must follow them.
+        by_id = {scene.id: scene for scene in scenes}
+        for part in (folder / "train.jsonl", folder / "val.jsonl"):
+            stored = read_scenes(part)
+            if (current := [by_id[scene.id] for scene in stored]) != stored:
+                write_scenes(part, current)
         return
     files = split_scenes(data, folder, val=share).files
     held_out = counted(files["val"].scenes, "scene")
@@ -109,35 +116,37 @@ def _hold_out(data: str, data_fingerprint: str, share: float, folder: Path) -> N
     write_json(path, record)
 
 
-def _checked_metric(plan: Sweep, parts: list[Path], device: str) -> str:
+def _checked_scoring(plan: Sweep, parts: list[Path], device: str) -> Scoring:
     metric, *others = chosen_metrics(plan.metric)
     if others or metric not in METRICS:
         raise DriveLeoError(f"metric={plan.metric} cannot rank settings; give one of {', '.join(METRICS)}.")
-    if plan.judge and metric != JUDGE:
+    scoring = Scoring([metric], plan.judge, device, judge_prompt=plan.judge_prompt)
+    if scoring.names_a_judge and metric not in JUDGED:
         raise DriveLeoError(f"metric={metric} uses no judge; remove judge, or set metric={JUDGE}.")
-    judge: Judge | None = None
+    judge = scoring.ready().judge
     for part in parts:
         items = read_references(part).items
         marker = Marker(items, [[None] * len(items)])
-        marker.mark([metric], judge or plan.judge, device)
-        judge = marker.judge
+        marker.mark([metric], judge, device)
+        judge = marker.judge or judge
         if metric in marker.unavailable:
             raise DriveLeoError(f"{part} cannot be scored by metric={metric}: {marker.unavailable[metric]}")
-    return metric
+    return scoring
 
 
 def _train_and_predict(run: Run, parts: dict[str, Path], nproc: int) -> None:
     for recipe in run.stages:
-        train(recipe, nproc=nproc)
+        run_recipe(recipe, nproc)
         _release_memory()
     recipe = run.stages[-1]
     cache = {key: value for key, value in recipe.model_settings.items() if key == "feature_cache"}
     for name, scenes in parts.items():
         predict(
             scenes,
-            recipe.output,
+            RunFolder(recipe.output).best if recipe.keep_best else recipe.output,
             run.folder / f"{name}.csv",
             device=recipe.device,
+            dtype=recipe.dtype,
             settings=cache,
             nproc=nproc,
         )

@@ -45,6 +45,7 @@ class Sweep(Strict):
     seeds: Annotated[tuple[int, ...], Field(min_length=1)] = (0,)
     metric: str = JUDGE
     judge: str | None = None
+    judge_prompt: str | None = None
 
     @field_validator("seeds", mode="before")
     @classmethod
@@ -65,7 +66,7 @@ class Sweep(Strict):
             raise ValueError("give a share between 0 and 1, or a scene file")
         return held_out
 
-    @field_validator("data", "held_out", "benchmark", "output", "judge", mode="before")
+    @field_validator("data", "held_out", "benchmark", "output", "judge", "judge_prompt", mode="before")
     @classmethod
     def _as_path(cls, value: Any) -> Any:
         return str(Path(value).expanduser()) if isinstance(value, Path) or str(value)[:1] == "~" else value

@@ -9,7 +9,7 @@ import numpy as np
 
 from drive_leo.checkpoints.loading import load_processor
 from drive_leo.evaluation.bootstrap import Measure, Metric, difference
-from drive_leo.evaluation.results import aligned, metric_label, one_line
+from drive_leo.evaluation.results import MODEL_LABELLED, aligned, metric_label, one_line
 from drive_leo.evaluation.scoring import Scoring
 from drive_leo.files import read_json, write_json
 from drive_leo.predictions import read_record, versions, write_spreadsheet
@@ -103,6 +103,7 @@ def summarise(
         "rows": rows,
         "parts": {
             part: {key: summary[key] for key in ("scenes", "questions", "references", "judge", "bootstrap")}
+            | {"model_labelled": summary.get("model_labelled", 0)}
             for part, summary in summaries.items()
         },
         "notes": notes,
@@ -113,6 +114,11 @@ def summarise(
 def _bracketed(estimate: Mapping[str, Any], sign: str = "") -> str:
     value, low, high = (estimate[key] for key in ("value", "low", "high"))
     return f"{value:{sign}.1f}" + ("" if low is None else f" [{low:{sign}.1f}, {high:{sign}.1f}]")
+
+
+def _measure_name(result: Mapping[str, Any]) -> str:
+    labelled = any(part.get("model_labelled") for part in result["parts"].values())
+    return f"{result['metric']}, {MODEL_LABELLED}" if labelled else str(result["metric"])
 
 
 def format_sweep(result: Mapping[str, Any]) -> str:
@@ -134,7 +140,7 @@ def format_sweep(result: Mapping[str, Any]) -> str:
         f"{_LABELS[part].lower()} {counted(each['scenes'], 'scene')}"
         for part, each in result["parts"].items()
     )
-    title = f"{result['metric']}: {sizes}, seeds {', '.join(map(str, result['sweep']['seeds']))}"
+    title = f"{_measure_name(result)}: {sizes}, seeds {', '.join(map(str, result['sweep']['seeds']))}"
     verdict = f"Chosen on the held-out clips: {one_line(result['chosen'])}."
     return "\n".join([title, "", *aligned(table), "", verdict, *result["notes"]])
 
@@ -150,6 +156,7 @@ def write_tables(folder: Path, result: Mapping[str, Any]) -> None:
             for end, value in row[part][kind].items()
         }
         | row["cost"]
+        | {"metric": _measure_name(result)}
         for row in result["rows"]
     ]
     write_spreadsheet(folder / "sweep.csv", list(lines[0]), [list(line.values()) for line in lines])

@@ -1,6 +1,8 @@
 import csv
 import json
+import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,9 @@ from drive_leo.evaluation.comparison import compare
 from drive_leo.evaluation.scoring import score
 from drive_leo.presets import shipped_names
 from drive_leo.scenes import read_scenes
+from drive_leo.training.callbacks import Display
+from drive_leo.training.signals import Stopped
+from drive_leo.workflows import sweep as sweeping
 from drive_leo.workflows.sweep import sweep
 from drive_leo.workflows.sweep_file import expand, load_sweep
 from tests.tiny import make_scenes, write_yaml
@@ -124,6 +129,32 @@ def test_earlier_stages_share_the_design_and_hand_on_their_weights(sweep_file, t
     assert (
         json.loads((run / "model" / "run.json").read_text())["identity"]["start_weights"] == first["weights"]
     )
+
+
+@pytest.mark.parametrize("during", ["the last step", "answering"])
+def test_sigterm_stops_a_sweep_which_goes_on_after_its_data_has_moved(
+    sweep_file, tmp_path, monkeypatch, during
+):
+    def terminate(*_, **__):
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    data, benchmark = make_scenes(tmp_path / "a", [1] * 5), make_scenes(tmp_path / "a" / "b", [1] * 2, seed=1)
+    same = {"settings.max_steps": 1, "seeds": 0, "output": tmp_path / "out"}
+    before = signal.getsignal(signal.SIGTERM)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            *{"the last step": (Display, "on_step_begin"), "answering": (sweeping, "predict")}[during],
+            terminate,
+        )
+        with pytest.raises(Stopped, match="same command"):
+            sweep(sweep_file, same | {"data": data, "benchmark": benchmark})
+    assert signal.getsignal(signal.SIGTERM) == before
+    (finished,) = tmp_path.glob("out/runs/*/*/model/drive_leo.json")
+    stamp, moved = finished.stat().st_mtime_ns, (tmp_path / "a").rename(tmp_path / "moved")
+    result = sweep(
+        sweep_file, same | {"data": moved / "scenes.jsonl", "benchmark": moved / "b" / "scenes.jsonl"}
+    )
+    assert (len(result["rows"]), finished.stat().st_mtime_ns) == (2, stamp)
 
 
 @pytest.mark.parametrize(
