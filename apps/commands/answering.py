@@ -7,10 +7,12 @@ import typer
 
 from drive_leo.errors import DriveLeoError
 
-from . import options
+from . import launching, options
 from .scoring import show
 
 app = typer.Typer()
+
+_ANOTHER_MACHINE_WRITES = "This machine's share is answered; the first rank's machine writes the files."
 
 Scenes = Annotated[Path, typer.Argument(metavar="SCENES", help="A scene file made by `drive-leo prepare`.")]
 Control = Annotated[
@@ -32,7 +34,7 @@ SkipBad = Annotated[
     bool,
     typer.Option("--skip-bad", help="Go on past unreadable frames and overlong questions, and list them."),
 ]
-Nproc = Annotated[int, typer.Option(help="Share the scenes among this many processes, a GPU each.")]
+Nproc = Annotated[int, typer.Option(help="Share the scenes among this many processes a machine, a GPU each.")]
 
 
 def _method(
@@ -41,8 +43,51 @@ def _method(
     latin_square: LatinSquare = False,
     skip_bad: SkipBad = False,
     nproc: Nproc = 1,
+    nnodes: launching.Nnodes = 1,
+    device: options.Device = "auto",
+    dtype: options.Dtype = "auto",
 ) -> options.Values:
     return locals()
+
+
+def _slurm(
+    slurm: launching.Slurm = False, cpus: launching.Cpus = None, sbatch: launching.Sbatch = None
+) -> options.Values:
+    """Empty without --slurm."""
+    if not slurm and (cpus or sbatch):
+        raise DriveLeoError("--cpus and --sbatch go into an sbatch script; give --slurm too.")
+    return {"cpus": cpus, "options": sbatch or ()} if slurm else {}
+
+
+def _typed_again(context: typer.Context) -> list[str]:
+    """The command as it was given, less what the sbatch script settles itself."""
+    settled = {"slurm", "cpus", "sbatch", "nproc", "nnodes"}
+    words = [str(context.command.name), str(Path(context.params["scenes"]).absolute())]
+    for option in context.command.params:
+        value = context.params[str(option.name)]
+        if option.opts[0].startswith("--") and option.name not in settled and value != option.default:
+            words.append(option.opts[0] if value is True else f"{option.opts[0]}={value}")
+    return words
+
+
+def _write_script(
+    context: typer.Context, script: Path, out: Path, settings: options.Values, slurm: options.Values
+) -> None:
+    from drive_leo.workflows.predict_job import write_sbatch
+
+    given = context.params
+    names = ("scenes", "model", "control", "device", "nproc", "nnodes")
+    job = {name: given[name] for name in names} | {"table": given.get("table"), "settings": settings}
+    write_sbatch(script, _typed_again(context), out=out, **job, **slurm)
+    if given.get("as_json"):
+        options.print_json({"script": str(script)})
+    else:
+        print(f"Wrote {script}; submit it with sbatch.")
+
+
+_answering_options = options.grouped(
+    method=_method, settings=options.settings_from, slurm=_slurm, torchrun=launching.torchrun_flags
+)
 
 
 @app.command()
@@ -58,26 +103,27 @@ def ask(
     *,
     model: options.Model = options.DEFAULT_MODEL,
     device: options.Device = "auto",
+    dtype: options.Dtype = "auto",
     settings: options.Values,
     as_json: options.AsJson = False,
 ) -> None:
     """Ask questions about images or a video."""
-    from drive_leo.progress import notify
+    from drive_leo.workflows.answering import note_flaws
     from drive_leo.workflows.ask import ask as run
 
-    answers = run(media, questions, model, at=at, device=device, settings=settings)
+    answers = run(media, questions, model, at=at, device=device, dtype=dtype, settings=settings)
     pairs = [{"question": q, "answer": answer.text} for q, answer in zip(questions, answers, strict=True)]
     if as_json:
         options.print_json(pairs)
     else:
         print("\n\n".join(f"Q: {pair['question']}\nA: {pair['answer']}" for pair in pairs))
-    if any(answer.cut_short for answer in answers):
-        notify("An answer was cut short; --max-new-tokens allows longer ones.")
+    note_flaws(answers)
 
 
 @app.command()
-@options.grouped(method=_method, settings=options.settings_from)
+@_answering_options
 def predict(
+    context: typer.Context,
     scenes: Scenes,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE.csv", help="The answers, in LingoQA's official columns.")
@@ -89,42 +135,60 @@ def predict(
         typer.Option(metavar="FILE", help="Also write recording, time, question, answer and P(yes) here."),
     ] = None,
     method: options.Values,
-    device: options.Device = "auto",
     settings: options.Values,
+    slurm: options.Values,
+    torchrun: options.Values,
 ) -> None:
     """Answer every question in a scene file. Run it again to go on where it stopped."""
+    from drive_leo.progress import counted
     from drive_leo.workflows.predict import predict as run
 
     if out is None:
         if table is None:
             raise DriveLeoError("There is nowhere to write the answers; give --out FILE.csv or --table FILE.")
         out = table.parent / f"{table.stem}.predictions.csv"
-    answers = run(scenes, model, out, table=table, device=device, settings=settings, **method)
-    print(f"Wrote {len(answers):,} answers to {out}" + (f" and {table}" if table else ""))
+    if slurm:
+        _write_script(context, out.parent / f"{out.stem}.sbatch", out, settings, slurm)
+    elif answers := run(scenes, model, out, table=table, settings=settings, torchrun=torchrun, **method):
+        print(f"Wrote {counted(len(answers), 'answer')} to {out}" + (f" and {table}" if table else ""))
+    else:
+        print(_ANOTHER_MACHINE_WRITES)
 
 
 @app.command()
-@options.grouped(method=_method, settings=options.settings_from)
+@_answering_options
 def evaluate(
+    context: typer.Context,
     scenes: Scenes,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the predictions, the result and the report.")],
     *,
     model: options.Model = options.DEFAULT_MODEL,
     metrics: options.Metrics = None,
     judge: options.Judge = None,
+    judge_prompt: options.JudgePrompt = None,
     method: options.Values,
-    device: options.Device = "auto",
     settings: options.Values,
+    slurm: options.Values,
+    torchrun: options.Values,
     as_json: options.AsJson = False,
 ) -> None:
     """Predict, score and report in one step."""
+    from drive_leo.evaluation.metrics import chosen_metrics
     from drive_leo.evaluation.results import format_result
+    from drive_leo.workflows.evaluate import PREDICTIONS_FILE
     from drive_leo.workflows.evaluate import evaluate as run
 
+    if slurm:
+        chosen_metrics(metrics)
+        _write_script(context, out / "evaluate.sbatch", out / PREDICTIONS_FILE, settings, slurm)
+        return
+    method |= {"metrics": metrics, "judge": judge, "judge_prompt": judge_prompt}
     show(
-        lambda: run(
-            scenes, model, out, metrics=metrics, judge=judge, device=device, settings=settings, **method
+        lambda: run(scenes, model, out, settings=settings, torchrun=torchrun, **method),
+        lambda result: (
+            f"{format_result(result)}\n\nThe report is {out / 'report.html'}"
+            if result
+            else _ANOTHER_MACHINE_WRITES
         ),
-        lambda result: f"{format_result(result)}\n\nThe report is {out / 'report.html'}",
         as_json,
     )

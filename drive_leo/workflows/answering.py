@@ -1,16 +1,18 @@
 """Answering one scene's questions behind one encoding, with the controls and probes that ask if it looked."""
 
 import random
-import resource
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from itertools import takewhile
 
+from drive_leo.endpoint import EndpointError
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.latin_square import FILLER_QUESTION, conversations, orderings
-from drive_leo.inference.interface import Encoded, Exchange, Predictor, Query
+from drive_leo.inference.interface import Answer, Encoded, Exchange, Predictor, Query, overlapped
 from drive_leo.predictions import Prediction
+from drive_leo.progress import counted, notify
 from drive_leo.scenes import Frame, Question, Scene
 
 CONTROLS = ("blind", "shuffled", "last-frame")
@@ -24,6 +26,7 @@ class Method:
     visual_contribution: bool = False
     latin_square: bool = False
     skip_bad: bool = False
+    unanswered_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,12 +62,44 @@ def shown_frames(scenes: Sequence[Scene], control: str | None, seed: int) -> lis
 
 
 def peak_memory() -> dict[str, int]:
-    unit = 1 if sys.platform == "darwin" else 1024
-    peaks = {"host": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit}
+    peaks = {}
+    with suppress(ImportError):  # Windows has no such module.
+        import resource
+
+        unit = 1 if sys.platform == "darwin" else 1024
+        peaks["host"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
     torch = sys.modules.get("torch")
     if torch and torch.cuda.is_initialized():
         peaks["gpu"] = max(map(torch.cuda.max_memory_allocated, range(torch.cuda.device_count())))
     return peaks
+
+
+def note_flaws(answers: Sequence[Answer | Prediction]) -> None:
+    """Say how many answers are not whole ones."""
+    texts = [answer.text if isinstance(answer, Answer) else answer.answer for answer in answers]
+    refused = sum(answer.refused for answer in answers)
+    empty = sum(not (text.strip() or answer.refused) for text, answer in zip(texts, answers, strict=True))
+    for count, flaw in (
+        (sum(answer.cut_short for answer in answers), "cut short; --max-new-tokens allows longer ones"),
+        (refused, "refused by the model or its filter"),
+        (empty, "empty"),
+    ):
+        if count:
+            notify(
+                f"{count:,} of {counted(len(answers), 'answer')} {'was' if count == 1 else 'were'} {flaw}."
+            )
+
+
+def _by_conversation(job: Job) -> Iterator[Job]:
+    """A job for each first question with its follow-ups, where any of them is left to answer."""
+    first: dict[str | None, str] = {}
+    families: dict[str, list[Question]] = {}
+    for question in job.scene.questions:
+        first[question.id] = first.get(question.parent, question.id)
+        families.setdefault(first[question.id], []).append(question)
+    for family in families.values():
+        if any(question.id not in job.answered for question in family):
+            yield replace(job, scene=replace(job.scene, questions=tuple(family)))
 
 
 class Answerer:
@@ -73,9 +108,42 @@ class Answerer:
     def __init__(self, predictor: Predictor, method: Method) -> None:
         self.predictor = predictor
         self.method = method
+        # An endpoint is paid for each answer, so each is kept as it comes, and none is asked for twice.
+        self._remote = getattr(predictor, "remote", False)
+        self._piecemeal = self._remote and not method.latin_square
+        if self._remote and method.visual_contribution:
+            raise DriveLeoError("An endpoint gives no odds of a set answer; leave out --visual-contribution.")
 
     def __call__(self, job: Job) -> Outcome:
         outcome = Outcome(job.scene.id)
+        self._fill(outcome, job)
+        return outcome
+
+    def run(self, jobs: Iterable[Job]) -> Generator[Outcome, None, None]:
+        """Yield outcomes as they end. After a failure no job starts; those under way end before it is raised.
+
+        An endpoint's scene comes in several outcomes.
+        """
+        failures: dict[int, BaseException] = {}
+
+        def attempt(numbered: tuple[int, Job]) -> Outcome:
+            number, job = numbered
+            outcome = Outcome(job.scene.id)
+            try:
+                self._fill(outcome, job)
+            except BaseException as error:
+                failures[number] = error
+                return outcome if self._piecemeal else Outcome(job.scene.id)
+            return outcome
+
+        if self._piecemeal:
+            jobs = (part for job in jobs for part in _by_conversation(job))
+        wanted = takewhile(lambda _: not failures, enumerate(jobs))
+        yield from overlapped(self.predictor, attempt, wanted, ordered=False)
+        if failures:
+            raise failures[min(failures)]
+
+    def _fill(self, outcome: Outcome, job: Job) -> None:
         try:
             if not job.frames and self.method.control != "blind" and job.scene.frames:
                 raise DriveLeoError("it drew a scene that has no frames; remove those for this control.")
@@ -83,23 +151,21 @@ class Answerer:
             self._answer(job, encoded, outcome)
             if self.method.latin_square:
                 self._reorder(job.scene, encoded, outcome)
-            views = self.predictor.view(job.frames).frames
-            if self.method.control == "last-frame":
-                views = tuple(view for view in views if view.frame.time == views[-1].frame.time)
-            outcome.tiles = sum(view.tiles for view in views)
+            if not self._remote:
+                views = self.predictor.view(job.frames).frames
+                if self.method.control == "last-frame":
+                    views = tuple(view for view in views if view.frame.time == views[-1].frame.time)
+                outcome.tiles = sum(view.tiles for view in views)
+        except EndpointError:
+            raise
         except DriveLeoError as error:
             if not self.method.skip_bad:
                 raise DriveLeoError(
                     f"Scene {job.scene.id!r}: {error} --skip-bad goes on without it."
                 ) from None
             left = (question.id for question in job.scene.questions if question.id not in job.answered)
-            outcome = Outcome(job.scene.id, skipped=dict.fromkeys(left, str(error)))
+            outcome.predictions, outcome.skipped = [], dict.fromkeys(left, str(error))
         outcome.memory = peak_memory()
-        return outcome
-
-    @cached_property
-    def _blind(self) -> Encoded:
-        return self.predictor.encode(())
 
     def _answer(self, job: Job, encoded: Encoded, outcome: Outcome) -> None:
         """Ask in waves: first the questions with no parent, then those whose parents have been answered."""
@@ -108,9 +174,8 @@ class Answerer:
         while wave := [question for question in waiting if question.parent in turns]:
             waiting = [question for question in waiting if question.parent not in turns]
             fresh = [(q, Query(q.question, turns[q.parent])) for q in wave if q.id not in job.answered]
-            rows = self._ask_together(job.scene, encoded, fresh, outcome)
-            outcome.predictions += rows
-            answers = {**job.answered, **{row.question_id: row.answer for row in rows}}
+            self._ask(job.scene, encoded, fresh, outcome)
+            answers = {**job.answered, **{row.question_id: row.answer for row in outcome.predictions}}
             for question in wave:
                 if question.id in answers:
                     turns[question.id] = (*turns[question.parent], (question.question, answers[question.id]))
@@ -118,33 +183,49 @@ class Answerer:
             if question.id not in job.answered:
                 outcome.skipped[question.id] = f"it follows {question.parent!r}, which was left out."
 
-    def _ask_together(
+    def _ask(
         self, scene: Scene, encoded: Encoded, asked: list[tuple[Question, Query]], outcome: Outcome
-    ) -> list[Prediction]:
-        try:
-            return self._predictions(scene, encoded, asked) if asked else []
-        except DriveLeoError as error:
-            if len(asked) > 1:
-                # Find the question at fault by asking each alone.
-                return [row for one in asked for row in self._ask_together(scene, encoded, [one], outcome)]
-            if not self.method.skip_bad:
-                raise DriveLeoError(f"question {asked[0][0].id!r}: {error}") from None
-            outcome.skipped[asked[0][0].id] = str(error)
-            return []
+    ) -> None:
+        if len(asked) > 1 and not self._remote:
+            try:
+                outcome.predictions += self._predictions(scene, encoded, asked)
+                return
+            except DriveLeoError as error:
+                together = counted(len(asked), "question")
+                notify(
+                    f"note: scene {scene.id!r}: {together} failed together, so each is asked alone: {error}"
+                )
+        for question, query in asked:
+            try:
+                outcome.predictions += self._predictions(scene, encoded, [(question, query)])
+            except EndpointError:
+                raise
+            except DriveLeoError as error:
+                if not self.method.skip_bad:
+                    raise DriveLeoError(f"question {question.id!r}: {error}") from None
+                outcome.skipped[question.id] = str(error)
 
     def _predictions(
         self, scene: Scene, encoded: Encoded, asked: list[tuple[Question, Query]]
     ) -> list[Prediction]:
         questions, queries = zip(*asked, strict=True)
         rows = [
-            Prediction(scene.id, question.id, answer.text, answer.yes_probability, answer.cut_short)
+            Prediction(
+                scene.id,
+                question.id,
+                answer.text,
+                answer.yes_probability,
+                answer.cut_short,
+                confidence=answer.confidence,
+                refused=answer.refused,
+            )
             for question, answer in zip(questions, self.predictor.answer(encoded, queries), strict=True)
         ]
         if not self.method.visual_contribution:
             return rows
         texts = [q.answers[0] if q.answers else row.answer for q, row in zip(questions, rows, strict=True)]
         seeing = self.predictor.log_prob(encoded, queries, texts)
-        blind = self.predictor.log_prob(self._blind, queries, texts)
+        blind = self.predictor.log_prob(self.predictor.encode(()), queries, texts)
         return [
             replace(row, visual_contribution=a - b) for row, a, b in zip(rows, seeing, blind, strict=True)
         ]

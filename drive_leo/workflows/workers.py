@@ -4,46 +4,111 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from itertools import islice
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from typing import Any, Protocol, cast
 
 from tqdm import tqdm
 
+from drive_leo.endpoint import PREFIX
 from drive_leo.errors import DriveLeoError
 from drive_leo.inference.interface import Predictor
 from drive_leo.workflows.answering import Answerer, Job, Method, Outcome
 
+_NEXT_JOB = "next job"
+
 
 class Workers(Protocol):
-    description: dict[str, Any]
+    """`concurrency` is how many scenes all of them together keep under way."""
 
-    def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
-        """Yield each job's outcome as it ends."""
+    description: dict[str, Any]
+    concurrency: int
+
+    def run(self, jobs: Iterable[Job]) -> Generator[Outcome, None, None]:
+        """Yield each job's outcome as it ends. A failure is raised once the jobs under way have ended."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What a worker in another process loads, and how it asks."""
+
+    model: str
+    device: str
+    dtype: str
+    settings: dict[str, Any]
+    method: Method
 
 
 def as_predictor(
-    model: str | os.PathLike[str] | Predictor, device: str, settings: Mapping[str, Any] | None
+    model: str | os.PathLike[str] | Predictor,
+    device: str,
+    settings: Mapping[str, Any] | None,
+    dtype: str = "auto",
 ) -> Predictor:
     """Load a model by name, or take one that is loaded already."""
     if isinstance(model, str | os.PathLike):
         from drive_leo.inference.loading import load_predictor
 
-        return load_predictor(os.fspath(model), device=device, settings=dict(settings or {}))
-    if settings:
+        return load_predictor(os.fspath(model), device=device, settings=dict(settings or {}), dtype=dtype)
+    if settings or (dtype != "auto" and dtype.lower() != model.describe().get("dtype")):
         raise DriveLeoError("A loaded model keeps its settings; give them to load_predictor instead.")
     return model
+
+
+def shareable_name(model: str | os.PathLike[str] | Predictor) -> str:
+    """The name by which several processes can each load the model."""
+    if not isinstance(model, str | os.PathLike):
+        raise DriveLeoError("Each of several processes loads the model itself; give its name or folder.")
+    if os.fspath(model).startswith(PREFIX):
+        raise DriveLeoError(
+            "One process keeps an endpoint busy; leave out --nproc and --nnodes, "
+            "and set DRIVE_LEO_OPENAI_CONCURRENCY for more requests at once."
+        )
+    return os.fspath(model)
 
 
 class _InProcess:
     def __init__(self, predictor: Predictor, method: Method) -> None:
         self.description = predictor.describe()
+        self.concurrency: int = getattr(predictor, "concurrency", 1)
         self._answerer = Answerer(predictor, method)
 
-    def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
-        return map(self._answerer, jobs)
+    def run(self, jobs: Iterable[Job]) -> Generator[Outcome, None, None]:
+        return self._answerer.run(jobs)
+
+
+def work_for(pool: Connection, assignment: Assignment, first: bool) -> None:
+    """A worker's side of a `Pool`. It returns when it is dismissed, and raises EOFError if the pool is lost.
+
+    It introduces its model. Then, for each run, it asks for jobs, sends their outcomes, and ends with None.
+    An error takes the place of the introduction or of the None.
+    """
+    from drive_leo.inference.loading import load_predictor
+
+    def next_job() -> Job | None:
+        pool.send(_NEXT_JOB)
+        return cast("Job | None", pool.recv())
+
+    try:
+        predictor = load_predictor(
+            assignment.model,
+            device=assignment.device,
+            settings=assignment.settings,
+            warn_untrained=first,
+            dtype=assignment.dtype,
+        )
+        own = _InProcess(predictor, assignment.method)
+        pool.send((own.description, own.concurrency))
+        while pool.recv():
+            for outcome in own.run(iter(next_job, None)):
+                pool.send(outcome)
+            pool.send(None)
+    except (DriveLeoError, OSError) as error:
+        pool.send(error)
+        pool.recv()
 
 
 def _exit_with_parent() -> None:
@@ -53,35 +118,15 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _serve(
-    pipe: Connection,
-    first: bool,
-    model: str,
-    device: str,
-    settings: dict[str, Any],
-    method: Method,
-    threads: int,
-) -> None:
-    """A worker: send the model's description, then an outcome for each job, or else the error."""
+def _child(pool: Connection, assignment: Assignment, first: bool, threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    # torch reads this when it is imported, which is later.
     os.environ.setdefault("OMP_NUM_THREADS", str(threads))
     # Progress bars would make a lock between processes, which a worker that is killed leaks.
     tqdm.set_lock(threading.RLock())
-    # Only now, since torch reads the number of threads when it is imported.
-    from drive_leo.inference.loading import load_predictor
-
-    try:
-        answerer = Answerer(
-            load_predictor(model, device=device, settings=settings, warn_untrained=first), method
-        )
-        pipe.send(answerer.predictor.describe())
-        while True:
-            pipe.send(answerer(pipe.recv()))
-    except EOFError:
-        return
-    except (DriveLeoError, OSError) as error:
-        pipe.send(error)
+    with suppress(EOFError, ConnectionError):
+        work_for(pool, assignment, first)
 
 
 def worker_devices(device: str, count: int) -> list[str]:
@@ -101,38 +146,79 @@ def worker_devices(device: str, count: int) -> list[str]:
 
 def _receive(pipe: Connection) -> Any:
     try:
-        message = pipe.recv()
-    except (EOFError, ConnectionError):
-        raise DriveLeoError(
+        return pipe.recv()
+    except (EOFError, OSError):
+        return DriveLeoError(
             "A worker ended early, most often for lack of memory; run the same command to go on, "
             "with a lower --nproc if it happens again."
-        ) from None
-    if isinstance(message, Exception):
-        raise message
-    return message
+        )
 
 
-class _Pool:
-    def __init__(self, pipes: list[Connection]) -> None:
+def _send(pipe: Connection, message: object) -> None:
+    """A worker that is lost shows at the next `_receive`."""
+    with suppress(OSError):
+        pipe.send(message)
+
+
+class _Shares:
+    """A run of neighbouring scenes for each worker, since neighbours share frames."""
+
+    def __init__(self, jobs: Sequence[Job], count: int) -> None:
+        self._runs = [
+            deque(jobs[len(jobs) * n // count : len(jobs) * (n + 1) // count]) for n in range(count)
+        ]
+
+    def take(self, worker: int) -> Job | None:
+        """A worker that has finished its run takes over the far half of the longest."""
+        own = self._runs[worker]
+        if not own and (longest := max(self._runs, key=len)):
+            own.extendleft(longest.pop() for _ in range((len(longest) + 1) // 2))
+        return own.popleft() if own else None
+
+
+class Pool:
+    """Workers in other processes, on this machine or others, each running `work_for` at a pipe's far end."""
+
+    def __init__(self, pipes: Sequence[Connection]) -> None:
         self._pipes = pipes
-        self.description, *others = map(_receive, pipes)
-        if any(other["weights"] != self.description["weights"] for other in others):
-            raise DriveLeoError("The workers loaded different weights; run again once the model is written.")
+        introductions = []
+        for introduction in map(_receive, pipes):
+            if isinstance(introduction, Exception):
+                raise introduction
+            introductions.append(introduction)
+        self.description: dict[str, Any] = introductions[0][0]
+        self.concurrency: int = sum(concurrency for _, concurrency in introductions)
+        for other, _ in introductions:
+            for name in ("weights", "dtype", "prompt", "decoding"):
+                if other.get(name) != self.description.get(name):
+                    raise DriveLeoError(
+                        f"The workers' models differ in their {name}; run again once the model is written, "
+                        "with the same options and --dtype on every machine."
+                    )
 
-    def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
-        # A worker gets its next scene when it is free, so that a slow scene holds up no other.
-        jobs = iter(jobs)
-        idle, busy = list(self._pipes), []
-        while True:
-            for job in islice(jobs, len(idle)):
-                busy.append(idle.pop())
-                busy[-1].send(job)
-            if not busy:
-                return
+    def run(self, jobs: Iterable[Job]) -> Generator[Outcome, None, None]:
+        shares = _Shares(list(jobs), len(self._pipes))
+        busy = {pipe: worker for worker, pipe in enumerate(self._pipes)}
+        failure = None
+        for pipe in busy:
+            _send(pipe, True)
+        while busy:
             for pipe in cast("list[Connection]", wait(busy)):
-                yield _receive(pipe)
-                busy.remove(pipe)
-                idle.append(pipe)
+                message = _receive(pipe)
+                if isinstance(message, Outcome):
+                    yield message
+                elif message == _NEXT_JOB:
+                    _send(pipe, None if failure else shares.take(busy[pipe]))
+                else:
+                    failure = failure or message
+                    del busy[pipe]
+        if failure:
+            raise failure
+
+
+def dismiss(pipes: Iterable[Connection]) -> None:
+    for pipe in pipes:
+        _send(pipe, False)
 
 
 @contextmanager
@@ -142,13 +228,13 @@ def started_workers(
     settings: Mapping[str, Any] | None,
     method: Method,
     count: int,
+    dtype: str = "auto",
 ) -> Iterator[Workers]:
     """Load the model `count` times. No process outlives the block."""
     if count == 1:
-        yield _InProcess(as_predictor(model, device, settings), method)
+        yield _InProcess(as_predictor(model, device, settings, dtype), method)
         return
-    if not isinstance(model, str | os.PathLike):
-        raise DriveLeoError("Each of several processes loads the model itself; give its name or folder.")
+    assignment = Assignment(shareable_name(model), device, dtype, dict(settings or {}), method)
     context = multiprocessing.get_context("spawn")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     pipes: list[Connection] = []
@@ -156,21 +242,13 @@ def started_workers(
     try:
         for place in worker_devices(device, count):
             ours, theirs = context.Pipe()
-            arguments = (
-                theirs,
-                not pipes,
-                os.fspath(model),
-                place,
-                dict(settings or {}),
-                method,
-                max(1, cores // count),
-            )
-            process = context.Process(target=_serve, args=arguments, daemon=True)
+            arguments = (theirs, replace(assignment, device=place), not pipes, max(1, cores // count))
+            process = context.Process(target=_child, args=arguments, daemon=True)
             process.start()
             theirs.close()
             pipes.append(ours)
             processes.append(process)
-        yield _Pool(pipes)
+        yield Pool(pipes)
     finally:
         for process in processes:
             process.kill()
