@@ -8,7 +8,7 @@ import typer
 from drive_leo.data_prep.commands import app as data_commands
 from drive_leo.errors import DriveLeoError
 
-from .commands import answering, dashboard, exporting, scoring, training
+from .commands import answering, dashboard, exporting, scoring, serving, training
 
 app = typer.Typer(
     help="Teach a model to answer questions about driving video.",
@@ -17,8 +17,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (data_commands, training.app, exporting.app, answering.app, scoring.app, dashboard.app):
-    app.add_typer(commands)
+app.add_typer(data_commands)
+for commands in (training, exporting, answering, serving, scoring, dashboard):
+    app.add_typer(commands.app)
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""An OpenAI-compatible server for any model that drive-leo loads."""

@@ -1,0 +1,162 @@
+"""From a chat request to the engine's terms: a clip of pictures, and a question with its history."""
+
+import base64
+import io
+import re
+import secrets
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+from typing import Any
+
+from PIL import Image
+
+from drive_leo.inference.interface import Answer, Decoding, Encoded, Engine, Picture, Query
+from drive_leo.media.images import read_image
+from drive_leo.prompts.frames import frame_labels
+from drive_leo.scenes import FRONT_CAMERA, Frame
+
+from .limits import MAX_CHARACTERS, Limits, Refusal
+from .schema import ChatRequest, Content, Message
+
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF")
+_DATA_URL = re.compile(r"data:[^,]{0,100};base64,", re.IGNORECASE)
+_LABEL = re.compile(r"(?:Frame(\d{1,4}) ?)?([^\n:]{0,60}): ")
+
+
+@dataclass(frozen=True)
+class Chat:
+    """`frames` only name and order the pictures, whose files' bytes are `contents`."""
+
+    frames: tuple[Frame, ...]
+    contents: tuple[bytes, ...]
+    settings: dict[str, Any]
+    query: Query
+    decoding: Decoding
+
+    def answers(self, engine: Engine) -> Generator[Answer, None, None]:
+        return engine.generate(self._encode(engine), self.query, self.decoding)
+
+    def _encode(self, engine: Engine) -> Encoded:
+        pictures = [
+            Picture(read_image(frame.path, content), frame.time, frame.camera, frame.path)
+            for frame, content in zip(self.frames, self.contents, strict=True)
+        ]
+        # Tokens are counted first, since encoding is the slow part.
+        view, text = engine.view(pictures, settings=self.settings), engine.count_tokens(self.query)
+        answer = self.decoding.max_new_tokens or engine.describe()["decoding"]["max_new_tokens"]
+        if view.tokens + text + answer > view.context:
+            raise Refusal(
+                400,
+                f"{view.tokens:,} tokens of pictures and system message + {text:,} of conversation + "
+                f"{answer:,} of answer overrun the context of {view.context:,}; "
+                "send less, or lower max_tokens.",
+                param="messages",
+                code="context_length_exceeded",
+            )
+        return engine.encode(pictures, settings=self.settings)
+
+
+def _about_messages(problem: str, code: str | None = None) -> Refusal:
+    return Refusal(400, problem, param="messages", code=code)
+
+
+def _decoding(request: ChatRequest) -> Decoding:
+    lengths = {request.max_tokens, request.max_completion_tokens} - {None}
+    if len(lengths) > 1:
+        raise Refusal(400, "max_tokens and max_completion_tokens differ; give one.", param="max_tokens")
+    seed = request.seed
+    if seed is None and request.temperature:
+        seed = secrets.randbits(32)  # A client that samples twice expects two answers.
+    return Decoding(
+        max_new_tokens=next(iter(lengths), None),
+        temperature=request.temperature,
+        top_p=request.top_p,
+        seed=None if seed is None else seed % 2**32,
+        stop=tuple(request.stop),
+    )
+
+
+def _contents(urls: Sequence[str], limits: Limits) -> tuple[bytes, ...]:
+    """Each picture's bytes, checked by its header alone."""
+    if len(urls) > limits.images:
+        raise _about_messages(
+            f"{len(urls):,} pictures were sent, and the limit is {limits.images:,}; send fewer."
+        )
+    too_large = f"The pictures have over {limits.megapixels:g} megapixels in all; scale them down."
+    contents, pixels = [], 0
+    for number, url in enumerate(urls, 1):
+        if not (start := _DATA_URL.match(url)):
+            raise _about_messages(
+                f"Picture {number} is not a data URL, and this server fetches nothing; "
+                "send it as data:image/jpeg;base64,..."
+            )
+        try:
+            contents.append(base64.b64decode(url[start.end() :]))
+            with Image.open(io.BytesIO(contents[-1]), formats=_FORMATS) as image:
+                pixels += image.width * image.height
+                if pixels > limits.megapixels * 1e6:
+                    raise _about_messages(too_large)
+                # Cameras keep a preview as a JPEG's second picture, which Pillow calls MPO.
+                if image.format != "MPO" and getattr(image, "is_animated", False):
+                    raise _about_messages(f"Picture {number} is animated; send its frames as pictures.")
+        except Image.DecompressionBombError:
+            raise _about_messages(too_large) from None
+        except (OSError, ValueError, SyntaxError):
+            raise _about_messages(f"Picture {number} is not a JPEG, PNG, WebP or GIF in base64.") from None
+    return tuple(contents)
+
+
+def _clip(parts: Sequence[Content]) -> tuple[tuple[Frame, ...], set[int]]:
+    """The frames of a message's pictures, and the places of the text parts that are only their labels.
+
+    Pictures are a second apart, unless each follows a label that the model would write for it itself.
+    """
+    places = [place for place, part in enumerate(parts) if part.image_url]
+    labels = [_LABEL.fullmatch(parts[place - 1].text) if place else None for place in places]
+    named = tuple(
+        Frame(f"Picture {number}", float(label[1] or 0), label[2] or FRONT_CAMERA)
+        for number, label in enumerate(labels, 1)
+        if label
+    )
+    in_order = all(earlier.time <= later.time for earlier, later in pairwise(named))
+    if in_order and [f"{own}: " for own in frame_labels(named)] == [label and label[0] for label in labels]:
+        return named, {place - 1 for place in places}
+    return tuple(Frame(f"Picture {second + 1}", float(second)) for second in range(len(places))), set()
+
+
+def _turns(messages: Sequence[Message]) -> list[tuple[str, list[Content]]]:
+    """Neighbouring messages of one role are one turn."""
+    turns = groupby(messages, lambda message: message.role.replace("developer", "system"))
+    return [(role, [part for message in run for part in message.content]) for role, run in turns]
+
+
+def read_chat(request: ChatRequest, limits: Limits) -> Chat:
+    """Refuses, at little cost, all that can be refused without the model."""
+    if sum(len(part.text) for message in request.messages for part in message.content) > MAX_CHARACTERS:
+        problem = f"The messages have over {MAX_CHARACTERS:,} characters; shorten them."
+        raise _about_messages(problem, "context_length_exceeded")
+    frames: tuple[Frame, ...] = ()
+    roles, texts, urls = [], [], []
+    for role, parts in _turns(request.messages):
+        shown, labels = _clip(parts)
+        if shown and (frames or role != "user"):
+            raise _about_messages(
+                "A conversation is about one clip; send all its pictures in one user message."
+            )
+        frames += shown
+        urls += [part.image_url.url for part in parts if part.image_url]
+        roles.append(role)
+        texts.append("\n".join(part.text for at, part in enumerate(parts) if part.text and at not in labels))
+    settings: dict[str, Any] = {"frames": max(1, len(frames))}
+    if roles[0] == "system":
+        del roles[0]
+        settings["system_prompt"] = texts.pop(0)
+    if roles != ["user", "assistant"] * (len(roles) // 2) + ["user"]:
+        raise _about_messages(
+            "After any system message, the user speaks first and last; reorder the messages."
+        )
+    if not texts[-1].strip():
+        raise _about_messages("The last message has no text; add a question to it.")
+    query = Query(texts[-1], tuple(zip(texts[:-1:2], texts[1::2], strict=True)))
+    return Chat(frames, _contents(urls, limits), settings, query, _decoding(request))

@@ -1,0 +1,35 @@
+"""What the server takes on, and how it refuses the rest. No heavy library here."""
+
+from dataclasses import dataclass
+from typing import Any
+
+MAX_CHARACTERS = 200_000
+"""More text than this is refused before it is tokenised."""
+SECONDS_TO_TRANSFER = 60
+"""How long a client may take to send its request, or to take a piece of its answer."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The first three bind one request. `running` requests are answered at once, and `queue` more wait."""
+
+    megabytes: float = 32
+    megapixels: float = 40
+    images: int = 32
+    running: int = 16
+    queue: int = 64
+
+
+class Refusal(Exception):
+    """An error for the client, with its HTTP status. `param` is the place in the request that is at fault."""
+
+    def __init__(
+        self, status: int, message: str, *, param: str | None = None, code: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status, self.param, self.code = status, param, code
+
+    def body(self) -> dict[str, Any]:
+        kind = "rate_limit_error" if self.status == 429 else "invalid_request_error"
+        kind = "server_error" if self.status >= 500 else kind
+        return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}

@@ -1,0 +1,65 @@
+"""Taking a port, loading the model, and serving until a signal."""
+
+import ipaddress
+import os
+import socket
+from collections.abc import Mapping
+from typing import Any
+
+import uvicorn
+
+from drive_leo.errors import DriveLeoError
+from drive_leo.progress import notify
+from drive_leo.training.signals import handling_signals
+
+from .limits import Limits
+from .routes import create_app
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=1024)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
+        raise DriveLeoError(
+            f"Cannot listen on {host}:{port} ({reason}); give another --port or --host."
+        ) from None
+    # Otherwise each streamed token waits for the last one's acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def web_server(app: Any) -> uvicorn.Server:
+    return uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none"))
+
+
+def serve(
+    model: str,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    name: str | None = None,
+    limits: Limits | None = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    settings: Mapping[str, Any] | None = None,
+    cache_megabytes: float | None = None,
+) -> None:
+    """Serve until SIGTERM or Ctrl-C, and then until the requests that were let in are answered."""
+    key, name = os.environ.get("DRIVE_LEO_API_KEY", "").strip(), name or model
+    # The port comes first, since a model takes a while to load.
+    with listen(host, port) as listener:
+        from drive_leo.inference.loading import load_predictor
+
+        address, port = listener.getsockname()[:2]
+        if not key and not ipaddress.ip_address(address).is_loopback:
+            notify(f"Anyone who can reach {host} can use this model; set DRIVE_LEO_API_KEY to ask for a key.")
+        engine = load_predictor(
+            model, device=device, dtype=dtype, settings=settings, cache_megabytes=cache_megabytes
+        )
+        server = web_server(create_app(engine, name, limits, key))
+        # uvicorn raises the signal again once it has shut down, which would read as a failure.
+        with handling_signals(server.handle_exit):
+            print(f"Serving {name} at http://{f'[{host}]' if ':' in host else host}:{port}/v1", flush=True)
+            server.run([listener])
