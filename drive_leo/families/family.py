@@ -61,6 +61,17 @@ class Family:
         """The fewest and most pixels of a frame, if frames keep their shape."""
         return None
 
+    def their_name(self, name: str) -> str:
+        """What transformers' own model calls a weight of a model that has the base's encoder alone."""
+        places = {
+            "language_model.model.": f"{self.language}.",
+            "language_model.": "",
+            "encoders.0.backbone.": f"{self.encoder}.",
+            "bridge.projectors.0.": f"{self.projector}.",
+        }
+        ours = next(place for place in places if name.startswith(place))
+        return places[ours] + name.removeprefix(ours)
+
     # The prompt
 
     def grid(self, spec: ModelSpec, layout: Layout, size: Size, budget: int) -> TileGrid:
