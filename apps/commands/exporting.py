@@ -1,5 +1,6 @@
 """The command that turns a run into a checkpoint for use elsewhere: merge."""
 
+import os
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -12,13 +13,29 @@ app = typer.Typer()
 
 @app.command()
 def merge(
-    run: Annotated[Path, typer.Argument(help="The folder of a LoRA run.")],
-    out: Annotated[Path | None, typer.Option(help="A new folder; by default RUN-merged.")] = None,
+    run: Annotated[Path, typer.Argument(help="A run's folder, or its OWNER/NAME on the Hugging Face hub.")],
+    out: Annotated[
+        Path | None, typer.Option(help="A new folder; by default RUN-merged or RUN-FORMAT.")
+    ] = None,
     bf16: Annotated[bool, typer.Option("--bf16", help="Save in bf16, at half the size.")] = False,
+    format: Annotated[
+        str | None,
+        typer.Option(
+            metavar="transformers|peft",
+            help="Write a one-encoder run as its base's own checkpoint, or as a PEFT adapter.",
+        ),
+    ] = None,
+    base: Annotated[Path | None, typer.Option(help="Where the run's base is, if it has moved.")] = None,
 ) -> None:
-    """Fold a LoRA run into a plain checkpoint that needs nothing else."""
-    from drive_leo.checkpoints import saving
+    """Fold a LoRA run into a plain checkpoint, or export a run for transformers, vLLM or PEFT."""
+    from drive_leo.checkpoints import exporting, saving
 
+    # transformers imports DeepSpeed as it saves, which would warn that it has found no GPU.
+    os.environ.setdefault("DS_ACCELERATOR", "cpu")
     with redirect_stdout(sys.stderr):
-        folder = saving.merge(run, out, bf16=bf16)
-    print(f"The merged model is in {folder}.")
+        if format is None:
+            said = f"The merged model is in {saving.merge(run, out, bf16=bf16, base=base)}."
+        else:
+            folder = exporting.export(run, out, format, bf16=bf16, base=base)
+            said = f"The exported model is in {folder}; its README.md has the lines that load it."
+    print(said)

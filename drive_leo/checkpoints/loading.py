@@ -34,12 +34,16 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 @dataclass(frozen=True)
 class ModelSource:
-    """A resolved `--model`. `folder` and `manifest` are set for a saved model, and `hub_name` if fetched."""
+    """A resolved `--model`. `folder` and `manifest` are set for a saved model, and `hub_name` if fetched.
+
+    `earlier_run` is where the run that an adapter sits on now is, if it has moved.
+    """
 
     spec: ModelSpec
     folder: Path | None = None
     manifest: Manifest | None = None
     hub_name: str | None = None
+    earlier_run: str | None = None
 
     def config(self) -> DriveLeoConfig:
         if self.folder is None:
@@ -119,6 +123,9 @@ def resolve_model(model: StrPath, settings: Mapping[str, Any] | None = None) -> 
             raise DriveLeoError(
                 f"{key} is fixed by the weights in {name}; to change it, start from a preset."
             )
+    if spec.base != stored.base and Path(spec.base, MANIFEST_NAME).is_file():
+        on_its_base = spec.model_copy(update={"base": stored.base})
+        return ModelSource(on_its_base, folder.resolve(), manifest, hub_name, spec.base)
     return ModelSource(spec, folder.resolve(), manifest, hub_name)
 
 
@@ -179,18 +186,20 @@ def _load_origin(
     wanted, base = manifest.origin, source.spec.base
     moved = base != manifest.spec.base
     if wanted and wanted.folder:
-        is_run = moved and Path(base, MANIFEST_NAME).is_file()
-        earlier = base if is_run else wanted.folder
+        earlier = source.earlier_run or wanted.folder
         if not Path(earlier).is_dir() and not _on_the_hub(earlier):
             raise DriveLeoError(
                 f"{source.folder} is an adapter for {earlier}, which is gone; put it back, or say where "
                 "it is now with --base FOLDER."
             )
-        loaded = _load(
-            resolve_model(earlier, {"base": base} if moved and not is_run else {}), dtype, True, True
-        )
+        loaded = _load(resolve_model(earlier, {"base": base} if moved else {}), dtype, True, True)
         model, found = loaded.model, loaded.origin
     else:
+        if source.earlier_run:
+            raise DriveLeoError(
+                f"{source.folder} is an adapter for {base}, and {source.earlier_run} is a run; give that "
+                "model's own folder with --base."
+            )
         if Path(base).is_absolute() and not Path(base).is_dir():
             raise DriveLeoError(
                 f"{source.folder} is an adapter for {base}, which is not on this machine; say where that "

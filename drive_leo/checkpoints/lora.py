@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from drive_leo.families import BY_NAME
+from drive_leo.families import BY_NAME, Family
 from drive_leo.model.base import SceneModel
 from drive_leo.spec import Strict
 
@@ -20,10 +20,14 @@ class LoraSpec(Strict):
     dropout: float = 0.0
 
 
+def adapted_layers(family: Family) -> list[str]:
+    return [*PROJECTIONS, *family.more_projections]
+
+
 def add_adapter(model: SceneModel, lora: LoraSpec) -> None:
     from peft import LoraConfig, inject_adapter_in_model
 
-    targets = [*PROJECTIONS, *BY_NAME[model.config.family].more_projections]
+    targets = adapted_layers(BY_NAME[model.config.family])
     config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, lora_dropout=lora.dropout, target_modules=targets)
     inject_adapter_in_model(config, model.language_model)
 

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 from drive_leo.checkpoints.assembly import weights_fingerprint
 from drive_leo.checkpoints.faults import FAULTS
-from drive_leo.checkpoints.loading import LoadedModel, load_model, resolve_model
+from drive_leo.checkpoints.loading import LoadedModel, ModelSource, load_model, resolve_model
 from drive_leo.checkpoints.manifest import ADAPTER_NAME, MANIFEST_NAME, Manifest
 from drive_leo.checkpoints.sources import Weights
 from drive_leo.errors import DriveLeoError
@@ -65,7 +65,7 @@ def _portable(spec: ModelSpec) -> ModelSpec:
 
 
 @contextmanager
-def _staged(folder: Path) -> Iterator[Path]:
+def staged(folder: Path) -> Iterator[Path]:
     staging = folder.with_name(f".{folder.name}.partial")
     shutil.rmtree(staging, ignore_errors=True)
     try:
@@ -75,17 +75,27 @@ def _staged(folder: Path) -> Iterator[Path]:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def merge(run: StrPath, out: StrPath | None = None, *, bf16: bool = False) -> Path:
+def new_folder(source: ModelSource, out: StrPath | None, suffix: str) -> Path:
+    """Where a run is written in another form: `out`, or else beside it, or here for one from the hub."""
+    run = source.hub_name.partition("/")[2] if source.hub_name else source.folder
+    folder = Path(out or f"{run}-{suffix}").expanduser().absolute()
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise DriveLeoError(f"{folder} is not empty; give a new folder with --out.")
+    return folder
+
+
+def merge(
+    run: StrPath, out: StrPath | None = None, *, bf16: bool = False, base: StrPath | None = None
+) -> Path:
     """Fold a LoRA run into a plain checkpoint that needs nothing else; by default in `RUN-merged`."""
-    source = resolve_model(run)
-    if source.folder is None or source.manifest is None or source.manifest.lora is None:
+    manifest = resolve_model(run).manifest
+    if manifest is None or manifest.lora is None:
         raise DriveLeoError(f"{run} has no adapter to fold in; give the folder of a LoRA run.")
-    out = Path(out or f"{source.folder}-merged").absolute()
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise DriveLeoError(f"{out} is not empty; give a new folder with --out.")
+    source = resolve_model(run, {"base": str(base)} if base else {})
+    folder = new_folder(source, out, "merged")
     loaded = load_model(source)
     if bf16:
         loaded.model.to(torch.bfloat16)
-    with _staged(out) as staging:
+    with staged(folder) as staging:
         save_model(loaded, staging)
-    return out
+    return folder

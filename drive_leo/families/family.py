@@ -47,7 +47,7 @@ class Family:
     def sees(self) -> bool:
         return bool(self.encoder)
 
-    # Opening a checkpoint
+    # Opening a checkpoint, and writing it back
 
     def objection(self, spec: ModelSpec) -> str | None:
         """Why this design cannot stand on such a base, and what to do instead."""
@@ -71,6 +71,10 @@ class Family:
         }
         ours = next(place for place in places if name.startswith(place))
         return places[ours] + name.removeprefix(ours)
+
+    def card_lines(self, layout: Layout, budget: int) -> tuple[str, str]:
+        """Python for a model card, before and after the processor, where `image_options` is not enough."""
+        return "", ""
 
     # The prompt
 

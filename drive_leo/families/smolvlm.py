@@ -8,6 +8,7 @@ from drive_leo.families.family import Family
 from drive_leo.model.encoders import HALVES, EncoderKind
 from drive_leo.prompts.markup import FrameMarkup
 from drive_leo.prompts.tiling import TileGrid
+from drive_leo.spec import Layout
 
 
 def _around(grid: TileGrid) -> list[str]:
@@ -22,10 +23,29 @@ def _around(grid: TileGrid) -> list[str]:
     return [*cells, f"\n\n{edge}<global-img>", edge]
 
 
+_FIT_TO_GRID = """
+# The processor's own grid depends on a frame's size. Training took the one nearest its shape.
+tile, budget, (width, height) = {tile}, {budget}, frames[0].size
+grids = [(across, down) for across in range(1, budget + 1) for down in range(1, budget // across + 1)]
+grids.sort(key=lambda g: g[0] * g[1] * (-1 if 2 * width * height > g[0] * g[1] * tile**2 else 1))
+across, down = min(grids, key=lambda g: abs(width / height - g[0] / g[1]))
+whole = [frame.resize((tile, tile), Image.BICUBIC) for frame in frames]
+frames = [frame.resize((across * tile, down * tile), Image.BICUBIC) for frame in frames]"""
+
+_THUMBNAILS = """\
+# The thumbnails come from the frames themselves, and not from their grids.
+thumbnails = processor.image_processor(whole, do_resize=False, do_image_splitting=False, return_tensors='pt')
+inputs['pixel_values'][0].unflatten(0, (len(frames), -1))[:, -1] = thumbnails['pixel_values'][0]"""
+
+
 class _SmolVlm(Family):
     def backbone(self, config: Any) -> dict[str, Any]:
         # Idefics3's encoder is the same network under its earlier name.
         return super().backbone(config) | {"model_type": "smolvlm_vision"}
+
+    def card_lines(self, layout: Layout, budget: int) -> tuple[str, str]:
+        sizes = {"tile": layout.tile_size, "budget": budget}
+        return (_FIT_TO_GRID.format(**sizes), _THUMBNAILS) if budget > 1 else ("", "")
 
 
 FAMILY = _SmolVlm(

@@ -3,11 +3,9 @@
 import re
 import shutil
 
-import numpy as np
 import pytest
 import torch
 import transformers as hf
-from PIL import Image
 
 from drive_leo.checkpoints.assembly import skeleton
 from drive_leo.checkpoints.blueprint import build_config, shipped_config
@@ -26,7 +24,7 @@ from drive_leo.prompts.processor import Processor
 from drive_leo.prompts.trees import Tree, Turn, row_of
 from drive_leo.spec import VISUAL_TOKEN
 from tests import bases
-from tests.model.helpers import TINY_ROSE, load, run, tree_of
+from tests.model.helpers import TINY_ROSE, load, picture, run, tree_of
 
 EVERY_BASE = [*bases.OWN, *bases.MINIATURES]
 QUESTION = "What is 12 m ahead…… a café?"
@@ -37,11 +35,6 @@ CASES = {
     "a system prompt": {"shapes": [(0.4, 0.3)], "system": "Be brief."},
     "a follow-up": {"shapes": [(0.4, 0.3)], "history": (("Is it red?", "Yes, it is."),)},
 }
-
-
-def picture(width, height):
-    coarse = np.random.default_rng(round(width)).integers(0, 256, (9, 16, 3), dtype=np.uint8)
-    return Image.fromarray(coarse).resize((round(width), round(height)), Image.Resampling.BICUBIC)
 
 
 def their_inputs(processor, images, options, system, history):

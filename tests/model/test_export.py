@@ -1,0 +1,150 @@
+"""Exported runs give our answers in plain transformers and PEFT, by the lines on their own cards."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+import transformers as hf
+from safetensors.torch import load_file
+from typer.testing import CliRunner
+
+from drive_leo.apps.cli import app
+from drive_leo.checkpoints.exporting import export
+from drive_leo.checkpoints.loading import resolve_model
+from drive_leo.checkpoints.saving import save_model
+from drive_leo.checkpoints.sources import read_config, read_processor
+from drive_leo.errors import DriveLeoError
+from drive_leo.inference.loading import load_predictor
+from drive_leo.inference.pictures import as_frames
+from drive_leo.prompts.trees import Tree, Turn
+from tests import bases, tiny
+from tests.model.helpers import TINY_ROSE, load, picture, run, save_adapter, stir
+
+QUESTION = "What is in my lane?"
+
+
+def follow_the_card(folder, monkeypatch, paths):
+    """Runs the card's Python as it stands, without the video processor, which needs torchvision."""
+    (code,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
+    assert "drive_leo" not in code
+    base = folder
+    if (adapter := folder / "adapter_config.json").exists():
+        base = json.loads(adapter.read_text())["base_model_name_or_path"]
+    processor, names = read_processor(str(folder), read_config(str(base))), {}
+    with monkeypatch.context() as patch:
+        patch.setattr(hf.AutoProcessor, "from_pretrained", lambda *_, **__: processor)
+        patch.chdir(folder.parent)
+        exec(code, names)
+    assert names["paths"] == [path.name for path in paths]
+    return names
+
+
+@torch.no_grad()
+def assert_gives_our_answers(trained, folder, monkeypatch, capsys):
+    ours = load(trained)
+    prompts, tile = ours.processor, ours.processor.layout.tile_size
+    paths = [folder.parent / f"frame{number + 1}.jpg" for number in range(prompts.spec.frames)]
+    for number, path in enumerate(paths):
+        picture(1.3 * tile + number, 0.7 * tile).resize((round(1.3 * tile), round(0.7 * tile))).save(path)
+    capsys.readouterr()
+    theirs = follow_the_card(folder, monkeypatch, paths)
+    printed = capsys.readouterr().out
+
+    plan = prompts.plan(as_frames(paths))
+    expected = run(ours.model, Tree(prompts.root(plan), [Turn(prompts.prompt(plan.lead, QUESTION), [0])]))
+    found = theirs["model"](**theirs["inputs"], logits_to_keep=1).logits[0]
+    torch.testing.assert_close(found, expected.logits, atol=5e-4, rtol=0)
+    predictor = load_predictor(trained)
+    assert printed == predictor.answer(predictor.encode(plan.frames), [QUESTION])[0].text + "\n"
+    return theirs
+
+
+def weight_names(folder):
+    return {name for path in Path(folder).glob("*.safetensors") for name in load_file(path)}
+
+
+@pytest.mark.parametrize(
+    "name", [*bases.OWN, "InternVL2_5-8B-MPO-hf", "Qwen2.5-VL-7B-Instruct", "Qwen3.5-0.8B"]
+)
+def test_both_formats_give_our_answers(model_on, tmp_path, monkeypatch, capsys, name):
+    settings = {"max_tiles": 4} if name in ("internvl", "smolvlm") else {"max_tiles": 2}
+    trained = save_adapter(model_on(name), tmp_path / "run", system_prompt="Say ``` no more.", **settings)
+    for format in ("transformers", "peft"):
+        assert_gives_our_answers(trained, export(trained, format=format), monkeypatch, capsys)
+    assert weight_names(tmp_path / "run-transformers") == weight_names(resolve_model(trained).spec.base)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("smolvlm", {"frames": 1, "max_tiles": 1}), ("internvl", {"frame_labels": False, "tiling": "none"})],
+)
+def test_a_full_fine_tune_is_exported_with_a_processor_that_needs_no_options(
+    model_on, tmp_path, monkeypatch, capsys, name, settings
+):
+    loaded = load(model_on(name), **settings)
+    stir(loaded.model)
+    save_model(loaded, tmp_path / "run")
+    arguments = ["merge", str(tmp_path / "run"), "--format", "Transformers", "--out", str(tmp_path / "out")]
+    assert CliRunner().invoke(app, arguments).exit_code == 0
+    card = assert_gives_our_answers(tmp_path / "run", tmp_path / "out", monkeypatch, capsys)
+    plain = card["processor"].apply_chat_template(
+        card["messages"], add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
+    )
+    assert plain["pixel_values"].equal(card["inputs"]["pixel_values"])
+
+
+def test_bf16_halves_an_export_and_other_tilings_are_flagged(model_on, tmp_path, capsys):
+    trained = save_adapter(model_on("internvl"), tmp_path / "run", tiling="overlap")
+    folder = export(trained, bf16=True)
+    assert {each.dtype for each in load_file(folder / "model.safetensors").values()} == {torch.bfloat16}
+    assert hf.AutoModelForImageTextToText.from_pretrained(folder).dtype == torch.bfloat16
+    assert "has no tiling=overlap" in capsys.readouterr().err
+    assert "do not match training" in (folder / "README.md").read_text()
+
+
+@pytest.mark.parametrize(("settings", "reason"), [({}, "has 2 encoders"), (TINY_ROSE, "is a ROSE")])
+def test_designs_that_transformers_lacks_are_pointed_to_serve(tiny_model, tmp_path, settings, reason):
+    save_model(load(tiny_model, **settings), tmp_path / "run")
+    with pytest.raises(DriveLeoError, match=f"{reason}.*drive-leo serve"):
+        export(tmp_path / "run")
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+
+
+def test_what_is_not_an_adapter_for_its_base_is_refused_as_peft(model_on, tmp_path):
+    save_model(load(model_on("smolvlm")), tmp_path / "whole")
+    on_a_run = save_adapter(tmp_path / "whole", tmp_path / "second")
+    for trained, reason in [
+        (tmp_path / "whole", "has no adapter"),
+        (on_a_run, "other weights than its base"),
+    ]:
+        with pytest.raises(DriveLeoError, match=f"{reason}.*--format transformers"):
+            export(trained, format="peft")
+    with pytest.raises(DriveLeoError, match="is not a run"):
+        export(model_on("smolvlm"))
+    with pytest.raises(DriveLeoError, match="not a format"):
+        export(on_a_run, format="gguf")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["second", "whole"]
+
+
+@pytest.mark.parametrize("format", ["transformers", "peft"])
+def test_a_base_that_has_moved_is_named_with_base_and_checked(
+    model_on, tmp_path, monkeypatch, capsys, format
+):
+    base = shutil.copytree(resolve_model(model_on("smolvlm")).spec.base, tmp_path / "base")
+    trained = save_adapter(
+        tiny.write_yaml(tmp_path / "m.yaml", base=str(base), max_new_tokens=4), tmp_path / "run"
+    )
+    moved = base.rename(tmp_path / "moved")
+    with pytest.raises(DriveLeoError, match="--base FOLDER"):
+        export(trained, format=format)
+    other = hf.AutoModelForImageTextToText.from_pretrained(moved)
+    stir(other)
+    other.save_pretrained(shutil.copytree(moved, tmp_path / "other"))
+    with pytest.raises(DriveLeoError, match="trained on other weights"):
+        export(trained, format=format, base=tmp_path / "other")
+    folder = export(trained, format=format, base=moved)
+    base.symlink_to(moved)
+    assert_gives_our_answers(trained, folder, monkeypatch, capsys)
