@@ -18,7 +18,7 @@ from drive_leo.apps.cli import app
 ROOT = Path(__file__).parents[1]
 MAPPED = ("apps", "data_prep", "configs")
 LAYERS = [
-    {"apps"},
+    {"apps", "__init__"},
     {"workflows"},
     {"training"},
     {"data_prep", "evaluation", "inference"},
