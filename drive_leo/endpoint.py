@@ -101,9 +101,11 @@ class Endpoint:
         self._places = threading.Semaphore(self.concurrency)
         self._lock = threading.Lock()
         self._greeted = False
-        self._busy_statuses: set[int] = set()
+        self._last = threading.local()
+        self._troubles: set[str] = set()
+        hooks: dict[str, list[Any]] = {"request": [self._note_retry], "response": [self._note_busy]}
         # A redirect would take the data to a host that the user was not told of.
-        http = openai.DefaultHttpxClient(follow_redirects=False, event_hooks={"response": [self._note_busy]})
+        http = openai.DefaultHttpxClient(follow_redirects=False, event_hooks=hooks)
         self._client = openai.OpenAI(
             base_url=base, api_key=self._key or "none", max_retries=RETRIES, http_client=http
         )
@@ -142,9 +144,19 @@ class Endpoint:
 
     def _note_busy(self, response: Any) -> None:
         status = response.status_code
-        if self._greeted and (status == 429 or status >= 500) and status not in self._busy_statuses:
-            self._busy_statuses.add(status)
-            notify(f"note: {self.host} answered {status}; such requests are tried again, more slowly.")
+        self._last.answered = True
+        if self._greeted and (status in (408, 409, 429) or status >= 500):
+            self._note(f"answered {status}")
+
+    def _note_retry(self, request: Any) -> None:
+        if request.headers.get("x-stainless-retry-count", "0") != "0" and not self._last.answered:
+            self._note("gave no reply")
+        self._last.answered = False
+
+    def _note(self, trouble: str) -> None:
+        if trouble not in self._troubles:
+            self._troubles.add(trouble)
+            notify(f"note: {self.host} {trouble}; such requests are tried again, more slowly.")
 
     @contextmanager
     def _request(self) -> Iterator[None]:

@@ -21,7 +21,7 @@ def failure(status, message="no"):
 def mock_endpoint(monkeypatch, reply):
     """Point OPENAI_BASE_URL at `reply(request)`, which gives a text, `completion(...)` or `failure(...)`.
 
-    Yields the list of the requests' bodies.
+    None hangs up. Yields the list of the requests' bodies.
     """
     requests = []
 
@@ -30,6 +30,8 @@ def mock_endpoint(monkeypatch, reply):
             requests.append(request := json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
             keyed = self.headers["Authorization"] == f"Bearer {KEY}"
             given = reply(request) if keyed else failure(401, self.headers["Authorization"])
+            if given is None:
+                return
             status, body = completion(given) if isinstance(given, str) else given
             self.send_response(status)
             self.send_header("Content-Type", "application/json")

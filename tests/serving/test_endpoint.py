@@ -13,7 +13,14 @@ HELLO = [{"role": "user", "content": "Hello"}]
 
 
 def test_it_names_the_host_once_and_backs_off_aloud(monkeypatch, capsys):
-    script = [failure(429), failure(503), "Hi", completion("Cu", "length"), completion(None, refusal="No")]
+    script = [
+        None,
+        failure(429),
+        failure(503),
+        "Hi",
+        completion("Cu", "length"),
+        completion(None, refusal="No"),
+    ]
     with mock_endpoint(monkeypatch, lambda _: script.pop(0)) as requests:
         endpoint = Endpoint("openai:big", "questions")
         replies = [endpoint.complete(HELLO, max_tokens=2) for _ in range(3)]
@@ -22,10 +29,10 @@ def test_it_names_the_host_once_and_backs_off_aloud(monkeypatch, capsys):
         Reply("Cu", True, False, 7, 2),
         Reply("", False, True, 7, 2),
     ]
-    assert requests == [{"model": "big", "messages": HELLO, "max_tokens": 2}] * 5
-    sending, too_many, unavailable = capsys.readouterr().err.splitlines()
+    assert requests == [{"model": "big", "messages": HELLO, "max_tokens": 2}] * 6
+    sending, silent, too_many, unavailable = capsys.readouterr().err.splitlines()
     assert sending == f"Sending questions to {endpoint.host}, for openai:big."
-    assert "429" in too_many and "503" in unavailable
+    assert "gave no reply" in silent and "429" in too_many and "503" in unavailable
 
 
 @pytest.mark.parametrize(
