@@ -132,6 +132,8 @@ class Answerer:
             try:
                 self._fill(outcome, job)
             except BaseException as error:
+                # A fault that we did not foresee keeps its traceback, which would not say where it struck.
+                error.add_note(f"This happened in scene {job.scene.id!r}.")
                 failures[number] = error
                 return outcome if self._piecemeal else Outcome(job.scene.id)
             return outcome

@@ -10,15 +10,15 @@ from drive_leo.evaluation.report import report
 from drive_leo.evaluation.results import RESULT_FILE, Result, check_result_path, write_result
 from drive_leo.evaluation.scoring import Scoring
 from drive_leo.files import StrPath
-from drive_leo.inference.interface import Predictor
 from drive_leo.workflows.predict import predict
+from drive_leo.workflows.workers import AnyModel
 
 PREDICTIONS_FILE = "predictions.csv"
 
 
 def evaluate(
     scenes: StrPath,
-    model: StrPath | Predictor = "leo-small",
+    model: AnyModel = "leo-small",
     out: StrPath = "evaluation",
     *,
     metrics: str | Iterable[str] | None = None,

@@ -10,7 +10,6 @@ from typing import Any
 from drive_leo import predictions as files
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath
-from drive_leo.inference.interface import Predictor
 from drive_leo.predictions import Key, Prediction, key_of
 from drive_leo.progress import counted, notify
 from drive_leo.scenes import Frame, Question, Scene, fingerprint, read_scenes
@@ -18,12 +17,12 @@ from drive_leo.workflows import resuming
 from drive_leo.workflows.answering import CONTROLS, Job, Method, shown_frames
 from drive_leo.workflows.machines import StartWorkers, on_machines
 from drive_leo.workflows.recording import Recorder
-from drive_leo.workflows.workers import Assignment, shareable_name, started_workers
+from drive_leo.workflows.workers import AnyModel, Assignment, shareable_name, started_workers
 
 
 def predict(
     scenes: StrPath,
-    model: StrPath | Predictor = "leo-small",
+    model: AnyModel = "leo-small",
     out: StrPath = "predictions.csv",
     *,
     device: str = "auto",
@@ -41,7 +40,7 @@ def predict(
 ) -> list[Prediction]:
     """Write the answers to `out`, with a record of the run beside it, and return them in the scenes' order.
 
-    `model` is what `load_predictor` takes, with `device`, `dtype` and `settings`, or what it returns.
+    `model` is what `load` takes, with `device`, `dtype` and `settings`, or what it returns.
     `unanswered_only` passes over questions that have a reference, which is then their follow-ups' history.
     With `nnodes`, call it on each machine, with torchrun's flags as `train` takes them. One machine writes
     the answers and returns them, and the others return none.

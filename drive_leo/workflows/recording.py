@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
@@ -27,6 +27,28 @@ def _folder_bytes(folder: StrPath | None) -> int:
     return sum(path.stat().st_size for path in paths if path.is_file())
 
 
+class _Estimate:
+    """Says, once, what the rest will take.
+
+    Scenes that begin together end together, having done much of the next ones' work. So it times one round
+    of `concurrency` scenes, from just before the first round's end to the same point of the second.
+    """
+
+    def __init__(self, concurrency: int, disk: Callable[[], int]) -> None:
+        self._round, self._disk, self._scenes = concurrency, disk, 0
+        self._started, self._bytes = time.monotonic(), disk()
+
+    def count_scene(self, left: int) -> None:
+        self._scenes += 1
+        if self._scenes == self._round - 1:
+            self._started, self._bytes = time.monotonic(), self._disk()
+        elif self._scenes == 2 * self._round - 1 and left:
+            rounds = left / self._round
+            span = timedelta(seconds=round((time.monotonic() - self._started) * rounds))
+            disk = tqdm.format_sizeof(max(0, self._disk() - self._bytes) * rounds, "B")
+            notify(f"Estimate for the remaining {left:,}: about {span} (h:mm:ss) and {disk} of disk.")
+
+
 class Recorder:
     """The one writer of a run's files. Each scene's rows are on disk before the next is counted."""
 
@@ -40,16 +62,15 @@ class Recorder:
     def answer(self, workers: Workers, jobs: Sequence[Job], scenes: int) -> None:
         self._save_record()
         files.write_predictions(self.out, list(self.done.values()))
-        cached, started = _folder_bytes(self.cache), time.monotonic()
         notify(f"Scenes to answer: {len(jobs):,}.")
         unsettled = {job.scene.id: len(job.scene.questions) - len(job.answered) for job in jobs}
-        # The scenes that begin together are enough for a first estimate.
-        first_round, measured = min(workers.concurrency, max(1, len(jobs) // 4)), 0
+        estimate = _Estimate(workers.concurrency, lambda: self.written + _folder_bytes(self.cache))
         try:
             with (
                 progress_bar("Answering", scenes, "scene", done=scenes - len(jobs)) as bar,
                 closing(workers.run(jobs)) as outcomes,
             ):
+                bar.smoothing = 0  # Scenes end in bursts, so only the mean rate says anything.
                 for outcome in outcomes:
                     self._add(outcome)
                     unsettled[outcome.scene_id] -= len(outcome.predictions) + len(outcome.skipped)
@@ -57,9 +78,8 @@ class Recorder:
                         continue
                     del unsettled[outcome.scene_id]
                     bar.update()
-                    measured += bool(outcome.predictions)
-                    if outcome.predictions and measured == first_round and unsettled:
-                        self._estimate(measured, len(unsettled), time.monotonic() - started, cached)
+                    if outcome.predictions:
+                        estimate.count_scene(left=len(unsettled))
         finally:
             self._save_record()
 
@@ -82,14 +102,6 @@ class Recorder:
         self.record["peak_memory"] = dict(Counter(self.record["peak_memory"]) | Counter(outcome.memory))
         if time.monotonic() - self.clock > _RECORD_EVERY_SECONDS:
             self._save_record()
-
-    def _estimate(self, measured: int, left: int, seconds: float, cached: int) -> None:
-        scale = left / measured
-        disk = (self.written + max(0, _folder_bytes(self.cache) - cached)) * scale
-        notify(
-            f"Estimate for the remaining {left:,}: about {timedelta(seconds=round(seconds * scale))} "
-            f"(h:mm:ss) and {tqdm.format_sizeof(disk, 'B')} of disk."
-        )
 
     def _save_record(self) -> None:
         now = time.monotonic()

@@ -15,8 +15,14 @@ from tqdm import tqdm
 
 from drive_leo.endpoint import PREFIX
 from drive_leo.errors import DriveLeoError
+from drive_leo.files import StrPath
+from drive_leo.inference import loading
 from drive_leo.inference.interface import Predictor
 from drive_leo.workflows.answering import Answerer, Job, Method, Outcome
+from drive_leo.workflows.clips import Model
+
+AnyModel = StrPath | Model | Predictor
+"""A name or folder to load, or what `load` or `load_predictor` gave."""
 
 _NEXT_JOB = "next job"
 
@@ -43,22 +49,22 @@ class Assignment:
 
 
 def as_predictor(
-    model: str | os.PathLike[str] | Predictor,
+    model: AnyModel,
     device: str,
     settings: Mapping[str, Any] | None,
     dtype: str = "auto",
 ) -> Predictor:
     """Load a model by name, or take one that is loaded already."""
     if isinstance(model, str | os.PathLike):
-        from drive_leo.inference.loading import load_predictor
-
-        return load_predictor(os.fspath(model), device=device, settings=dict(settings or {}), dtype=dtype)
+        return loading.load_predictor(
+            os.fspath(model), device=device, settings=dict(settings or {}), dtype=dtype
+        )
     if settings or (dtype != "auto" and dtype.lower() != model.describe().get("dtype")):
-        raise DriveLeoError("A loaded model keeps its settings; give them to load_predictor instead.")
-    return model
+        raise DriveLeoError("A loaded model keeps its settings; give them when you load it.")
+    return model.engine if isinstance(model, Model) else model
 
 
-def shareable_name(model: str | os.PathLike[str] | Predictor) -> str:
+def shareable_name(model: AnyModel) -> str:
     """The name by which several processes can each load the model."""
     if not isinstance(model, str | os.PathLike):
         raise DriveLeoError("Each of several processes loads the model itself; give its name or folder.")
@@ -86,14 +92,13 @@ def work_for(pool: Connection, assignment: Assignment, first: bool) -> None:
     It introduces its model. Then, for each run, it asks for jobs, sends their outcomes, and ends with None.
     An error takes the place of the introduction or of the None.
     """
-    from drive_leo.inference.loading import load_predictor
 
     def next_job() -> Job | None:
         pool.send(_NEXT_JOB)
         return cast("Job | None", pool.recv())
 
     try:
-        predictor = load_predictor(
+        predictor = loading.load_predictor(
             assignment.model,
             device=assignment.device,
             settings=assignment.settings,
@@ -223,7 +228,7 @@ def dismiss(pipes: Iterable[Connection]) -> None:
 
 @contextmanager
 def started_workers(
-    model: str | os.PathLike[str] | Predictor,
+    model: AnyModel,
     device: str,
     settings: Mapping[str, Any] | None,
     method: Method,

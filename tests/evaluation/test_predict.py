@@ -11,6 +11,7 @@ import threading
 from dataclasses import replace
 from multiprocessing import Pipe
 from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -25,8 +26,10 @@ from drive_leo.inference.loading import load_predictor
 from drive_leo.media.video import save_clip
 from drive_leo.predictions import read_predictions, read_record, record_path
 from drive_leo.scenes import Frame, Question, Recording, read_scenes, write_scenes
+from drive_leo.workflows import recording
 from drive_leo.workflows.answering import Job, Outcome
 from drive_leo.workflows.ask import ask
+from drive_leo.workflows.clips import Model
 from drive_leo.workflows.predict import predict
 from drive_leo.workflows.workers import Pool
 
@@ -117,6 +120,18 @@ def test_an_interrupted_run_goes_on_where_it_stopped(predictor, tiny_scenes, who
         assert read_predictions(out) == read_predictions(whole)
 
 
+def test_the_estimate_allows_for_scenes_that_end_together(monkeypatch, capsys):
+    now = [0]
+    monkeypatch.setattr(recording, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    estimate = recording._Estimate(8, lambda: 100 * now[0])
+    # Ten seconds a scene, in rounds of eight.
+    for scene in range(1, 76):
+        now[0] = 80 * -(-scene // 8)
+        estimate.count_scene(left=75 - scene)
+    (told,) = capsys.readouterr().err.splitlines()
+    assert told == "Estimate for the remaining 60: about 0:10:00 (h:mm:ss) and 60.0kB of disk."
+
+
 def test_a_run_killed_after_its_last_row_is_finished_off(predictor, tiny_scenes, out):
     record_path(out).write_text(json.dumps(read_record(out) | {"complete": False}))
     predict(tiny_scenes, Watched(predictor, stop_after=0), out)
@@ -175,7 +190,8 @@ def test_bad_scenes_stop_the_run_by_name_or_are_listed(predictor, tiny_scenes, t
     assert "scene 'clip2': 4 questions failed together, so each is asked alone" in told
 
 
-def test_a_failed_scene_loses_no_answer_of_those_under_way(predictor, tiny_scenes, tmp_path):
+@pytest.mark.parametrize("fault", [DriveLeoError, RuntimeError])
+def test_a_failed_scene_loses_no_answer_of_those_under_way(predictor, tiny_scenes, tmp_path, fault):
     scenes, together = read_scenes(tiny_scenes), threading.Barrier(3, timeout=60)
 
     class Failing(Watched):
@@ -185,10 +201,10 @@ def test_a_failed_scene_loses_no_answer_of_those_under_way(predictor, tiny_scene
             if frames in [scene.frames for scene in scenes[:3]]:
                 together.wait()
             if frames == scenes[0].frames:
-                raise DriveLeoError("It is broken.")
+                raise fault("It is broken.")
             return predictor.encode(frames, **options)
 
-    with pytest.raises(DriveLeoError, match="Scene 'clip0': It is broken"):
+    with pytest.raises(fault, match=r"Scene 'clip0': It is broken|It is broken.\n.* in scene 'clip0'"):
         predict(tiny_scenes, Failing(predictor), tmp_path / "run.csv")
     answered = [row.segment_id for row in read_predictions(tmp_path / "run.csv")]
     assert [answered.count(scene.id) for scene in scenes[:3]] == [0, 7, 3]
@@ -291,8 +307,8 @@ def test_only_questions_without_a_reference_can_be_asked(predictor, tiny_scenes,
 def test_the_table_holds_no_formula_and_reads_back_as_it_was(predictor, tiny_scenes, tmp_path):
     texts = ["=1+1", "+1", "-1", "@A1", "'=quoted", "'tis", "Yes, it is"]
     questions = tuple(Question(f"-{n}", text) for n, text in enumerate(texts))
-    recording = Recording(str(tmp_path / "drive.mp4"), 79, 83)
-    scene = replace(read_scenes(tiny_scenes)[0], id="=id", questions=questions, recording=recording)
+    drive = Recording(str(tmp_path / "drive.mp4"), 79, 83)
+    scene = replace(read_scenes(tiny_scenes)[0], id="=id", questions=questions, recording=drive)
     write_scenes(tmp_path / "scenes.jsonl", [scene])
     echo = Watched(predictor)
     echo.answer = lambda _, queries: [
@@ -304,7 +320,7 @@ def test_the_table_holds_no_formula_and_reads_back_as_it_was(predictor, tiny_sce
     predict(tmp_path / "scenes.jsonl", predictor, tmp_path / "run.csv", table=tmp_path / "table.csv")
     header, *rows = rows_of(tmp_path / "table.csv")
     assert header[:5] == ["recording", "time", "question", "answer", "yes_probability"]
-    assert rows[-1][:5] == [recording.path, "83.0", "Yes, it is", "Yes, it is", "0.75"]
+    assert rows[-1][:5] == [drive.path, "83.0", "Yes, it is", "Yes, it is", "0.75"]
     assert not any(cell.startswith(tuple("=+-@")) for row in rows for cell in row)
     assert read_predictions(tmp_path / "table.csv") == written
     assert [row[2] for row in rows_of(tmp_path / "run.csv")[1:]] == texts
@@ -400,7 +416,7 @@ def test_ask_takes_pictures_in_memory(predictor, tiny_scenes):
     pixels = np.asarray(Image.open(last))
     assert ask([Image.open(first), pixels], "Why?", predictor) == ask([first, last], "Why?", predictor)
     assert (
-        ask(pixels, "Why?", predictor)
+        ask(pixels, "Why?", Model(predictor))
         == ask(last, "Why?", predictor)
         != ask([first, last], "Why?", predictor)
     )
