@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from drive_leo.data_prep.sample import prepare_sample
+from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.results import Result, format_result, one_line
 from drive_leo.evaluation.rules import choices
 from drive_leo.evaluation.scoring import score
@@ -18,20 +20,59 @@ from drive_leo.scenes import fingerprint, read_scenes
 from drive_leo.workflows.predict import predict
 from drive_leo.workflows.workers import as_predictor
 
+_RECIPE = "lingoqa-small"
+# Some of the sample's questions are about motion, so it gets two frames; a tile each keeps the run short.
+_SHOWN = {"frames": 2, "max_tiles": 2}
+_EPOCHS = 3
+
+
+class Answered(NamedTuple):
+    predictions: Path
+    result: Result
+
 
 @dataclass(frozen=True)
 class Demo:
-    """`result` is what `score` returns. `predictor` is the loaded model, for whatever comes next."""
+    """`result` is what `score` returns. `predictor` is the loaded model, for whatever comes next.
+
+    After a fine-tune they are the tuned model's, `tuned` is its folder, and `before` is how it did untrained.
+    """
 
     scenes: Path
     predictions: Path
     result: Result
     predictor: Predictor
+    before: Answered | None = None
+    tuned: Path | None = None
 
 
 def sample_scenes(out: StrPath | None = None) -> Path:
     """The sample's evaluation scenes, prepared in `out` or else in the cache."""
     return Path(prepare_sample(out or cache_folder() / "sample")["val"])
+
+
+def _name(kind: str, scenes: Path, *deciding: object) -> Path:
+    """Named for all that decides it, so that no run is refused for what an earlier one left."""
+    run = json.dumps([*deciding, fingerprint(read_scenes(scenes))], sort_keys=True, default=str)
+    return scenes.with_name(f"{kind}-{hashlib.sha256(run.encode()).hexdigest()[:8]}")
+
+
+def _fine_tune(
+    model: StrPath | Predictor, data: Path, device: str, dtype: str, shown: Mapping[str, Any]
+) -> Path:
+    from drive_leo.training.launch import train
+
+    if not isinstance(model, str | os.PathLike) or str(model).startswith(("hf:", "openai:")):
+        raise DriveLeoError("--train needs a model that can be trained; give a preset, a YAML file or a run.")
+    overrides = {"model": model, "epochs": _EPOCHS, "device": device, "dtype": dtype}
+    overrides |= {f"model.{key}": value for key, value in shown.items()}
+    notify(f"Fine-tuning {model} on {data}. Run this again to go on after an interruption.")
+    places = {
+        "data": data,
+        "output": _name("tuned", data, overrides),
+        "model.feature_cache": data.with_name("features"),
+    }
+    return train(_RECIPE, overrides | {key: str(path) for key, path in places.items()})
 
 
 def demo(
@@ -41,16 +82,32 @@ def demo(
     device: str = "auto",
     settings: Mapping[str, Any] | None = None,
     judge: StrPath | None = None,
+    train: bool = False,
+    dtype: str = "auto",
+    judge_prompt: StrPath | None = None,
 ) -> Demo:
-    """A second run with the same model takes up the first one's answers."""
+    """With `train`, first fine-tune on the sample's other scenes. A second run takes up the first's work."""
     scenes = sample_scenes(out)
     notify(f"The sample is in {scenes.parent}. Loading the model, which is downloaded the first time.")
-    model = as_predictor(model, device, settings)
-    # Named for all that decides them, so that no run is refused for what an earlier one left.
-    run = json.dumps([model.describe(), fingerprint(read_scenes(scenes))], sort_keys=True)
-    predictions = scenes.with_name(f"answers-{hashlib.sha256(run.encode()).hexdigest()[:8]}.csv")
-    predict(scenes, model, predictions)
-    return Demo(scenes, predictions, score(predictions, scenes, judge=judge, device=device), model)
+
+    def answer(predictor: Predictor, name: str = "") -> Answered:
+        run = _name("answers", scenes, predictor.describe())
+        predictions = (run / name).with_suffix(".csv")
+        predict(scenes, predictor, predictions)
+        return Answered(
+            predictions, score(predictions, scenes, judge=judge, device=device, judge_prompt=judge_prompt)
+        )
+
+    if not train:
+        predictor = as_predictor(model, device, settings, dtype)
+        return Demo(scenes, *answer(predictor), predictor)
+    settings = {**_SHOWN, **(settings or {})}
+    tuned = _fine_tune(
+        model, scenes.with_name("train.jsonl"), device, dtype, {key: settings[key] for key in _SHOWN}
+    )
+    before = answer(as_predictor(model, device, settings, dtype), "before")
+    predictor = as_predictor(tuned, device, settings, dtype)
+    return Demo(scenes, *answer(predictor, "after"), predictor, before, tuned)
 
 
 def _verdict(row: Mapping[str, Any], result: Result) -> str:
@@ -62,15 +119,20 @@ def _verdict(row: Mapping[str, Any], result: Result) -> str:
 
 def format_demo(run: Demo) -> str:
     """Each scene's questions, answers and references, then the scores."""
+    results = {"before": run.before.result, "after": run.result} if run.before else {"answer": run.result}
     lines, scene = [], None
-    for row in run.result["rows"]:
+    for number, row in enumerate(run.result["rows"]):
         if row["segment_id"] != scene:
             scene = row["segment_id"]
             lines += ["", scene]
-        lines += [
-            f"  {one_line(row['question'])}",
-            f"    answer     {one_line(row['answer'])}  [{_verdict(row, run.result)}]",
-            f"    reference  {one_line(row['references'][0])}",
-        ]
-    lines += ["", format_result(run.result), "", f"Scenes:  {run.scenes}", f"Answers: {run.predictions}"]
+        lines.append(f"  {one_line(row['question'])}")
+        for name, result in results.items():
+            given = result["rows"][number]
+            lines.append(f"    {name:<9}  {one_line(given['answer'])}  [{_verdict(given, result)}]")
+        lines.append(f"    reference  {one_line(row['references'][0])}")
+    for result in results.values():
+        lines += ["", format_result(result)]
+    lines += ["", f"Scenes:  {run.scenes}", f"Answers: {run.predictions}"]
+    if run.before:
+        lines += [f"Before:  {run.before.predictions}", f"Model:   {run.tuned}"]
     return "\n".join(lines[1:])
