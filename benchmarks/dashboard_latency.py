@@ -6,15 +6,17 @@ import os
 import platform
 import statistics
 import tempfile
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from drive_leo.apps.dashboard.chat import Turn
+from PIL import Image
+
 from drive_leo.errors import DriveLeoError
+from drive_leo.inference.interface import Query
 from drive_leo.progress import track
-from drive_leo.scenes import Scene
+from drive_leo.scenes import Frame
 
 # The rest of the dashboard needs PyAV, and benchmarks must import without it.
 if TYPE_CHECKING:
@@ -25,29 +27,25 @@ FIRST = "What is the current action and its justification?"
 SECOND = "Are there any pedestrians on the road?"
 
 
-def answered(turn: Turn) -> Turn:
-    turn.finished.wait()
-    if turn.error:
-        raise DriveLeoError(turn.error)
-    return turn
+def answered(workspace: "Workspace", frames: Sequence[Frame], query: Query) -> dict[str, Any]:
+    return {key: value for news in workspace.assistant.reply(frames, query) for key, value in news.items()}
 
 
 def measure_scene(workspace: "Workspace", position: int) -> dict[str, Any]:
-    """The second question is a follow-up, so it also pays for reading the first turn."""
-    from drive_leo.apps.dashboard.visit import Visit
-
-    visit = Visit(position=position)
-    first, second = (answered(visit.ask(workspace, question)) for question in (FIRST, SECOND))
+    """The second question is a follow-up of the first."""
+    scene = workspace.index[position]
+    first = answered(workspace, scene.frames, Query(FIRST))
+    follow_up = Query(SECOND, ((FIRST, first["answer"]),))
+    second = answered(workspace, scene.frames, follow_up)
     model = workspace.assistant.model.value
-    assert model and first.encode_time is not None and second.encode_time is None
-    (afresh,) = model.answer(model.encode(second.scene.frames), [second.query()])
+    assert model and first["encode_time"] is not None and second["encode_time"] is None
     return {
-        "scene": first.scene.id,
-        "scene_tokens": model.view(first.scene.frames).tokens,
-        "encode_seconds": first.encode_time,
-        "first_seconds": first.first_token_time,
-        "second_seconds": second.first_token_time,
-        "same_answer": afresh.text == second.answer,
+        "scene": scene.id,
+        "scene_tokens": model.view(scene.frames).tokens,
+        "encode_seconds": first["encode_time"],
+        "first_seconds": first["first_token_time"],
+        "second_seconds": second["first_token_time"],
+        "same_answer": model.answer(model.encode(scene.frames), [follow_up])[0].text == second["answer"],
     }
 
 
@@ -62,11 +60,9 @@ def measure(
         workspace = Workspace(scenes, model, device=device, settings=settings, judge=NO_JUDGE, save_to=unused)
         with closing(workspace):
             # The first call of all pays for starting the libraries, which would flatter the ratio.
-            # Other times make these frames another scene to the cache.
-            frames = tuple(replace(frame, time=frame.time + 1) for frame in workspace.index[0].frames)
-            warm_up = Turn(Scene("warm-up", frames), FIRST)
-            workspace.assistant.submit(warm_up)
-            answered(warm_up)
+            # The engine finds frames by their content, so this picture is in no scene.
+            Image.effect_noise((640, 360), 40).save(noise := Path(scratch, "noise.png"))
+            answered(workspace, [Frame(str(noise))], Query(FIRST))
             positions = range(min(repeats, len(workspace.index)))
             runs = [measure_scene(workspace, position) for position in track(positions, "Asking", "scene")]
     first, second = (
@@ -113,7 +109,7 @@ def main() -> None:
             f"{result['ratio']:.1f}× sooner (target {TARGET}×)."
         )
     if not result["same_answers"]:
-        raise SystemExit("error: an answer from the cached scene differs from that of a fresh encoding.")
+        raise SystemExit("error: the streamed answer differs from that of `answer`.")
 
 
 if __name__ == "__main__":

@@ -18,3 +18,21 @@ def started_chromium():
         pytest.skip("Chromium is not installed (apt-get install chromium)")
     with playwright.sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=program, args=QUIET.split())
+
+
+def slow_down(page, milliseconds):
+    """Delays each of the page's round trips. Returns a function that changes the delay, or cuts the link."""
+    session = page.context.new_cdp_session(page)
+    session.send("Network.enable")
+
+    def link(latency, offline=False):
+        conditions = {
+            "offline": offline,
+            "latency": latency,
+            "downloadThroughput": -1,
+            "uploadThroughput": -1,
+        }
+        session.send("Network.emulateNetworkConditions", conditions)
+
+    link(milliseconds)
+    return link

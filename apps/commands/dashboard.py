@@ -43,7 +43,10 @@ def _serve(served: "Dashboard") -> None:
 @app.command()
 def dashboard(
     paths: Annotated[
-        list[Path] | None, typer.Argument(metavar="[SCENES]", help="A scene file.  [default: the sample]")
+        list[Path] | None,
+        typer.Argument(
+            metavar="[SCENES]", help="A scene file, or the folder of a search.  [default: the sample]"
+        ),
     ] = None,
     model: options.Model = options.DEFAULT_MODEL,
     predictions: Annotated[
@@ -70,8 +73,12 @@ def dashboard(
     temperature: options.Temperature = None,
     top_p: options.TopP = None,
     feature_cache: options.FeatureCache = None,
+    base: options.Base = None,
+    dtype: options.Dtype = "auto",
+    judge_prompt: options.JudgePrompt = None,
+    answer_column: options.AnswerColumn = None,
 ) -> None:
-    """Replay scenes, ask about them and review predictions, in the browser."""
+    """Replay scenes, ask about them and review predictions or labels, in the browser."""
     credentials = _user_and_password(login)
     files, scenes = list(predictions or ()), list(paths or ())
     if files:
@@ -81,7 +88,7 @@ def dashboard(
     if len(scenes) > 1:
         raise DriveLeoError(f"{scenes[1]} is a second scene file; give one, or put --predictions before it.")
     settings = options.settings_from(
-        frames, max_tiles, system_prompt, seed, max_new_tokens, temperature, top_p, feature_cache
+        frames, max_tiles, system_prompt, seed, max_new_tokens, temperature, top_p, feature_cache, base
     )
 
     from ..dashboard.server import Dashboard
@@ -96,6 +103,9 @@ def dashboard(
         judge=judge,
         save_to=save_to,
         cache_megabytes=cache_mb,
+        dtype=dtype,
+        judge_prompt=judge_prompt,
+        answer_column=answer_column,
     )
     _serve(Dashboard(workspace, host=host, port=port, login=credentials))
 
@@ -114,6 +124,11 @@ def demo(
     judge: options.Judge = None,
     device: options.Device = "auto",
     max_new_tokens: options.MaxNewTokens = None,
+    train: Annotated[
+        bool, typer.Option("--train", help="Fine-tune on the sample first, and show before and after.")
+    ] = False,
+    dtype: options.Dtype = "auto",
+    judge_prompt: options.JudgePrompt = None,
 ) -> None:
     """Prepare the sample scenes, answer their questions, score the answers and open the dashboard."""
     credentials = _user_and_password(login)
@@ -121,7 +136,16 @@ def demo(
     from drive_leo.workflows import demo as workflow
 
     settings = options.settings_from(max_new_tokens=max_new_tokens)
-    run = workflow.demo(model, out, device=device, settings=settings, judge=judge)
+    run = workflow.demo(
+        model,
+        out,
+        device=device,
+        settings=settings,
+        judge=judge,
+        train=train,
+        dtype=dtype,
+        judge_prompt=judge_prompt,
+    )
     print(workflow.format_demo(run), flush=True)
     if serve:
         from ..dashboard.server import Dashboard
@@ -130,10 +154,11 @@ def demo(
         workspace = Workspace(
             run.scenes,
             run.predictor,
-            [run.predictions],
+            [run.before.predictions, run.predictions] if run.before else [run.predictions],
             device=device,
             # Scoring has already said why there is no judge.
             judge=judge if run.result["judge"] else NO_JUDGE,
             save_to=None if out else SAMPLE_LABELS,
+            judge_prompt=judge_prompt if run.result["judge"] else None,
         )
         _serve(Dashboard(workspace, host=host, port=port, login=credentials))

@@ -1,25 +1,24 @@
-"""The model behind the chat: loads it in the background, encodes a scene once, and answers in turn."""
+"""The model and the judge behind the chat: loaded in the background, and asked from any thread."""
 
 import logging
-import queue
 import threading
-from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing, suppress
 from time import perf_counter
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+from weakref import WeakValueDictionary
 
 from drive_leo.errors import DriveLeoError, first_line
 from drive_leo.evaluation.judge import Judge
-from drive_leo.inference.interface import Encoded, Predictor, Query
+from drive_leo.inference.interface import Encoded, Engine, Query
+from drive_leo.inference.plain import PlainEngine
 from drive_leo.progress import notify
-from drive_leo.scenes import Frame
-
-from .chat import Turn
-
-CACHE_MEGABYTES = 2048
-MAX_CACHED_SCENES = 64
+from drive_leo.scenes import MAX_TEXT_LENGTH, Frame
 
 Thing = TypeVar("Thing")
+
+News = dict[str, Any]
+"""What has changed about a turn of the chat, which the page holds. Times are in seconds."""
 
 
 def explain(error: Exception) -> str:
@@ -51,97 +50,86 @@ class Loading(Generic[Thing]):
             self.settled.set()
 
 
-class EncodedScenes:
-    """Drops the least recently used. The newest stays whatever its size, as it is in memory anyway."""
-
-    def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
-        self._scenes: OrderedDict[tuple[Frame, ...], Encoded] = OrderedDict()
-
-    def get(self, frames: tuple[Frame, ...]) -> Encoded | None:
-        if frames in self._scenes:
-            self._scenes.move_to_end(frames)
-        return self._scenes.get(frames)
-
-    def put(self, frames: tuple[Frame, ...], encoded: Encoded) -> None:
-        self._scenes[frames] = encoded
-        while len(self._scenes) > MAX_CACHED_SCENES or (
-            len(self._scenes) > 1 and sum(scene.nbytes for scene in self._scenes.values()) > self._max_bytes
-        ):
-            self._scenes.popitem(last=False)
-
-
 class Assistant:
-    """One thread runs the model for every browser, so memory is that of one question at a time."""
-
     def __init__(
         self,
         name: str,
-        load_model: Callable[[], Predictor],
-        load_judge: Callable[[], Judge | None] = lambda: None,
-        cache_megabytes: float = CACHE_MEGABYTES,
+        load_model: Callable[[], Engine | PlainEngine],
+        load_judge: Callable[[], Judge | None],
     ) -> None:
         self.name = name
         self.model = Loading(load_model)
         # One after the other: transformers' lazy imports and its loader are not safe across threads.
         self.judge = Loading(load_judge, after=self.model.settled)
-        self._encoded = EncodedScenes(int(cache_megabytes * 2**20))
-        self._turns: queue.SimpleQueue[Turn | None] = queue.SimpleQueue()
-        self._closed = self.working = False
-        threading.Thread(target=self._work, daemon=True).start()
+        self._askers: set[int] = set()
+        self._seen: WeakValueDictionary[int, Encoded] = WeakValueDictionary()
 
-    def submit(self, turn: Turn) -> None:
-        self._turns.put(turn)
+    @property
+    def working(self) -> bool:
+        return bool(self._askers)
 
-    def close(self) -> None:
-        self._closed = True
-        self._turns.put(None)
-
-    def _work(self) -> None:
-        while turn := self._turns.get():
+    def reply(
+        self, frames: Sequence[Frame], query: Query, references: Sequence[str] = ()
+    ) -> Generator[News, None, None]:
+        """Run it on one thread. Closing it stops the work."""
+        _refuse_bad_text(query.question)
+        if not self.model.settled.is_set():
+            yield {"stage": "loading"}
             self.model.settled.wait()
-            self.working = True
-            try:
-                if self._closed:
-                    turn.update("stopped")
-                if not turn.finished.is_set():
-                    self._answer(turn)
-            except Exception as error:
-                turn.error = explain(error)
-                turn.update("failed")
-            self.working = False
-
-    def _answer(self, turn: Turn) -> None:
         if (model := self.model.value) is None:
             raise DriveLeoError(f"There is no model to ask. {self.model.error}")
-        started = perf_counter()
-        frames, query = turn.scene.frames, turn.query()
-        longest = model.describe()["decoding"]["max_new_tokens"]
-        _refuse_overrun(model, frames, query, longest)
-        if (encoded := self._encoded.get(frames)) is None:
-            turn.update("encoding")
+        self._askers.add(asker := threading.get_ident())
+        try:
+            started, text = perf_counter(), ""
+            _refuse_overrun(model, frames, query)
+            yield {"stage": "waiting" if len(self._askers) > model.concurrency else "encoding"}
             encoded = model.encode(frames)
-            self._encoded.put(frames, encoded)
-            turn.encode_time = perf_counter() - started
-        if not turn.update("answering"):
-            return
-        for count, answer in enumerate(model.stream(encoded, query), 1):
-            if count == 1:
-                turn.first_token_time = perf_counter() - started
-            # The end token adds no text.
-            turn.cut_short = count == longest and answer != turn.answer
-            if self._closed or not turn.update("answering", answer):
-                turn.update("stopped")
-                return
-        turn.total_time = perf_counter() - started
-        if (judge := self.judge.value) and turn.own and turn.own.answers:
-            turn.verdict = judge.verdicts([(turn.question, turn.own.answers, turn.answer)])[0]
-        turn.update("done")
+            spent = None if self._seen_before(encoded) else perf_counter() - started
+            yield {"stage": "answering", "encode_time": spent}
+            with closing(model.generate(encoded, query)) as answers:
+                for count, answer in enumerate(answers):
+                    first = {} if count else {"first_token_time": perf_counter() - started}
+                    text = answer.text
+                    yield {"answer": text, "cut_short": answer.cut_short, "refused": answer.refused} | first
+            yield {"total_time": perf_counter() - started}
+            if references:
+                yield self._verdict(query.question, references, text)
+        finally:
+            self._askers.discard(asker)
+
+    def _seen_before(self, encoded: Encoded) -> bool:
+        """An engine hands a scene that it has kept back as the same object."""
+        seen = id(encoded) in self._seen
+        with suppress(TypeError):
+            self._seen[id(encoded)] = encoded
+        return seen
+
+    def _verdict(self, question: str, references: Sequence[str], answer: str) -> News:
+        if (judge := self.judge.value) is None:
+            return {}
+        try:
+            (verdict,) = judge.verdicts([(question, references, answer)])
+        except DriveLeoError as error:
+            return {"note": f"No verdict: {error}"}
+        if verdict.unreadable:
+            return {"note": "No verdict: the judge’s reply could not be read."}
+        probability = verdict.probability if judge.gives_probabilities else None
+        return {"verdict": {"correct": verdict.correct, "probability": probability, "by": judge.label}}
 
 
-def _refuse_overrun(model: Predictor, frames: tuple[Frame, ...], query: Query, longest: int) -> None:
+def _refuse_bad_text(question: str) -> None:
+    if not question.strip():
+        raise DriveLeoError("The question is empty; type one first.")
+    if len(question) > MAX_TEXT_LENGTH:
+        raise DriveLeoError(
+            f"The question has {len(question):,} characters and the limit is {MAX_TEXT_LENGTH:,}; shorten it."
+        )
+
+
+def _refuse_overrun(model: Engine | PlainEngine, frames: Sequence[Frame], query: Query) -> None:
     """The model would refuse it too, but only after the wait for encoding."""
     view, asked = model.view(frames), model.count_tokens(query)
+    longest = model.describe()["decoding"]["max_new_tokens"]
     if view.tokens + asked + longest > view.context:
         text = "chat" if query.history else "question"
         raise DriveLeoError(

@@ -26,7 +26,14 @@ def search_texts(texts: Sequence[str], query: str) -> Sequence[int]:
 
 def _questions(record: dict[str, Any]) -> list[Question]:
     return [
-        Question(str(entry["id"]), str(entry["question"]), tuple(map(str, entry.get("answers", ()))))
+        Question(
+            str(entry["id"]),
+            str(entry["question"]),
+            tuple(map(str, entry.get("answers", ()))),
+            source=entry.get("source"),
+            teacher=entry.get("teacher"),
+            confidence=None if entry.get("confidence") is None else float(entry["confidence"]),
+        )
         for entry in record.get("questions", ())
     ]
 
@@ -45,6 +52,7 @@ class SceneIndex:
         self._lines: list[tuple[int, int]] = []
         self._texts: list[str] = []
         self._positions: dict[str, int] = {}
+        self.teachers: set[str] = set()
         try:
             self._scan()
         except BaseException:
@@ -69,6 +77,8 @@ class SceneIndex:
                 words.append(os.path.basename(recording["path"]))
             for question in _questions(record):
                 words += [question.question, *question.answers]
+                if question.teacher and question.answers:
+                    self.teachers.add(question.teacher)
         except (ValueError, LookupError, TypeError, AttributeError):
             parse_scene(line, self._folder, self._where(number))  # raises, and names the fault
             raise

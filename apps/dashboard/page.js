@@ -1,82 +1,147 @@
-// What the page does by itself: passing clicks to Gradio, moving the playhead, and the review keys.
-window.leo = {
-  // Each of the given events is fired by a click on an element that names it in data-event.
-  connect(element, trigger, events) {
-    element.addEventListener("click", (click) => {
-      const source = click.target.closest("[data-event]");
-      if (events.includes(source?.dataset.event)) trigger(source.dataset.event, { value: source.dataset.value });
-    });
-    if (!events.includes("move_playhead")) return;
-    for (const name of ["seeked", "pause"]) {
-      const report = ({ target }) => {
-        if (target.closest("[data-follows]")) trigger("move_playhead", { value: target.currentTime });
-      };
-      element.addEventListener(name, report, true);
+// Starts the page, keeps its place in the address, and turns clicks and keys into actions.
+const linked = Object.fromEntries(new URLSearchParams(location.search));
+
+const address = {
+  defaults: {},
+
+  get tab() {
+    return $('#tabs [aria-selected="true"][data-tab-id]')?.dataset.tabId ?? "replay";
+  },
+
+  read(tab) {
+    const { scene, question } = linked;
+    const remembered = memory.get("places") ?? {};
+    // An upload has no address, since only its own page can see it.
+    const upload = replay.upload && remembered.replay?.upload && tab === "replay" && remembered.replay;
+    return { ...remembered, [tab]: scene ? { scene, question } : upload || {} };
+  },
+
+  // The address holds the open tab's place, and the other tab's is remembered.
+  write() {
+    const { places } = this;
+    if (!places) return;
+    if (replay.subject) places.replay = { ...replay.subject, question: replay.question };
+    if (review.row) places.review = { scene: review.row.key[0], question: review.row.key[1] };
+    memory.set("places", places);
+    const { scene, question } = places[this.tab] ?? {};
+    const url = new URL(location.href);
+    for (const [name, value] of Object.entries({ tab: this.tab, scene, question, search: replay.search, ...review.filters })) {
+      if (value && value !== this.defaults[name]) url.searchParams.set(name, value);
+      else url.searchParams.delete(name);
     }
-  },
-
-  // An upload is paused when it is asked about, so that the picture stays the one in question.
-  playhead() {
-    const video = document.querySelector("#player [data-follows] video");
-    video?.pause();
-    return video?.readyState ? video.currentTime : null;
-  },
-
-  // Gradio draws a field some frames after the event that reveals it.
-  focus(selector, frames = 120) {
-    const field = document.querySelector(`${selector} :is(textarea, input)`);
-    if (field?.offsetParent) {
-      field.focus();
-      field.select();
-    } else if (frames) requestAnimationFrame(() => leo.focus(selector, frames - 1));
-  },
-
-  // Keeps the open scene or row in sight, and starts a list that has none of them at its top.
-  reveal(element) {
-    const current = element.querySelector('[aria-current="true"]');
-    if (current) current.scrollIntoView({ block: "nearest" });
-    else element.querySelector(".leo-scenes, .leo-rows, .leo-questions")?.scrollTo(0, 0);
+    // Browsers limit how often the address may change, and a held key would pass that.
+    clearTimeout(this.writing);
+    const replace = () => {
+      this.written = performance.now();
+      history.replaceState(history.state, "", url);
+    };
+    if (url.href === location.href) return;
+    if (performance.now() - this.written < 150) this.writing = setTimeout(replace, 150);
+    else replace();
   },
 };
 
-document.addEventListener("click", ({ target }) => {
-  if (target.closest("[data-theme]")) document.body.classList.toggle("dark");
-  if (target.closest("[data-correct]")) leo.focus("#review-answer");
-  // A row of the scene that is already open leaves the player as it is, so it is started by hand.
-  const replay = target.closest(".leo-rows tbody tr") && document.querySelector("#review-player video");
-  if (replay) replay.load();
-  const still = target.closest("[data-seek]");
-  if (!still) return;
-  const video = still.closest(".leo-player").querySelector("video");
-  video.pause();
-  // Just past the frame's start, which rounding could otherwise put in the frame before.
-  video.currentTime = Number(still.dataset.seek) + 0.002;
+async function openReplay(place = {}) {
+  replay.question = place.question;
+  const refusal = await replay.load(place);
+  if (refusal && !replay.subject && (place.scene || place.upload)) {
+    notices.say(refusal);
+    await replay.load({});
+  }
+  await replay.list();
+}
+
+// Notices when the server has gone or is back, and when it has a model, a judge or new links.
+async function watchServer() {
+  await mounted("#notices", ".leo-scenes", "#player .leo-slot", "#sees .leo-slot", "#composer");
+  saves.changed();
+  saves.send();
+  for (let epoch = null; ; await sleep(1.5)) {
+    const status = await server.call("status", { upload: replay.upload }, { patience: 15 }).catch(() => null);
+    if (!status) continue;
+    draw($("#state"), status.state);
+    if (!saves.sending) review.drawProgress(status.progress);
+    chat.modelError = status.model_error;
+    chat.draw();
+    if (epoch === null) {
+      review.start(address.places.review);
+      await openReplay(address.places.replay);
+    } else if (epoch !== status.epoch) {
+      replay.load(replay.subject ?? {});
+      replay.list(replay.page);
+      review.reload();
+    }
+    epoch = status.epoch;
+  }
+}
+
+// What Gradio's components call.
+window.leo = {
+  // `offered` holds each filter's values, the default first. Returns the tab, the search and the filters to show.
+  start(offered) {
+    for (const [name, values] of Object.entries(offered)) {
+      address.defaults[name] = values[0];
+      review.filters[name] = name === "filter" || values.includes(linked[name]) ? (linked[name] ?? "") : values[0];
+    }
+    replay.search = linked.search ?? "";
+    const tab = [linked.tab, address.tab].includes("review") ? "review" : "replay";
+    address.places = address.read(linked.tab === "review" ? "review" : "replay");
+    watchServer();
+    return [{ __type__: "update", selected: tab }, replay.search, ...Object.values(review.filters)];
+  },
+
+  tabChanged: () => requestAnimationFrame(() => address.write()),
+
+  search(words) {
+    if (words === replay.search) return;
+    replay.search = words;
+    address.write();
+    replay.list(0);
+  },
+
+  filter(filters) {
+    if (same(filters, review.filters)) return;
+    if (document.activeElement.closest("#order")) document.activeElement.blur();
+    review.filters = filters;
+    address.write();
+    if (review.started) review.load();
+  },
+
+  upload: (files) => replay.take(files),
+};
+
+actions.theme = () => document.body.classList.toggle("dark");
+
+// A data-go button only moves. A data-do one must not act on what the first click of a double click brought up.
+document.addEventListener("click", ({ target, detail }) => {
+  const { go, do: deed, value } = target.closest("[data-go], [data-do]")?.dataset ?? {};
+  if (!go && !(deed && detail < 2)) return;
+  if (target.closest("#review")) review.touches++;
+  actions[go ?? deed](value);
 });
 
+// Such a button leaves the focus where it is, or Enter would press it again and typed letters would act as keys.
+document.addEventListener("mousedown", (press) => press.target.closest("[data-do]") && press.preventDefault());
+
+const ON_ENTER = { question: "ask", "label-answer": "saveLabel", "review-answer": "saveRow" };
+
 document.addEventListener("keydown", (press) => {
-  if (press.key === "Escape" && press.target.closest("#review-editor")) press.target.blur();
-  const typing = press.target.closest('textarea, input:not([type="radio"])');
-  if (typing || press.ctrlKey || press.metaKey || press.altKey) return;
-  const button = document.querySelector(`#review-item [data-key="${CSS.escape(press.key.toLowerCase())}"]`);
+  const { key, target, repeat } = press;
+  if (press.isComposing) return;
+  const field = target.closest(".leo-field")?.id;
+  if (field && key === "Escape") target.blur();
+  if (key === "Enter" && repeat) return press.preventDefault();
+  if (field && key === "Enter" && !press.shiftKey) {
+    press.preventDefault();
+    if (field === "review-answer") review.touches++;
+    return field in ON_ENTER ? actions[ON_ENTER[field]]() : $("#label-answer textarea").focus();
+  }
+  if (target.closest('textarea, input:not([type="radio"])') || press.ctrlKey || press.metaKey || press.altKey) return;
+  const button = $(`#review-item [data-key="${CSS.escape(key.toLowerCase())}"]`);
   if (!button?.offsetParent) return;
   press.preventDefault();
   // A key held down may skim through rows, but must not accept them unseen.
-  if (!press.repeat || button.dataset.event === "open_row") button.click();
+  if (!repeat || button.dataset.go) button.click();
 });
 
-// Media events do not bubble, so these listen on the way down.
-document.addEventListener("timeupdate", ({ target: video }) => {
-  const stills = [...(video.closest(".leo-player")?.querySelectorAll("[data-seek]") ?? [])];
-  const shown = stills.findLast((still) => Number(still.dataset.seek) <= video.currentTime + 0.05);
-  for (const still of stills) still.classList.toggle("leo-now", still === shown);
-}, true);
-
-document.addEventListener("error", async ({ target }) => {
-  if (target.tagName === "IMG") target.classList.add("leo-broken");
-  if (target.tagName !== "VIDEO") return;
-  const source = target.src;
-  const reply = await fetch(source, { headers: { Range: "bytes=0-0" } }).catch(() => null);
-  let reason = "The dashboard does not answer; see whether it is still running.";
-  if (reply) reason = reply.ok ? "This browser cannot play H.264 video." : await reply.text();
-  if (target.src === source) target.nextElementSibling.textContent = reason;
-}, true);
+addEventListener("offline", () => server.offline());

@@ -1,15 +1,21 @@
-"""The page: its theme, its header, and the two tabs."""
+"""The page: its theme and its layout. It runs no Python for an event; its scripts call `routes.py`."""
 
+import json
 from typing import Any
 
 import gradio as gr
 
 from . import views
-from .replay_tab import ReplayTab
-from .review_tab import ReviewTab
-from .visit import Visit
-from .wiring import Updates, listen, panel
+from .review import ALL, Review
+from .uploads import LIMITS
 from .workspace import Workspace
+
+_SCRIPTS = ("link", "saves", "player", "chat", "replay", "review", "page")
+
+
+def script() -> str:
+    """The scripts share one scope, in this order."""
+    return '(() => {"use strict";\n' + "\n".join(views.asset(f"{name}.js") for name in _SCRIPTS) + "})();"
 
 
 def theme() -> gr.Theme:
@@ -41,34 +47,83 @@ def theme() -> gr.Theme:
     )
 
 
-def build_page(workspace: Workspace) -> gr.Blocks:
+def _panel(name: str, content: str = "") -> None:
+    gr.HTML(content, elem_id=name, elem_classes="leo-panel", js_on_load=None, apply_default_css=False)
+
+
+def _bare(label: str, name: str) -> dict[str, Any]:
+    return {"label": label, "elem_id": name, "show_label": False, "container": False, "interactive": True}
+
+
+def _replay_tab() -> list[Any]:
+    with gr.Row(elem_id="replay"):
+        with gr.Column(elem_classes="leo-card", elem_id="browse"):
+            search = gr.Textbox(
+                "", placeholder="Search scenes", max_lines=1, **_bare("Search scenes", "search")
+            )
+            _panel("scenes", views.render("replay", "scenes"))
+            upload = gr.UploadButton(
+                "Upload a video or images", file_count="multiple", size="md", elem_id="upload"
+            )
+            _panel("upload-note", views.render("replay", "upload_note", LIMITS))
+        with gr.Column(elem_id="stage"):
+            _panel("player", views.render("player", "slot"))
+            _panel("sees", views.render("player", "slot"))
+        with gr.Column(elem_classes="leo-card", elem_id="talk"):
+            _panel("talk-panel", views.render("replay", "talk"))
+    search.change(None, [search], js="(text) => leo.search(text)")
+    upload.upload(None, [upload], js="(files) => { leo.upload(files); }")
+    return [search]
+
+
+def _review_tab(review: Review) -> list[Any]:
+    with gr.Row(elem_id="review"):
+        with gr.Column(elem_classes="leo-card", elem_id="review-list"):
+            with gr.Row(elem_id="filters"):
+                filters = [
+                    gr.Radio(review.filters, value=ALL, **_bare("Show", "show")),
+                    gr.Textbox(
+                        "", placeholder="Filter by text", max_lines=1, **_bare("Filter rows", "filter")
+                    ),
+                    gr.Dropdown(
+                        list(review.orders),
+                        value=review.first_order,
+                        filterable=False,
+                        visible=len(review.orders) > 1,
+                        **_bare("Order", "order"),
+                    ),
+                ]
+            _panel("review-table", views.render("review", "table", review))
+        with gr.Column(elem_id="review-stage"):
+            _panel("review-player", views.render("player", "slot"))
+            with gr.Column(elem_classes="leo-card", elem_id="review-detail"):
+                _panel("review-item", views.render("review", "detail", review))
+    for control in filters:
+        control.change(None, filters, js="(show, filter, order) => leo.filter({ show, filter, order })")
+    return filters
+
+
+def _offered(review: Review | None) -> dict[str, list[str]]:
+    if review is None:
+        return {}
+    return {"show": review.filters, "filter": [""], "order": [review.first_order, *review.orders]}
+
+
+def build_page(workspace: Workspace, *, can_log_out: bool = False) -> gr.Blocks:
+    """Fields whose text is saved are plain HTML: Gradio's take a value or the focus some frames late."""
     page = gr.Blocks(title="drive-leo", analytics_enabled=False, fill_width=True)
     with page:
-        header = panel("header")
-        with gr.Tabs(elem_id="tabs"):
-            with gr.Tab("Replay", render_children=True):
-                replay = ReplayTab(workspace)
-            with gr.Tab("Review", render_children=True):
-                review = ReviewTab(workspace, workspace.review) if workspace.review else None
-                if review is None:
-                    gr.HTML(views.no_predictions(workspace), apply_default_css=False)
-        timer = gr.Timer(0.7, active=False)
-        drawn = gr.State(())
-        inputs = [drawn, replay.visit, *([review.visit, *review.filters] if review else [])]
-        outputs = [drawn, timer, header, *replay.panels, *(review.panels if review else [])]
-
-        def loading() -> Updates:
-            settled = workspace.settled
-            return {drawn: settled, timer: gr.Timer(active=not all(settled)), header: views.header(workspace)}
-
-        def open_page(_: object, visit: Visit, *reviewing: Any) -> Updates:
-            return loading() | replay.draw(visit) | (review.select(*reviewing) if review else {})
-
-        def catch_up(settled: tuple[bool, ...], visit: Visit, *reviewing: Any) -> Any:
-            if settled == workspace.settled:
-                return gr.skip()
-            return loading() | replay.draw_model(visit) | (review.refresh(*reviewing) if review else {})
-
-        listen(page.load, open_page, inputs, outputs)
-        listen(timer.tick, catch_up, inputs, outputs, trigger_mode="once")
+        _panel("header", views.render("player", "header", workspace, can_log_out))
+        with gr.Tabs(elem_id="tabs") as tabs:
+            with gr.Tab("Replay", id="replay"):
+                controls = _replay_tab()
+            with gr.Tab("Review", id="review"):
+                if workspace.review:
+                    controls += _review_tab(workspace.review)
+                else:
+                    _panel("no-review", views.render("review", "no_predictions", workspace))
+        tabs.change(None, js="() => { leo.tabChanged(); }")
+        page.load(
+            None, outputs=[tabs, *controls], js=f"() => leo.start({json.dumps(_offered(workspace.review))})"
+        )
     return page

@@ -1,21 +1,19 @@
 """Serving the dashboard: where it listens, who may log in, and which files it gives out."""
 
 import ipaddress
-import os
 import signal
 import threading
-from typing import Any
 from urllib.parse import quote
 
-from fastapi import Depends, Request, Response
-from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.responses import PlainTextResponse
 from starlette.middleware import Middleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.progress import notify
 
-from .page import build_page, theme
+from .page import build_page, script, theme
+from .routes import make_routes
 from .uploads import MAX_MEGABYTES
 from .views import asset
 from .workspace import Workspace
@@ -33,29 +31,6 @@ class _OwnMediaOnly:
         closed = scope["type"] == "http" and any(route in scope["path"] for route in _CLOSED_ROUTES)
         app = PlainTextResponse("The dashboard serves no such file.", 403) if closed else self._app
         await app(scope, receive, send)
-
-
-def _add_media_route(app: Any, workspace: Workspace) -> None:
-    async def logged_in(request: Request) -> bool:
-        return app.auth is None or await app.get_current_user(request) is not None
-
-    def media(name: str, allowed: bool = Depends(logged_in)) -> Response:
-        if not allowed:
-            return PlainTextResponse("Log in first.", 401)
-        try:
-            found = workspace.media.fetch(name)
-        except DriveLeoError as error:
-            return PlainTextResponse(str(error), 422)
-        headers = {"Cache-Control": "private, max-age=3600"}
-        if isinstance(found, bytes):
-            return Response(found, media_type="image/jpeg", headers=headers)
-        if found and found.is_file():
-            return FileResponse(found, media_type="video/mp4", headers=headers)
-        return PlainTextResponse("This link has lapsed; open the scene again.", 404)
-
-    app.add_api_route("/media/{name}", media, include_in_schema=False)
-    # Ahead of Gradio's routes for its pages, which match every path.
-    app.router.routes.insert(0, app.router.routes.pop())
 
 
 def _is_loopback(host: str) -> bool:
@@ -80,23 +55,21 @@ class Dashboard:
         login: tuple[str, str] | None = None,
     ) -> None:
         self.workspace = workspace
-        # Or Gradio tabulates all events so far after each one, for a monitoring page that is switched off.
-        os.environ.setdefault("GRADIO_ANALYTICS_CACHE_FREQUENCY", str(10**9))
-        self._page = build_page(workspace)
+        self._page = build_page(workspace, can_log_out=bool(login))
         if not _is_loopback(host) and not login:
             notify(f"Anyone who can reach {host} can see these scenes and save answers; consider --login.")
         icon = "data:image/svg+xml," + quote(asset("icon.html"))
         try:
-            app, url, _ = self._page.launch(
+            _, url, _ = self._page.launch(
                 server_name=host,
                 server_port=port,
                 auth=login,
                 auth_message="The drive-leo dashboard" if login else None,
                 theme=theme(),
                 css=asset("layout.css") + asset("panels.css"),
-                head=f'<link rel="icon" href="{icon}"><script>{asset("page.js")}</script>',
+                head=f'<link rel="icon" href="{icon}"><script>{script()}</script>',
                 max_file_size=MAX_MEGABYTES * 10**6,
-                app_kwargs={"middleware": [Middleware(_OwnMediaOnly)]},
+                app_kwargs={"middleware": [Middleware(_OwnMediaOnly)], "routes": make_routes(workspace)},
                 footer_links=[],
                 prevent_thread_lock=True,
                 quiet=True,
@@ -115,7 +88,6 @@ class Dashboard:
             raise DriveLeoError(
                 f"The dashboard cannot listen on {where}; give another --port or --host."
             ) from None
-        _add_media_route(app, workspace)
         self.url: str = url
 
     def wait(self) -> None:

@@ -1,17 +1,22 @@
 """A visitor's own video or images, as a scene that ends wherever the playhead is."""
 
 import hashlib
+import math
+import mimetypes
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from drive_leo.data_prep.paths import natural_order
+from drive_leo.data_prep.paths import in_time_order
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath, file_digest
 from drive_leo.media import preview, video
 from drive_leo.scenes import Frame, Scene, frames_from_images
+
+from .assistant import Loading
 
 MAX_MEGABYTES = 1000
 MAX_MINUTES = 10
@@ -20,6 +25,12 @@ LIMITS = (
     f"One video of up to {MAX_MINUTES} minutes, or up to {MAX_IMAGES} images; {MAX_MEGABYTES:,} MB in all."
 )
 _STRIP_FRAMES = 8
+_KEPT_SECONDS = 3600
+
+
+def _tenths(seconds: float) -> float:
+    """The playhead moves in tenths of a second, so `ask --at` can be given the time on the page."""
+    return math.floor(seconds * 10 + 0.01) / 10
 
 
 class Upload:
@@ -36,7 +47,7 @@ class Upload:
         self._paths: list[Path] = []
         try:
             with self._plain_names():
-                self._take(sorted(map(Path, dict.fromkeys(files)), key=lambda path: natural_order(path.name)))
+                self._take(in_time_order(map(Path, dict.fromkeys(files))))
                 self.is_video = video.is_video(self._paths[0])
                 frames = self._read_video(report) if self.is_video else self._read_images()
         except BaseException:
@@ -61,6 +72,12 @@ class Upload:
             raise DriveLeoError(f"No file was uploaded. {LIMITS}")
         if 0 in sizes:
             raise DriveLeoError(f"{self._paths[sizes.index(0)]} is empty; upload a video or an image.")
+        for path in self._paths:
+            if (mimetypes.guess_type(path.name)[0] or "").startswith("video/") and not video.is_video(path):
+                raise DriveLeoError(
+                    f"{path} is a video in a format that is not read ({path.suffix}); "
+                    "convert it with `ffmpeg -i FILE NEW.mp4`, and upload that."
+                )
         if len(sizes) > 1 and any(map(video.is_video, self._paths)):
             raise DriveLeoError(f"A video must be uploaded by itself. {LIMITS}")
         if len(sizes) > MAX_IMAGES or sum(sizes) > MAX_MEGABYTES * 10**6:
@@ -80,18 +97,19 @@ class Upload:
             )
 
         def pictures() -> Iterator[preview.TimedPicture]:
-            for time, picture in video.iter_frames(path, max_side=preview.VIDEO_SIDE):
-                report(time / info.duration)
-                yield time, picture
+            for second, picture in video.iter_frames(path, max_side=preview.VIDEO_SIDE):
+                report(second / info.duration)
+                yield second, picture
 
-        times = [round(info.last * step / (_STRIP_FRAMES - 1), 3) for step in range(_STRIP_FRAMES)]
+        last = video.last_time(path)
+        times = [_tenths(last * step / (_STRIP_FRAMES - 1)) for step in range(_STRIP_FRAMES)]
         frames = tuple(video.save_frames(path, times, self._folder))
         preview.write_video(pictures(), self.preview)
         return frames
 
     def clip(self, playhead: float) -> Scene:
         """What leads up to the playhead: the clip that `ask --at` would cut, or the images so far."""
-        end = min(max(0.0, round(playhead, 3)), self.last)
+        end = min(max(0.0, _tenths(playhead)), self.last)
         if self.is_video:
             with self._plain_names():
                 frames = video.save_clip(self._paths[0], end, self._folder)
@@ -113,3 +131,47 @@ class Upload:
             for path in self._paths:
                 message = message.replace(str(path), path.name)
             raise DriveLeoError(message) from None
+
+
+class Arrival:
+    """An upload that is being prepared, or has been. The files that it came in are deleted."""
+
+    def __init__(self, files: Sequence[Path], parent: Path) -> None:
+        self.share, self.wanted_at = 0.0, time.monotonic()
+        self.upload = Loading(lambda: self._prepare(files, parent))
+
+    def _prepare(self, files: Sequence[Path], parent: Path) -> Upload:
+        try:
+            return Upload(files, parent, lambda share: setattr(self, "share", share))
+        finally:
+            for file in files:
+                file.unlink(missing_ok=True)
+
+
+class Uploads:
+    """Every page's upload, under a random name that only its page knows."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._arrivals: dict[str, Arrival] = {}
+
+    def take(self, name: str, files: Sequence[Path]) -> Arrival:
+        """Asking again under the same name only says how far it has come."""
+        if name not in self._arrivals:
+            self._arrivals[name] = Arrival(files, self._folder)
+        return self._arrivals[name]
+
+    def get(self, name: str | None) -> Upload | None:
+        if (arrival := self._arrivals.get(name or "")) is None:
+            return None
+        arrival.wanted_at = time.monotonic()
+        return arrival.upload.value
+
+    def discard(self, name: str) -> None:
+        if (arrival := self._arrivals.pop(name, None)) and arrival.upload.value:
+            arrival.upload.value.delete()
+
+    def discard_unwanted(self) -> None:
+        for name, arrival in list(self._arrivals.items()):
+            if arrival.upload.settled.is_set() and time.monotonic() - arrival.wanted_at > _KEPT_SECONDS:
+                self.discard(name)

@@ -2,26 +2,30 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.judge import Judge, load_judge
+from drive_leo.evaluation.answer_files import AnswerFile, read_answers
+from drive_leo.evaluation.judge import NO_JUDGE, is_no_judge, open_judge
 from drive_leo.files import StrPath
-from drive_leo.inference.interface import Predictor
-from drive_leo.predictions import read_record
+from drive_leo.inference.interface import Engine, Predictor
+from drive_leo.inference.plain import PlainEngine, as_engine
+from drive_leo.workflows import search_folder
 from drive_leo.workflows.demo import sample_scenes
 from drive_leo.workflows.workers import as_predictor
 
-from .assistant import CACHE_MEGABYTES, Assistant, Loading
+from .assistant import Assistant, Loading
 from .index import SceneIndex
 from .labels import Labels
 from .media import Media
 from .review import Review
+from .uploads import Uploads
 
-NO_JUDGE = "none"
+__all__ = ["CACHE_MEGABYTES", "NO_JUDGE", "SAMPLE_LABELS", "Workspace"]
+
+CACHE_MEGABYTES = 2048
 # In the working folder: the sample lives in the cache, which is no place for anyone's work.
 SAMPLE_LABELS = "sample.reviewed.jsonl"
 
@@ -29,7 +33,8 @@ SAMPLE_LABELS = "sample.reviewed.jsonl"
 class Workspace:
     """Reads the files, refusing bad ones at once, and starts to load the model in the background.
 
-    `model` is what `load_predictor` takes, or what it returns. `judge` is what `load_judge` takes, or "none".
+    `scenes` is a scene file, or the folder of a search. `model` is what `load_predictor` takes, or what it
+    returns. `judge` is what `--judge` takes.
     """
 
     def __init__(
@@ -43,27 +48,47 @@ class Workspace:
         judge: str | None = None,
         save_to: StrPath | None = None,
         cache_megabytes: float = CACHE_MEGABYTES,
+        dtype: str = "auto",
+        judge_prompt: StrPath | None = None,
+        answer_column: str | None = None,
     ) -> None:
-        if scenes is None and predictions:
-            scenes = _scenes_behind(predictions[0])
+        def load_model() -> Engine | PlainEngine:
+            if not isinstance(model, str | PathLike):
+                return as_engine(as_predictor(model, device, settings, dtype), cache_megabytes)
+            from drive_leo.inference.loading import load_predictor
+
+            options: dict[str, Any] = {
+                "settings": settings,
+                "dtype": dtype,
+                "cache_megabytes": cache_megabytes,
+            }
+            return as_engine(load_predictor(model, device=device, **options), cache_megabytes)
+
+        if scenes is not None and Path(scenes, search_folder.RECORD).is_file():
+            scenes, events = _found_in(Path(scenes))
+            predictions = predictions or [events]
+        if missing := [path for path in predictions if not Path(path).exists()]:
+            raise DriveLeoError(f"{missing[0]} is not a file; check the path.")
+        files = [read_answers(path, answer_column) for path in predictions]
+        if scenes is None and files:
+            scenes = _scenes_behind(files[0])
         elif scenes is None:
             scenes, save_to = sample_scenes(), save_to or SAMPLE_LABELS
+        self.wants_judge, self.closed = not is_no_judge(judge), False
         with ExitStack() as opened:
             self.index = SceneIndex(scenes)
             opened.callback(self.index.close)
-            self.review = Review(self.index, predictions) if predictions else None
+            self.review = Review(self.index, files) if files or self.index.teachers else None
             self.labels = Labels(
-                save_to or Path(scenes).with_suffix(".reviewed.jsonl"), (scenes, *predictions)
+                save_to or Path(scenes).with_suffix(".reviewed.jsonl"),
+                (scenes, *predictions, *(file.path for file in files)),
             )
             self.media = Media()
             opened.callback(self.media.close)
+            self.uploads = Uploads(self.media.folder)
             self.assistant = Assistant(
-                _short_name(model),
-                partial(as_predictor, model, device, settings),
-                partial(_judge, judge, device),
-                cache_megabytes,
+                _short_name(model), load_model, lambda: open_judge(judge, device, judge_prompt)
             )
-            opened.callback(self.assistant.close)
             self.judging = Loading(self._judge_review, after=self.assistant.judge.settled)
             self._opened = opened.pop_all()
 
@@ -83,11 +108,8 @@ class Workspace:
         return self.assistant.working or not all(self.settled)
 
     def close(self) -> None:
+        self.closed = True
         self._opened.close()
-
-
-def _judge(name: str | None, device: str) -> Judge | None:
-    return None if name == NO_JUDGE else load_judge(name, device)
 
 
 def _short_name(model: StrPath | Predictor) -> str:
@@ -95,14 +117,18 @@ def _short_name(model: StrPath | Predictor) -> str:
     return Path(name).name if Path(name).is_absolute() else name
 
 
-def _scenes_behind(predictions: StrPath) -> Path:
+def _found_in(search: Path) -> tuple[Path, Path]:
+    """The scenes of a search's events, and their scores as answers."""
+    if not search_folder.read_record(search).get("complete"):
+        raise DriveLeoError(f"The search in {search} was stopped before its end; run it again to go on.")
+    return search / search_folder.EVENT_SCENES, search / search_folder.EVENT_PREDICTIONS
+
+
+def _scenes_behind(answers: AnswerFile) -> Path:
     """The scene file that `predict` recorded beside its answers."""
-    if not Path(predictions).is_file():
-        raise DriveLeoError(f"{predictions} is not a file; check the path.")
-    record = read_record(predictions)
-    if record and Path(record["scenes"]["path"]).is_file():
-        return Path(record["scenes"]["path"])
+    if answers.record and Path(answers.record["scenes"]["path"]).is_file():
+        return Path(answers.record["scenes"]["path"])
     raise DriveLeoError(
-        f"The scenes that {predictions} answers are not known; name them: "
+        f"The scenes that {answers.source} answers are not known; name them: "
         "drive-leo dashboard SCENES --predictions FILE."
     )

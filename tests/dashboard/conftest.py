@@ -1,7 +1,9 @@
 import pytest
 
 from drive_leo.apps.dashboard.workspace import Workspace
+from tests.chromium import started_chromium
 from tests.dashboard import footage
+from tests.evaluation.conftest import judge_folder  # noqa: F401 (a fixture)
 
 
 @pytest.fixture(scope="session")
@@ -43,3 +45,33 @@ def open_workspace(scene_file, tmp_path, request):
 @pytest.fixture
 def workspace(open_workspace, watched, prediction_files):
     return open_workspace(watched, prediction_files)
+
+
+@pytest.fixture(scope="package")
+def browser():
+    with started_chromium() as chromium:
+        from playwright.sync_api import expect
+
+        expect.set_options(timeout=footage.WAIT * 1000)
+        # One context for all, whose cache makes every page after the first quick to load.
+        yield chromium.new_context()
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page as a new visitor, and checks afterwards that it raised nothing and asked no other host."""
+    faults = []
+
+    def opened(url, query="", width=1366):
+        page = browser.new_page()
+        page.set_viewport_size({"width": width, "height": 768})
+        page.set_default_timeout(footage.WAIT * 1000)
+        page.on("pageerror", faults.append)
+        page.on("request", lambda sent: sent.url.startswith((url, "data:")) or faults.append(sent.url))
+        page.goto(url + query)
+        return page
+
+    yield opened
+    for page in browser.pages:
+        page.close()
+    assert faults == []

@@ -6,8 +6,9 @@ import av
 import numpy as np
 from PIL import Image
 
+from drive_leo.apps.dashboard.actions import Ask, Save
 from drive_leo.predictions import Prediction, write_predictions
-from drive_leo.scenes import Frame, Question, Recording, Scene, write_scenes
+from drive_leo.scenes import Frame, Question, Recording, Scene, read_scenes, write_scenes
 
 WAIT = 120
 MARKUP = (
@@ -74,7 +75,7 @@ def make_predictions(folder):
 
 
 class Watched:
-    """A real predictor that records its calls, and waits after each token while `running` is clear."""
+    """A real model as a plain Predictor. It records its calls, and waits after a token unless `running`."""
 
     def __init__(self, predictor):
         self.predictor = predictor
@@ -98,6 +99,19 @@ class Watched:
             assert self.running.wait(WAIT)
 
 
-def finished(turn):
-    assert turn.finished.wait(WAIT)
+def asked(workspace, question, scene="junction", **more):
+    """The turn that a page would hold once the reply has ended."""
+    turn = {}
+    for news in Ask(**{"subject": {"scene": scene}, "question": question} | more).news(workspace):
+        turn |= news
     return turn
+
+
+def save(workspace, scene, question, answer, source="user", **more):
+    change = {"subject": {"scene": scene}, "question": question, "answer": answer, "source": source}
+    return Save(changes=[change | more]).run(workspace)["results"][0]
+
+
+def saved(path):
+    scenes = read_scenes(path) if path.exists() else []
+    return {f"{s.id}/{q.id}": (*q.answers, q.source) for s in scenes for q in s.questions}

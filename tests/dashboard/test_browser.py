@@ -7,7 +7,6 @@ import pytest
 
 from drive_leo.apps.dashboard.workspace import Workspace
 from drive_leo.scenes import read_scenes
-from tests.chromium import started_chromium
 from tests.dashboard.footage import COLOURS, MARKUP, WAIT, Watched, make_video, nearest_colour, picture
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -22,13 +21,6 @@ CENTRE = """video => {
 
 
 @pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=WAIT * 1000)
-    with started_chromium() as chromium:
-        yield chromium
-
-
-@pytest.fixture(scope="module")
 def served(browser, scene_file, prediction_files, predictor, tmp_path_factory):
     from drive_leo.apps.dashboard import server
 
@@ -40,26 +32,6 @@ def served(browser, scene_file, prediction_files, predictor, tmp_path_factory):
     yield SimpleNamespace(url=dashboard.url, model=model, labels=labels)
     model.running.set()
     dashboard.close()
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a page as a new visitor, and checks afterwards that it raised nothing and asked no other host."""
-    contexts, faults = [], []
-
-    def opened(url):
-        contexts.append(browser.new_context(viewport={"width": 1366, "height": 768}))
-        page = contexts[-1].new_page()
-        page.set_default_timeout(WAIT * 1000)
-        page.on("pageerror", faults.append)
-        page.on("request", lambda sent: sent.url.startswith((url, "data:")) or faults.append(sent.url))
-        page.goto(url)
-        return page
-
-    yield opened
-    for context in contexts:
-        context.close()
-    assert faults == []
 
 
 def until(page, selector, condition):
@@ -215,6 +187,11 @@ def test_login_then_browse_while_the_model_loads(visit, scene_file, predictor, t
         expect(page.locator("#model-state")).to_have_text("slow ready")
         expect(page.locator("[data-stage=done]")).to_be_visible()
         expect(page.locator("#sees")).to_contain_text("tokens")
+
+        assert page.request.post(f"{dashboard.url}leo/status", data={}).status == 200
+        page.get_by_role("link", name="Log out").click()
+        expect(page.get_by_role("button", name="Login")).to_be_visible()
+        assert page.request.post(f"{dashboard.url}leo/status", data={}).status == 401
         page.close()
     finally:
         loaded.set()

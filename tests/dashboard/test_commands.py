@@ -1,5 +1,6 @@
 """`dashboard` and `demo` as they are typed, up to the point where they would wait for Ctrl-C."""
 
+import shutil
 import socket
 from urllib.request import ProxyHandler, build_opener
 
@@ -7,10 +8,12 @@ import pytest
 from typer.testing import CliRunner
 
 from drive_leo.apps.cli import app
+from drive_leo.checkpoints.manifest import read_manifest
 from drive_leo.errors import DriveLeoError
-from drive_leo.predictions import read_predictions
+from drive_leo.predictions import read_predictions, read_record
 from drive_leo.scenes import read_scenes
-from tests.dashboard.footage import WAIT
+from drive_leo.workflows import search_folder
+from tests.dashboard.footage import WAIT, make_video
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +34,7 @@ def run(tiny_model, cache, tmp_path, monkeypatch):
     monkeypatch.delenv("JAVA_HOME", raising=False)
     monkeypatch.setattr(judge, "LINGO_JUDGE", str(tmp_path))
 
-    def invoke(*arguments):
+    def invoke(command, *arguments):
         served = []
 
         def visit_once(dashboard):
@@ -43,7 +46,7 @@ def run(tiny_model, cache, tmp_path, monkeypatch):
                 dashboard.close()
 
         monkeypatch.setattr(Dashboard, "wait", visit_once)
-        words = [*map(str, arguments), "--model", tiny_model]
+        words = [command, "--model", tiny_model, *map(str, arguments)]
         return CliRunner().invoke(app, words, catch_exceptions=False), served[0] if served else None
 
     return invoke
@@ -106,3 +109,36 @@ def test_the_demo_runs_twice_and_ends_in_the_dashboard(run, cache, monkeypatch):
 
     assert run("demo", "--no-serve", "--max-new-tokens", 2)[0].exit_code == 0
     assert run("dashboard", "--predictions", answers)[1].workspace.index.path == scenes
+
+
+def test_the_demo_fine_tunes_and_shows_before_and_after(run, cache, monkeypatch):
+    from drive_leo.workflows import demo
+
+    monkeypatch.setattr(demo, "_EPOCHS", 1)
+    printed, served = run("demo", "--train", "--max-new-tokens", 3)
+    review, (tuned,) = served.workspace.review, (cache / "sample").glob("tuned-*")
+    assert review.names == ["before", "after"] and all(all(row.answers) for row in review.rows)
+    assert printed.stdout.count("    before  ") == printed.stdout.count("    after  ") == len(review.rows)
+    before, after = (read_record(next(cache.glob(f"sample/*/{name}.csv")))["model"] for name in review.names)
+    assert before["weights"] != after["weights"] and before["prompt"] == after["prompt"]
+    assert served.workspace.assistant.model.value.describe()["model"] == after["model"] == str(tuned)
+
+    moved = shutil.copytree(read_manifest(tuned).spec.base, cache / "moved")
+    flags = ("dashboard", "--model", tuned, "--dtype", "bf16", "--base")
+    model = run(*flags, moved)[1].workspace.assistant.model.value
+    assert (model.describe()["dtype"], model.spec.base) == ("bf16", str(moved))
+    with pytest.raises(DriveLeoError, match="can be trained"):
+        demo.demo("hf:someone/else", train=True)
+
+
+def test_the_folder_of_a_search_opens_on_its_events(run, tmp_path):
+    (footage := tmp_path / "footage").mkdir()
+    make_video(footage / "drive.avi")
+    run("search", footage, "-q", "Is the light red?", "--out", "found")
+    review = run("dashboard", "found")[1].workspace.review
+    assert review.first_order == "Most likely yes first"
+    assert {row.question.question for row in review.rows} == {"Is the light red?"}
+
+    search_folder.write_record(tmp_path / "found", {"complete": False})
+    with pytest.raises(DriveLeoError, match="stopped before its end"):
+        run("dashboard", "found")

@@ -1,12 +1,13 @@
-"""The dashboard with the other kinds of model, and with a judge."""
+"""The dashboard with the other kinds of model."""
+
+import re
 
 import pytest
 
-from drive_leo.apps.dashboard import views
-from drive_leo.apps.dashboard.visit import ReviewVisit, Visit
-from drive_leo.evaluation.judge import load_judge
-from tests.dashboard.footage import finished
-from tests.evaluation.conftest import judge_folder  # noqa: F401 (a fixture)
+from drive_leo.apps.dashboard.actions import See
+from drive_leo.inference.interface import Decoding, Query
+from tests.dashboard.footage import asked
+from tests.serving.conftest import engine, start  # noqa: F401 (fixtures)
 
 
 def make_rose(folder):
@@ -24,28 +25,32 @@ def make_hf(folder):
 
 @pytest.mark.parametrize("make", [make_rose, make_hf])
 def test_any_predictor_answers_and_shows_its_frames(open_workspace, tmp_path, make):
-    workspace, visit = open_workspace(make(tmp_path), settings={"max_new_tokens": 4}), Visit()
-    visit.ask_own(workspace, 0)
-    turn = finished(visit.ask(workspace, "And why?"))
-    assert (turn.error, turn.stage) == ("", "done")
-    model = workspace.assistant.model.value
-    assert turn.answer == model.answer(model.encode(turn.scene.frames), [turn.query()])[0].text
-    panel = views.sees(workspace, visit)
-    assert panel.count("<figure>") == 2 and f"<b>{model.view(turn.scene.frames).tokens}</b>" in panel
+    workspace = open_workspace(make(tmp_path), settings={"max_new_tokens": 4})
+    model, frames = workspace.assistant.model.value, workspace.index[0].frames
+    query = Query("And why?", (("Is it red?", "Yes."),))
+    turn = asked(workspace, query.question, history=query.history)
+    assert turn["answer"] == model.answer(model.encode(frames), [query])[0].text
+    panel = See(subject={"scene": "junction"}).run(workspace)["sees"]
+    assert panel.count("<figure>") == 2 and f"<b>{model.view(frames).tokens}</b>" in panel
 
 
-def test_verdicts_are_the_judges_and_say_whose(open_workspace, predictor, prediction_files, judge_folder):  # noqa: F811
-    workspace, judge = (
-        open_workspace(predictor, prediction_files, judge=judge_folder),
-        load_judge(judge_folder),
-    )
-    for row in workspace.review.rows:
-        cases = [(row.question.question, row.question.answers, given.answer) for given in row.answers]
-        assert row.verdicts == tuple(judge.verdicts([case])[0].correct for case in cases)
-    assert "(not Lingo-Judge)" in views.review_table(workspace, workspace.review, ReviewVisit())
+def test_a_qwen_frame_is_shown_whole_with_its_size_and_tokens(open_workspace, tmp_path):
+    from tests import tiny
 
-    visit = Visit()
-    turn = finished(visit.ask_own(workspace, 0))
-    assert [turn.verdict] == judge.verdicts([(turn.question, turn.own.answers, turn.answer)])
-    assert f"{turn.verdict.probability:.2f}</span>" in views.chat(workspace, visit)
-    assert finished(visit.ask(workspace, "With no reference?")).verdict is None
+    base = tiny.make_qwen(tmp_path / "base", "qwen3_vl")
+    workspace = open_workspace(tiny.write_yaml(tmp_path / "qwen.yaml", base=base, encoders=["base"]))
+    panel = See(subject={"scene": "junction"}).run(workspace)["sees"]
+    shown = re.findall(r"(\d+)×(\d+) · (\d+) tokens", panel)
+    assert len(shown) == panel.count('class="leo-tile"') == 2 and " tile" not in panel
+    # The frames are 128×72, and this base's tokens cover 8 pixels a side.
+    assert set(shown) == {("128", "72", str(16 * 9))}
+
+
+def test_an_endpoint_gets_the_frames_and_the_chat(open_workspace, predictor, start):  # noqa: F811
+    start(predictor)
+    workspace = open_workspace("openai:tiny", settings={"max_new_tokens": 4, "system_prompt": "Be brief."})
+    query = Query("And why?", (("Is it red?", "Yes."),))
+    scene = predictor.encode(workspace.index[0].frames, settings={"system_prompt": "Be brief."})
+    (expected,) = predictor.answer(scene, [query], Decoding(4))
+    assert asked(workspace, query.question, history=query.history)["answer"] == expected.text
+    assert "2 frames · only the endpoint knows the tokens" in See(subject={}).run(workspace)["sees"]

@@ -1,6 +1,8 @@
 import io
+import re
 from contextlib import closing
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import av
 import pytest
@@ -8,9 +10,12 @@ from PIL import Image
 
 from drive_leo.apps.dashboard.media import Media
 from drive_leo.apps.dashboard.uploads import MAX_IMAGES, Upload
+from drive_leo.apps.dashboard.views import clock, player, questions, tagged
 from drive_leo.errors import DriveLeoError
+from drive_leo.files import file_digest
 from drive_leo.media.preview import write_scene_video
-from drive_leo.scenes import Frame, Recording, Scene, read_scenes
+from drive_leo.media.video import save_clip
+from drive_leo.scenes import Frame, KeyObject, Question, Recording, Scene, read_scenes
 from tests.dashboard.footage import COLOURS, make_video, nearest_colour, picture
 
 
@@ -98,6 +103,56 @@ def test_an_uploaded_video_gives_the_clip_that_ends_at_the_playhead(tmp_path, me
     assert colours_at(upload.preview, [0.5, 2.95, 3.05, 5.5]) == [0, 2, 3, 5]
 
 
+def test_an_mpg_upload_plays_and_is_asked_about(tmp_path, media):
+    upload = Upload([make_video(tmp_path / "old.mpg", seconds=3, rate=25, codec="mpeg2video")], media.folder)
+    assert colours_of(upload.clip(2.5).frames) == colours_at(upload.preview, [0.5, 1.5, 2.5]) == [0, 1, 2]
+
+
+def test_the_time_that_is_shown_gives_the_frames_of_ask(tmp_path, media):
+    path = make_video(tmp_path / "a.avi", seconds=7, rate=26)
+    frames = Upload([path], media.folder).clip(6.538).frames
+    assert clock(frames[-1].time) == "0:06.5"
+    theirs = save_clip(path, 6.5, tmp_path / "ask")
+    assert [(f.time, file_digest(f.path)) for f in frames] == [(f.time, file_digest(f.path)) for f in theirs]
+
+
+def test_the_strip_counts_from_the_players_zero(scene_file, media):
+    shown = player(media, read_scenes(scene_file)[1])
+    assert re.findall(r'data-seek="(.*?)" title="Go to (.*?)"', shown) == [
+        (f"{n}.0", f"0:0{n}") for n in range(3)
+    ]
+    assert "drive.avi from 0:02 to 0:04" in shown
+
+
+def test_tags_are_drawn_on_their_cameras_with_the_scenes_boxes(scene_file, media):
+    car = KeyObject("<c1,CAM_BACK,30.0,20.5>", "back", (10, 12, 50, 29))
+    scene = replace(read_scenes(scene_file)[2], objects=(car,))
+    texts = ["Is <c1,CAM_BACK,30,20.5> near <c2,CAM_FRONT_LEFT,100.0,60.0>?", "No, <c3,CAM_ROOF,1.0,1.0> is."]
+    left, back = ElementTree.fromstring(f"<p>{tagged(media, scene, texts)}</p>")
+    for camera, colour in ((left, 0), (back, 4)):
+        pixels = Image.open(io.BytesIO(fetched(media, camera.find("image").get("href"))))
+        assert (camera.get("viewBox"), nearest_colour(pixels.getpixel((5, 5)))) == ("0 0 128 72", colour)
+    assert [float(back.find("g/rect").get(side)) for side in ("x", "y", "width", "height")] == [
+        10,
+        12,
+        40,
+        17,
+    ]
+    assert [left.find("g/circle").get(axis) for axis in ("cx", "cy")] == ["100.0", "60.0"]
+    assert tagged(media, scene, ["Is it raining?"]) == ""
+
+
+def test_a_long_list_of_questions_is_grouped_by_category():
+    own = tuple(
+        Question(f"q{n}", f"Question {n}?", category=("planning", "perception")[n % 3 > 0]) for n in range(90)
+    )
+    assert re.findall(r"<summary>(\w+) <.*?>(\d+)", questions(Scene("a", (), own))) == [
+        ("planning", "30"),
+        ("perception", "60"),
+    ]
+    assert "<summary>" not in questions(Scene("a", (), own[:5]))
+
+
 def test_uploaded_images_are_in_natural_order(tmp_path, media):
     files = [picture(tmp_path / f"frame{name}.png", COLOURS[n]) for n, name in ((2, 10), (0, 1), (1, 2))]
     upload = Upload(files, media.folder)
@@ -111,6 +166,7 @@ def test_uploaded_images_are_in_natural_order(tmp_path, media):
         ({"a.mp4": b""}, "^a.mp4 is empty"),
         ({"a.mp4": b"no video"}, "^a.mp4 is not a readable video"),
         ({"notes.txt": b"no picture"}, "^notes.txt is not a readable image"),
+        ({"a.qt": b"1"}, r"^a.qt is a video in a format that is not read \(.qt\); convert"),
         ({"a.mp4": b"1", "b.png": b"2"}, "by itself"),
         ({f"{number}.png": b"1" for number in range(MAX_IMAGES + 1)}, "too large"),
     ],

@@ -4,9 +4,8 @@ from contextlib import closing
 import pytest
 
 from drive_leo.apps.dashboard import index as index_module
-from drive_leo.apps.dashboard import views
+from drive_leo.apps.dashboard.actions import ListScenes, Open
 from drive_leo.apps.dashboard.index import SceneIndex
-from drive_leo.apps.dashboard.visit import Visit
 from drive_leo.errors import DriveLeoError
 from drive_leo.scenes import read_scenes
 
@@ -57,13 +56,14 @@ def test_a_long_file_parses_only_the_page_that_is_shown(tmp_path, open_workspace
     path.write_text("".join(line(f"clip-{number}") for number in range(5000)))
     parsed, parse = [], index_module.parse_scene
     monkeypatch.setattr(index_module, "parse_scene", lambda *given: parsed.append(1) or parse(*given))
-    page = views.scene_list(open_workspace(predictor, scenes=path), Visit(page=166))
-    assert "clip-4999" in page and "4,981–5,000 of 5,000" in page
+    page = ListScenes(scene="clip-4990").run(open_workspace(predictor, scenes=path))
+    assert "clip-4999" in page["list"] and (page["page"], page["total"]) == (166, 5000)
     assert len(parsed) == 20
 
 
 def test_a_fault_found_on_opening_is_shown_in_place(tmp_path, open_workspace, predictor):
     (tmp_path / "odd.jsonl").write_text(line("a") + line("b", colour="red"))
     workspace = open_workspace(predictor, scenes=tmp_path / "odd.jsonl")
-    assert "Cannot be read" in views.scene_list(workspace, Visit())
-    assert "line 2: colour: no such key" in views.player(workspace, 1)
+    assert "Cannot be read" in ListScenes().run(workspace)["list"]
+    with pytest.raises(DriveLeoError, match="line 2: colour: no such key"):
+        Open(subject={"scene": "b"}).run(workspace)
