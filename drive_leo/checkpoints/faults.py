@@ -44,5 +44,8 @@ def faults_in(manifest: Manifest, config: DriveLeoConfig, tokenizer: Any) -> tup
 
 def stored_faults(folder: StrPath) -> tuple[str, ...]:
     """A sentence for each fault that the model or checkpoint in this folder was trained with."""
-    manifest, config = read_manifest(Path(folder)), DriveLeoConfig.from_pretrained(folder)
-    return tuple(FAULTS[key] for key in faults_in(manifest, config, read_tokenizer(str(folder), config)))
+    manifest = read_manifest(Path(folder))
+    if (keys := manifest.faults) is None:
+        config = DriveLeoConfig.from_pretrained(folder)
+        keys = faults_in(manifest, config, read_tokenizer(str(folder), config))
+    return tuple(FAULTS[key] for key in keys)

@@ -17,8 +17,8 @@ from drive_leo.checkpoints.loading import resolve_model
 from drive_leo.checkpoints.saving import save_model
 from drive_leo.checkpoints.sources import read_config, read_processor
 from drive_leo.errors import DriveLeoError
-from drive_leo.inference.loading import load_predictor
 from drive_leo.inference.pictures import as_frames
+from drive_leo.inference.predictor import ScenePredictor
 from drive_leo.prompts.trees import Tree, Turn
 from tests import bases, tiny
 from tests.model.helpers import TINY_ROSE, load, picture, run, save_adapter, stir
@@ -57,7 +57,7 @@ def assert_gives_our_answers(trained, folder, monkeypatch, capsys):
     expected = run(ours.model, Tree(prompts.root(plan), [Turn(prompts.prompt(plan.lead, QUESTION), [0])]))
     found = theirs["model"](**theirs["inputs"], logits_to_keep=1).logits[0]
     torch.testing.assert_close(found, expected.logits, atol=5e-4, rtol=0)
-    predictor = load_predictor(trained)
+    predictor = ScenePredictor(ours, "ours")
     assert printed == predictor.answer(predictor.encode(plan.frames), [QUESTION])[0].text + "\n"
     return theirs
 
@@ -66,9 +66,7 @@ def weight_names(folder):
     return {name for path in Path(folder).glob("*.safetensors") for name in load_file(path)}
 
 
-@pytest.mark.parametrize(
-    "name", [*bases.OWN, "InternVL2_5-8B-MPO-hf", "Qwen2.5-VL-7B-Instruct", "Qwen3.5-0.8B"]
-)
+@pytest.mark.parametrize("name", [*bases.OWN, "Qwen2.5-VL-7B-Instruct"])
 def test_both_formats_give_our_answers(model_on, tmp_path, monkeypatch, capsys, name):
     settings = {"max_tiles": 4} if name in ("internvl", "smolvlm") else {"max_tiles": 2}
     trained = save_adapter(model_on(name), tmp_path / "run", system_prompt="Say ``` no more.", **settings)

@@ -60,8 +60,8 @@ def test_a_run_with_the_old_prompt_and_tied_layer_answers_as_it_did(tmp_path, mo
 
 @torch.no_grad()
 def test_a_small_adapter_survives_bf16(model_on, tmp_path):
-    first = save_adapter(model_on("smolvlm"), tmp_path / "first", size=0.003)
-    second = save_adapter(first, tmp_path / "second", torch.bfloat16, size=0.003)
+    first = save_adapter(model_on("smolvlm"), tmp_path / "first", size=0.001)
+    second = save_adapter(first, tmp_path / "second", torch.bfloat16, size=0.001)
 
     def layer(model, dtype, **options):
         loaded = load_model(resolve_model(model), dtype, **options)
