@@ -20,10 +20,11 @@ ALL = "all"
 _SIDES = r"(?:front|rear|back)(?:[-_ ](?:left|right))?|(?:left|right)(?:_repeater|_pillar)?"
 _WORDS = rf"{_SIDES}|interior|inside|cabin"
 _FILLER = re.compile(r"(?:cam(?:era)?|view|[\W\d_])*")
-# Dashcams end a name that holds the date with the camera's initial, some after one for the mode.
-_INITIAL = re.compile(r"(?<=[\d_-])[nepm]?([frbi])$")
+# Dashcams end a name that holds the date with the camera's initial, some after one for the mode, or
+# before one for the quality.
+_INITIAL = re.compile(r"(?<=[\d_-])[nepm]?([frbi])[hl]?$")
 _BY_INITIAL = {"f": FRONT_CAMERA, "r": "rear", "b": "rear", "i": "interior"}
-_STARTED_AT = re.compile(r"\d{4}[-_]?\d\d[-_]?\d\d[-_ t]?\d\d[-_]?\d\d[-_]?\d\d")
+_STARTED_AT = re.compile(r"(?:\d\d){1,2}[-_]?\d\d[-_]?\d\d[-_ t]?\d\d[-_]?\d\d[-_]?\d\d")
 _STREAM = re.compile(r"stream\d+")
 
 
@@ -50,7 +51,18 @@ class _Marked:
 
 
 def _whole(words: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<![a-z\d])(?:{words})(?![a-z\d])")
+    return re.compile(rf"(?<![a-z\d])(?:{words})(?=(?:cam(?:era)?|view)?(?![a-z\d]))")
+
+
+def camera_word(name: str) -> str:
+    """The usual word for a camera that a name holds, or nothing."""
+    return next(iter(_whole(_WORDS).findall(folded(name))), "")
+
+
+def _undated_initials(folder: str, stem: str, word: str | None) -> list[str]:
+    """As in R/ and FILE0001R. A name may end so by chance, so beside a camera's word only its own counts."""
+    found = filter(None, map(_INITIAL.search, (stem, f"_{folder}")))
+    return [one[1] for one in found if (word.startswith(one[1]) if word else one[1] in "fr")]
 
 
 def _marked(footage: "Footage", source: str, own_words: Sequence[str]) -> _Marked:
@@ -68,6 +80,9 @@ def _marked(footage: "Footage", source: str, own_words: Sequence[str]) -> _Marke
         word, plain = word if plain else _BY_INITIAL[initial[1]], True
         # What else differs is a running number, or the initial again on the folder.
         parts[-2:] = re.sub(rf"(?<![a-z]){initial[1]}$", "", parts[-2]), started[0]
+    elif initials := _undated_initials(parts[-2], parts[-1], word):
+        word, plain = word or _BY_INITIAL[initials[0]], plain and bool(word)
+        parts[-2:] = _INITIAL.sub("", f"_{parts[-2]}")[1:], _INITIAL.sub("", parts[-1])
     return _Marked(footage, word, "/".join(parts), plain)
 
 

@@ -13,6 +13,7 @@ from drive_leo.progress import track
 from drive_leo.scenes import Frame, KeyObject, Question, Scene
 
 from .llava import prepare_llava
+from .nuscenes import CAMERAS
 from .paths import Root
 from .questions import check_question, given_answers
 from .records import Record, Text, parse_record
@@ -98,9 +99,11 @@ def prepare_drivelm(
                 key_frame = parse_record(_KeyFrame, record, "DriveLM")
                 if not key_frame.image_paths:
                     raise DriveLeoError("image_paths is empty; give its cameras' images.")
+                # A file whose keys were sorted must not show a model the cameras in another order.
+                paths = key_frame.image_paths
                 frames = tuple(
-                    Frame(fence.require_nuscenes([folder, fence.folder], path), 0.0, camera)
-                    for camera, path in key_frame.image_paths.items()
+                    Frame(fence.require_nuscenes([folder, fence.folder], paths[camera]), 0.0, camera)
+                    for camera in sorted(paths, key=lambda camera: (*CAMERAS, camera).index(camera))
                 )
             if frames:
                 questions, objects = _questions(key_frame, name, where, bad), _objects(key_frame, where, bad)

@@ -1,7 +1,6 @@
 """Recordings, which are video files or folders of images, and the frames taken from them."""
 
 import os
-import re
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from drive_leo.scenes import FRONT_CAMERA, Frame
 from drive_leo.tables import clean_text
 
 from .cameras import with_cameras
+from .image_names import check_spacing, series_in
 from .paths import IMAGE_SUFFIXES, Root, folded, in_time_order, list_files, natural_order, some_of
 
 STATIC_SHARE = 0.01
@@ -122,21 +122,6 @@ def _image_folders(source: Path, images: list[Path], videos: list[Path]) -> dict
     return {folder: in_time_order(paths) for folder, paths in folders.items()}
 
 
-def _check_image_rate(footage: Footage) -> None:
-    """Names that are Unix times, in seconds down to nanoseconds, tell how far apart the images really are."""
-    stamps = [
-        re.fullmatch(r"(?:.*\D)?(1\d{9})(?:\.(\d+)|((?:\d{3}){1,3}))?", path.stem) for path in footage.images
-    ]
-    times = [float(f"{stamp[1]}.{stamp[2] or stamp[3] or 0}") for stamp in stamps if stamp]
-    if len(times) == len(stamps) > 1 and times[-1] > times[0]:
-        rate = (len(times) - 1) / (times[-1] - times[0])
-        if abs(rate / footage.image_rate - 1) > 0.05:
-            notify(
-                f"{footage.path}: the names look like times, at {rate:.3g} images a second, but the images "
-                f"are taken to be at {footage.image_rate:g}; give --image-rate {rate:.3g} if they are."
-            )
-
-
 def find_footage(
     source: Path, made: Path, image_rate: float, *, cameras: str | None = None, with_images: bool = False
 ) -> list[Footage]:
@@ -162,8 +147,10 @@ def find_footage(
         folders = {}
     found = [Footage(_name(path, source), path) for path in videos]
     for folder, paths in folders.items():
-        found.append(Footage(_name(folder, source), folder, tuple(paths), image_rate))
-        _check_image_rate(found[-1])
+        for series, own in series_in(folder, paths).items():
+            name = "/".join(filter(None, (_name(folder, source), series)))
+            found.append(Footage(name, folder, tuple(own), image_rate))
+            check_spacing(own, image_rate)
     if not found:
         raise DriveLeoError(
             f"{source} holds no videos ({' '.join(video.VIDEO_SUFFIXES)}) or images; check the path."

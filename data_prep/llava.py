@@ -16,7 +16,7 @@ from drive_leo.scenes import Question, Scene
 from drive_leo.tables import iter_records
 
 from .details import DETAILS_KEY, Details, parse_details, with_details
-from .named_media import find_media, is_one_video, picture_frames, video_frames
+from .named_media import WHOLE, find_media, is_one_video, picture_frames, video_frames
 from .paths import IMAGE_SUFFIXES, Root
 from .questions import check_question, given_answers
 from .records import parse_record
@@ -73,7 +73,14 @@ class _Reader:
         self.unpacked.add(str(path))
         return str(path)
 
-    def _scene(self, name: str, images: list[str], clip: list[str], details: Details | None) -> Scene:
+    def _scene(
+        self,
+        name: str,
+        images: list[str],
+        clip: list[str],
+        stretch: tuple[float, float | None],
+        details: Details | None,
+    ) -> Scene:
         drivelm = _DRIVELM_ID.match(name)
         root = self.drivelm_root if drivelm and not details else self.root
         bases = list(dict.fromkeys([self.folder, root.folder, os.path.join(self.folder, "images")]))
@@ -88,7 +95,7 @@ class _Reader:
         if is_one_video(paths) or (
             len(clip) == len(paths) == 1 and not paths[0].lower().endswith(IMAGE_SUFFIXES)
         ):
-            frames, recording = video_frames(paths[0], self.out / "frames")
+            frames, recording = video_frames(paths[0], self.out / "frames", stretch=stretch)
             scene = replace(scene, frames=frames, recording=recording)
         else:
             scene = replace(scene, frames=picture_frames(paths))
@@ -109,9 +116,11 @@ class _Reader:
             raise DriveLeoError(f"its {DETAILS_KEY} entry does not fit its turns; remove the entry.")
         if not asked and not details:
             raise DriveLeoError("the conversation is empty; write it or remove the sample.")
-        key = details.scene if details else (*images, *clip) or number
+        names = (*images, *clip)
+        stretch = sample.stretch() if len(clip) == 1 or is_one_video(names) else WHOLE
+        key = details.scene if details else (names or number, stretch)
         if key not in self.gathered:
-            self.gathered[key] = _Gathered(self._scene(name, images, clip, details))
+            self.gathered[key] = _Gathered(self._scene(name, images, clip, stretch, details))
             self.scene_ids.add(self.gathered[key].scene.id)
         self.system_prompts += sample.has_system_prompt
         questions, parent = self.gathered[key].questions, None

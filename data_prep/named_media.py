@@ -11,6 +11,7 @@ from drive_leo.scenes import Frame, Recording, frames_from_images
 
 from .paths import IMAGE_SUFFIXES, Root, in_time_order, is_clutter
 
+WHOLE = (0.0, None)
 _CAMERA = re.compile(r"CAM(?:_(?:FRONT|BACK|LEFT|RIGHT))+")
 
 
@@ -40,12 +41,19 @@ def picture_frames(paths: Sequence[str]) -> tuple[Frame, ...]:
 
 
 def video_frames(
-    path: str, folder: Path, end: float | None = None, count: int = video.CLIP_FRAMES
+    path: str,
+    folder: Path,
+    end: float | None = None,
+    count: int = video.CLIP_FRAMES,
+    stretch: tuple[float, float | None] = WHOLE,
 ) -> tuple[tuple[Frame, ...], Recording]:
-    """Saves the frames at 1 Hz that lead up to `end`, or else frames spread over the whole video."""
+    """Saves the frames at 1 Hz that lead up to `end`, or else frames spread over a stretch."""
     if end is None:
-        last = video.last_time(path)
-        times = [round(last * (1 - back / max(1, count - 1)), 3) for back in range(count)]
+        first, last = stretch[0], video.last_time(path)
+        if first > last:
+            raise DriveLeoError(f"{path} ends at {last:g} s, before {first:g} s; give times within it.")
+        last = last if stretch[1] is None else min(last, stretch[1])
+        times = [round(last - (last - first) * back / max(1, count - 1), 3) + 0.0 for back in range(count)]
         frames = tuple(video.save_frames(path, times, folder))
     else:
         frames = video.save_clip(path, end, folder, frames=count)

@@ -7,12 +7,19 @@ from typing import Any
 from pydantic import AliasChoices, ConfigDict, Field
 
 from drive_leo.errors import DriveLeoError
+from drive_leo.media.video import VIDEO_SUFFIXES
 from drive_leo.tables import clean_text
 
 from .details import DETAILS_KEY
+from .paths import IMAGE_SUFFIXES
+from .question_table import parse_time
 from .records import Record, Text
 
-PLACEHOLDER = re.compile(r"(?:\b(?:Frame|Image)[- ]?\d+: ?)?<(image|video)> ?\n?")
+# <image>, <image_01>, <|image_1|> and Qwen's own, after a label or not. The first Qwen-VL's holds the path.
+PLACEHOLDER = re.compile(
+    r"(?:\b(?:Frame|Image|Picture)[- ]?\d+: ?)?(?:<\|vision_start\|>)?"
+    r"(?:<\|?(image|video)(?:[_ -]?\d+|_pad|_placeholder)?\|?>|<img>([^<>]+)</img>)(?:<\|vision_end\|>)? ?\n?"
+)
 TURNS_KEYS = ("conversations", "messages")
 _ROLES = {"human": "asks", "user": "asks", "gpt": "answers", "assistant": "answers"}
 _SYSTEM_ROLES = ("system", "developer")
@@ -25,12 +32,20 @@ def _names(value: object) -> list[str]:
     """The files in a media entry: a name, an object that holds one, or lists of those."""
     if isinstance(value, list):
         return [name for item in value for name in _names(item)]
+    if isinstance(value, dict) and all(map(PLACEHOLDER.fullmatch, value)):
+        return _names(list(value.values()))
     if isinstance(value, dict):
         keys = ("image", "image_url", "video", "video_url", "url", "path")
         return _names(next((value[key] for key in keys if value.get(key)), None))
     if value is not None and not isinstance(value, str):
         raise DriveLeoError(f"{value!r} is not a file's name; give its path.")
     return [value] if value else []
+
+
+def _names_media(value: object) -> bool:
+    if isinstance(value, list):
+        return any(map(_names_media, value))
+    return isinstance(value, str) and value.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES)
 
 
 def _kind(part: object) -> str:
@@ -98,6 +113,16 @@ class Sample(Record):
     def media(self) -> tuple[list[str], list[str]]:
         """The names of its images, and of its video or that video's frames."""
         images = _names(self._listed("image", self.image, self.images))
+        tags = [list(PLACEHOLDER.finditer(question)) for question, _ in self.exchanges()]
+        images = images or [tag[2] for asked in tags for tag in asked if tag[2]]
+        if (
+            0
+            < len(images)
+            < (most := max((sum(t[1] == "image" for t in asked) for asked in tags), default=0))
+        ):
+            raise DriveLeoError(
+                f"a turn has {most} image tags, but the sample names {len(images)}; name every image."
+            )
         clips = self._listed("video", self.video, self.videos)
         several = len(clips) > 1 and not all(isinstance(clip, str) for clip in clips)
         if several or (images and _names(clips)):
@@ -106,12 +131,22 @@ class Sample(Record):
             self._refuse_blindness()
         return images, _names(clips)
 
+    def stretch(self) -> tuple[float, float | None]:
+        """The seconds at which the sample's part of its video starts and ends."""
+        holders = [clip for clip in self._listed("video", self.video, self.videos) if isinstance(clip, dict)]
+        keys = {key: value for one in (self.model_extra or {}, *holders) for key, value in one.items()}
+        start, end = (
+            next((parse_time(str(keys[name])) for name in names if keys.get(name) not in (None, "")), None)
+            for names in (("video_start", "start_time", "start"), ("video_end", "end_time", "end"))
+        )
+        if end is not None and end < (start or 0):
+            raise DriveLeoError(f"its video ends at {end:g} s, before it starts; mend the times.")
+        return start or 0.0, end
+
     def _refuse_blindness(self) -> None:
         """A sample that was meant to have pictures must not train as text alone."""
-        stray = next(
-            (key for key, value in (self.model_extra or {}).items() if value and _MEDIA_KEY.fullmatch(key)),
-            None,
-        )
+        others = (self.model_extra or {}).items()
+        stray = next((k for k, v in others if (v and _MEDIA_KEY.fullmatch(k)) or _names_media(v)), None)
         remedy = f"rename its key {stray!r} to image or video" if stray else "name it under image or video"
         for question, _ in self.exchanges():
             if tag := PLACEHOLDER.search(question):

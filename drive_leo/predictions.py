@@ -21,7 +21,10 @@ from drive_leo.tables import Row, clean_text, iter_table, table_header
 RECORD_FORMAT_VERSION = 1
 OFFICIAL_COLUMNS = ("question_id", "segment_id", "answer")
 TABLE_COLUMNS = ("recording", "time", "question", "answer", "yes_probability", "segment_id", "question_id")
-_ALIASES = {"question_id": ("id",), "segment_id": ("scene_id",)}
+_ALIASES: dict[str, Sequence[str]] = {"question_id": ("id", "qid"), "segment_id": ("scene_id",)}
+# The columns that say what was asked, the likeliest first. A prompt may hold much besides.
+_ASKED = {"question": "question", "questions": "question", "question text": "question", "q": "question"}
+_ASKED |= dict.fromkeys(("prompt", "query", "instruction"), "prompt")
 _DETAILS = ("yes_probability", "cut_short", "visual_contribution", "reordered", "confidence", "refused")
 # Apostrophes in front count too, so that removing one always gives back the text as it was.
 _FORMULA = re.compile(r"['\s]*[=+\-@＝＋－＠]|'*[\t\r]")
@@ -31,23 +34,16 @@ _MODELS = re.compile(
     r"\b(pred|preds|predict(ed|ions?)?|responses?|generated|model (answer|output|reply|text))\b"
 )
 _PERHAPS_MODELS = re.compile(r"\b(answers?|outputs?|completion|generation|hypothesis|reply|text)\b")
+_NEVER_MODELS = re.compile(
+    r"\b(gt|ground|groundtruth|truth|true|ref|references?|target|gold|correct|expected|human"
+    r"|(?<!pred )(?<!predicted )labels?|q?ids?|idx|index|unnamed|question|prompt|query|instruction)\b"
+    r"|^(q|questions|questionid|segmentid|sceneid)$"
+)
 _SOMETHING_ELSE = re.compile(
-    r"\b(gt|ground|groundtruth|truth|true|ref|references?|labels?|target|gold|correct|expected|human"
-    r"|ids?|idx|index|unnamed|question|prompt|images?|video|recording|path|file|name|category|kind|type|tags?|split"
-    r"|at|time|seconds|ms|latency|score|prob|probability|logprob|logit|confidence|tokens?|len|length|count|version)\b"
-    r"|^(model|source|questionid|segmentid|sceneid)$"
+    r"\b(images?|video|recording|path|file|name|category|kind|type|tags?|split|at|time|seconds|ms|latency"
+    r"|score|prob|probability|logprob|logit|confidence|tokens?|len|length|count|version)\b|^(model|source)$"
 )
-_LIKELY = (
-    "question_id",
-    "id",
-    "segment_id",
-    "scene_id",
-    "question",
-    "answer",
-    "prediction",
-    "pred",
-    "response",
-)
+_LIKELY = (*OFFICIAL_COLUMNS, "id", "qid", "scene_id", "question", "prediction", "pred", "response", "text")
 
 Key = tuple[str, str]
 """A scene's id and a question's id. A question's id alone is unique only within its scene."""
@@ -58,7 +54,7 @@ class Prediction:
     """`reordered` holds the question's answer in each ordering of a Latin square, where one was run.
 
     `confidence` is the geometric mean of the tokens' probabilities. `question` is what a file that was
-    read says was asked, if it says.
+    read says was asked, if it says, and `prompt` the whole text that it says the model was given.
     """
 
     segment_id: str
@@ -71,6 +67,7 @@ class Prediction:
     confidence: float | None = field(default=None, compare=False)
     refused: bool = False
     question: str = field(default="", compare=False, repr=False)
+    prompt: str = field(default="", compare=False, repr=False)
 
     @property
     def key(self) -> Key:
@@ -177,9 +174,9 @@ def with_details(path: StrPath, predictions: Iterable[Prediction]) -> list[Predi
 
 
 def _prediction(row: Row) -> Prediction:
-    texts = [row[name] for name in ("segment_id", "question_id", "answer")] + [
-        " ".join(row.texts("question"))
-    ]
+    texts = [row[name] for name in ("segment_id", "question_id", "answer")]
+    texts.append(" ".join(row.texts("question")))
+    prompt = row.cells.get("prompt")
     if not texts[1]:
         raise DriveLeoError(f"{row.where} has no question_id; fill it in or remove the row.")
     if "yes_probability" in row.cells:
@@ -193,7 +190,9 @@ def _prediction(row: Row) -> Prediction:
         raise DriveLeoError(
             f"{row.where}: yes_probability is {written!r}; give a number from 0 to 1."
         ) from None
-    return Prediction(texts[0], texts[1], texts[2], probability, question=texts[3])
+    # A prompt that is a list of messages goes unchecked.
+    given = prompt if type(prompt) is str else ""
+    return Prediction(texts[0], texts[1], texts[2], probability, question=texts[3], prompt=given)
 
 
 class AnswerColumn(NamedTuple):
@@ -215,8 +214,9 @@ def answer_column_of(path: StrPath, named: str | None = None) -> AnswerColumn:
     """
     if named is not None:
         return AnswerColumn(named)
-    header = table_header(path, _LIKELY)
-    others = [name for name in header if _spaced(name) and not _SOMETHING_ELSE.search(_spaced(name))]
+    header = table_header(path, _LIKELY, keyed=True)
+    possible = [name for name in header if _spaced(name) and not _NEVER_MODELS.search(_spaced(name))]
+    others = [name for name in possible if not _SOMETHING_ELSE.search(_spaced(name))]
     plain = [name for name in others if _MODELS.search(_spaced(name))]
     perhaps = [name for name in others if _PERHAPS_MODELS.search(_spaced(name))]
     found = (plain or perhaps) if header else ["answer"]
@@ -228,7 +228,8 @@ def answer_column_of(path: StrPath, named: str | None = None) -> AnswerColumn:
         )
     (name,) = found
     if _spaced(name) == "answer":
-        return AnswerColumn(name, unread=tuple(other for other in others if other != name))
+        unread = (one for one in possible if one in others or re.search(r"\b(model|pred)", _spaced(one)))
+        return AnswerColumn(name, unread=tuple(other for other in unread if other != name))
     rivals = "".join(f", not {other!r}" for other in perhaps if other != name)
     return AnswerColumn(
         name, f"the model's answers are read from {name!r}{rivals}; --answer-column takes another."
@@ -243,10 +244,14 @@ def read_predictions(path: StrPath, answer_column: str | None = None) -> list[Pr
     column = answer_column_of(path, answer_column)
     if column.reason:
         notify(f"{Path(path).name}: {column.reason}")
-    optional = ("segment_id", "yes_probability", "question")
     chosen = {} if column.name == "answer" else {"answer": column.name}
-    rows = iter_table(path, ("question_id", "answer"), optional, aliases=_ALIASES, chosen=chosen)
-    return with_details(path, map(_prediction, rows))
+    header = {_spaced(name) for name in table_header(path, (*_LIKELY, column.name), keyed=True)}
+    asked = next((name for name in _ASKED if name in header - {_spaced(column.name)}), "question")
+    optional, aliases = ("segment_id", "yes_probability", _ASKED[asked]), _ALIASES | {_ASKED[asked]: (asked,)}
+    rows = iter_table(path, ("question_id", "answer"), optional, aliases=aliases, chosen=chosen, keyed=True)
+    read = with_details(path, map(_prediction, rows))
+    # One prompt for every row is the system's.
+    return read if len({row.prompt for row in read}) > 1 else [replace(row, prompt="") for row in read]
 
 
 def as_text(cell: object) -> object:

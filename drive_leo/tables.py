@@ -8,7 +8,8 @@ import os
 import re
 import unicodedata
 import zipfile
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
@@ -22,6 +23,7 @@ HEADER_SEARCH_ROWS = 50
 MAX_WORKBOOK_BYTES = 2 * 1024**3
 _SEPARATORS = ",;\t|"
 _PROSE = {"question", "answer"}
+_FENCE = "```"  # It ends a table that was copied from a chat.
 _CLOSING_MARKS = tuple(".?!。？！")
 
 Cell = str | tuple[str, ...]
@@ -35,6 +37,10 @@ class MissingColumn(DriveLeoError):
     def __init__(self, problem: str, remedy: str, column: str) -> None:
         super().__init__(f"{problem}; {remedy}.")
         self.problem, self.column = problem, column
+
+
+class _Nested(str):
+    """An object in a cell, which is no text for a caller to use."""
 
 
 @dataclass(slots=True)
@@ -53,16 +59,19 @@ class Row:
     def __getitem__(self, column: str) -> str:
         """A cell's text, stripped. It is empty for an empty cell or an absent column."""
         cell = self.cells.get(column, "")
-        if isinstance(cell, str):
+        if type(cell) is str:
             return cell
-        if len(cell) > 1:
+        if len(texts := self.texts(column)) > 1:
             raise DriveLeoError(f"{self.where}: {column} holds a list; give one value.")
-        return cell[0] if cell else ""
+        return texts[0] if texts else ""
 
     def texts(self, column: str) -> tuple[str, ...]:
         """The items of a list cell, or a plain cell as a list of one. An empty cell has none."""
         cell = self.cells.get(column, "")
-        return cell if isinstance(cell, tuple) else (cell,) if cell else ()
+        texts = cell if isinstance(cell, tuple) else (cell,) if cell else ()
+        if _Nested in map(type, texts):
+            raise DriveLeoError(f"{self.where}: {column} holds an object, {texts[0][:60]}; give plain text.")
+        return texts
 
 
 def clean_text(text: str) -> str:
@@ -86,6 +95,8 @@ def _text(value: object) -> str:
         return _clock(value.hour * 3600 + value.minute * 60 + value.second + value.microsecond / 1e6)
     if isinstance(value, datetime.timedelta):
         return _clock(value.total_seconds())
+    if isinstance(value, dict):
+        return _Nested(value)
     return clean_text(value.decode()) if isinstance(value, bytes) else str(value)
 
 
@@ -110,8 +121,8 @@ class _Columns:
     ) -> None:
         self.path, self.chosen = path, chosen
         self.required = list(dict.fromkeys([*required, *chosen]))
-        self.say_unused = self.typed = False
-        self.header: list[str] = []
+        self.say_unused = self.typed = self.keyed = False
+        self.header: dict[str, None] = {}
         self.names = {_key(a): name for name, others in aliases.items() if name not in chosen for a in others}
         self.exact = {_key(name): name for name in (*required, *optional) if name not in chosen}
         self.exact |= {_key(column): name for name, column in chosen.items()}
@@ -124,7 +135,8 @@ class _Columns:
         return found.issuperset(self.required), len(found), len(keys & self.exact.keys()), len(keys - {""})
 
     def locate(self, header: Sequence[str], where: str | None = None) -> dict[str, int]:
-        where, self.header = where or self.path, list(header)
+        where = where or self.path
+        self.header.update(dict.fromkeys(header))
         keys = [_key(cell) for cell in header]
         found: dict[str, int] = {}
         for index, key in enumerate(keys):
@@ -138,10 +150,12 @@ class _Columns:
             seen = ", ".join(repr(cell[:30]) for cell in header[:12] if cell) or "nothing"
             wanted = " or ".join(repr(self.chosen[name]) if name in self.chosen else name for name in missing)
             remedy = (
-                "give one of those"
+                "give a column that every row has"
                 if missing[0] in self.chosen
                 else f"name the columns {', '.join(self.required)}"
             )
+            if set(self.header) - set(header):
+                remedy = "give it the keys that the other rows have"
             raise MissingColumn(f"{where} has no column named {wanted} (found {seen})", remedy, missing[0])
         if self.say_unused and (unused := [c for c in header if _key(c) and _key(c) not in self.names]):
             self.say_unused = False
@@ -200,6 +214,8 @@ def _delimited(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
             line = skipped + 1
             try:
                 for values in reader:
+                    if values == [_FENCE]:
+                        values = []
                     if len(values) > len(header):
                         # A cell that begins with a space is the rest of a sentence.
                         split = any(value.startswith(" ") and value.strip() for value in values)
@@ -277,6 +293,14 @@ def _loads(text: str, where: str) -> Any:
         raise DriveLeoError(f"{where} is not valid JSON ({error}); mend it.") from None
 
 
+def _inner_lists(whole: dict[str, Any]) -> Iterator[list[Any]]:
+    for value in whole.values():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            yield value
+        elif isinstance(value, dict):
+            yield from _inner_lists(value)
+
+
 def _items(file: TextIO, path: str, is_record: IsRecord) -> list[Any] | None:
     """The records of a file that is one JSON value, or None if it has one a line."""
     first, second = (*islice(filter(None, map(str.strip, file)), 2), "", "")[:2]
@@ -290,7 +314,8 @@ def _items(file: TextIO, path: str, is_record: IsRecord) -> list[Any] | None:
         return None
     whole = _loads(file.read(), path)
     if isinstance(whole, dict) and not is_record(whole):
-        lists = [one for one in whole.values() if isinstance(one, list) and one and isinstance(one[0], dict)]
+        lists = list(_inner_lists(whole))
+        lists = [one for one in lists if is_record(one[0])] or lists
         whole = lists[0] if len(lists) == 1 else whole
     return whole if isinstance(whole, list) else [whole]
 
@@ -300,7 +325,7 @@ def iter_records(
 ) -> Iterator[tuple[str, int, Any]]:
     """The items of a JSON list or the lines of a JSONL file, each after its unit and number.
 
-    A lone object that `is_record` rejects stands for the one list of objects in it, such as its `results`.
+    A lone object that `is_record` rejects stands for the one list of records in it, such as its `results`.
     """
     with open(path, encoding="utf-8-sig") as file:
         try:
@@ -317,11 +342,22 @@ def iter_records(
             raise DriveLeoError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
 
 
+def _by_id(whole: dict[str, Any]) -> Iterator[tuple[str, int, Any]]:
+    for number, (name, value) in enumerate(whole.items(), 1):
+        yield "item", number, {"id": name} | (value if isinstance(value, dict) else {"answer": value})
+
+
 def _json(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
     def is_row(record: dict[str, Any]) -> bool:
-        return bool(columns.required) and columns.fit(list(record))[0]
+        whole, found, *_ = columns.fit(list(record))
+        return whole if columns.required else found > 1
 
-    for unit, number, record in iter_records(columns.path, on_bad, is_row):
+    records: Iterable[tuple[str, int, Any]] = iter_records(columns.path, on_bad, is_row)
+    if columns.keyed and not columns.path.lower().endswith((".jsonl", ".ndjson")):
+        records = list(records)
+        if len(records) == 1 and isinstance(only := records[0][2], dict) and not columns.fit(list(only))[1]:
+            records = _by_id(only)
+    for unit, number, record in records:
         try:
             yield _record_row(columns, record, number, unit)
         except DriveLeoError as error:
@@ -385,6 +421,7 @@ def iter_table(
     on_bad: OnBad = _raise,
     say_unused: bool = False,
     typed: bool = False,
+    keyed: bool = False,
 ) -> Iterator[Row]:
     """Yield the rows that are not empty, with the wanted columns under the names given here.
 
@@ -392,18 +429,21 @@ def iter_table(
     names, and `chosen` the one column to read under a name, whatever else the table has.
     `on_bad` gets each row that can't be split into cells, and by default raises.
     `say_unused` is for tables in which a misnamed optional column would change the result, and `typed`
-    for those that people type, where a bare comma can fill a cell that was left out.
+    for those that people type, where a bare comma can fill a cell that was left out. With `keyed`, a JSON
+    object may hold each row, or its `answer` alone, under the row's `id`.
     """
     columns = _Columns(os.fspath(path), required, optional, aliases or {}, chosen or {})
-    columns.say_unused, columns.typed = say_unused, typed
+    columns.say_unused, columns.typed, columns.keyed = say_unused, typed, keyed
     return _rows(columns, on_bad)
 
 
-def table_header(path: StrPath, likely: Sequence[str]) -> list[str]:
-    """The columns' names as written. The header is the row with most of the `likely` names."""
+def table_header(path: StrPath, likely: Sequence[str], *, keyed: bool = False) -> list[str]:
+    """The columns' names as written: the row with most of the `likely` names, or every JSON row's keys."""
     columns = _Columns(os.fspath(path), (), likely, {}, {})
+    columns.keyed = keyed
+    is_json = _READERS.get(os.path.splitext(path)[1].lower()) is _json
     with closing(_rows(columns, lambda _: None)) as rows:
-        next(rows, None)
+        deque(rows if is_json else islice(rows, 1), maxlen=0)
     return [name for name in map(clean_text, columns.header) if name]
 
 

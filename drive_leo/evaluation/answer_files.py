@@ -24,7 +24,7 @@ from drive_leo.predictions import (
     with_details,
 )
 from drive_leo.progress import notify
-from drive_leo.tables import table_header
+from drive_leo.tables import iter_table, table_header
 
 PREDICTIONS_FILE = "predictions.csv"
 _PICTURE_TAG = re.compile(r"</?(?:image|img|video)[_ ]?\d*>", re.IGNORECASE)
@@ -45,6 +45,10 @@ def run_name(predictions: StrPath) -> str:
 
 def _plain(question: str) -> str:
     return " ".join(_PICTURE_TAG.sub(" ", unicodedata.normalize("NFKC", question)).casefold().split())
+
+
+def _letters(text: str) -> str:
+    return "".join(re.findall(r"\w+", _plain(text)))
 
 
 def _is_prompt_around(carried: str, question: str) -> bool:
@@ -86,6 +90,11 @@ class AnswerFile:
             self.notes.append(message)
             notify(message)
 
+    def rivals(self) -> list[str]:
+        """The unread columns, but for those that say the same on every row, as a model's name does."""
+        rows = list(iter_table(self.path, (), (*self.unread, "id", *OFFICIAL_COLUMNS), keyed=True))
+        return [one for one in self.unread if len({row.cells.get(one) for row in rows}) >= min(2, len(rows))]
+
     def check(self, row: Prediction, scene_id: str, question: str) -> None:
         """Refuse an answer that the file, or the record beside it, shows to be to another question."""
         scene_id, question_id = key_of(scene_id, row.question_id)
@@ -95,6 +104,12 @@ class AnswerFile:
                 f"{self.source}: question {quoted(question_id)} in scene {quoted(scene_id)} is now "
                 f"{quoted(question)}, which is not what predict asked; predict again with another --out, or "
                 "give the questions as they were."
+            )
+        if row.prompt and _letters(question) not in _letters(row.prompt):
+            raise DriveLeoError(
+                f"{self.source}: the id {quoted(question_id)} answers the prompt {quoted(row.prompt)}, but "
+                f"in the references it asks {quoted(question)}; give the references that it was made for, "
+                "or remove that column if it does not hold the questions."
             )
         if not row.question or row.question == question:
             return

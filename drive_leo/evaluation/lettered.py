@@ -1,18 +1,24 @@
 """Questions that list lettered options, and which of them an answer takes."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-# A.  A)  A:  A -  (A)  [A], in either case.
-_MARKER = re.compile(r"(?<![^\s,;:?.])(?:[(\[]([a-z])[)\]][.:]?|([a-z])(?:[.):]|\s[-–]\s))", re.IGNORECASE)
+# A.  A)  A:  A -  (A)  [A], in either case, also in bold or as a list's items or an object's keys.
+_MARKER = re.compile(
+    r"(?<![^\s,;:?.])(?:[\[{]?['\"]|\*\*)?(?:(?:option|choice) )?"
+    r"(?:[(\[]([a-z])[)\]][.:]?|([a-z])(?:\*\*|['\"](?=:))?(?:[.):、]|\s[-–]\s))",
+    re.IGNORECASE,
+)
 _INSTRUCTION = re.compile(
     r"\n|(?<=[.?!;])\s+(?:answer|please|respond|reply|choose|select|pick|only|give|output|provide)\b",
     re.IGNORECASE,
 )
 _JOINER = re.compile(r"\s(?:or|and)\s*$")
-_DECORATION = re.compile(r"</?answer>|\\boxed|[*_`\"“”{}$]", re.IGNORECASE)
+_DECORATION = re.compile(r"\A.*</think>|</?answer>|\\boxed|[*_`\"“”{}$]", re.IGNORECASE | re.DOTALL)
+_RULED_OUT = re.compile(r"(?i:(?:\bnot|n['’]t)(?: be)?(?: option)?) [(\[]?[A-Z]\b(?! [a-z])[)\]]?")
 # "A" and "I" are also words, and so is any small letter, so those count only where no word follows.
 _LETTER = (
     r"[(\[']?\b([B-HJ-Z](?![\w'’-])|[A-Za-z](?=[ \t]*(?:[.,;:!/()\]\n–]|'(?!\w)|-\s|$)"
@@ -38,6 +44,7 @@ Options = dict[str, str]
 @lru_cache(maxsize=4096)
 def options_in(text: str) -> Options:
     """The longest run of markers that goes A, B and so on. Fewer than two are no options."""
+    text = unicodedata.normalize("NFKC", text)
     runs: list[list[re.Match[str]]] = [[]]
     for marker in _MARKER.finditer(text):
         letter = (marker[1] or marker[2]).upper()
@@ -80,7 +87,7 @@ def _by_words(options: dict[str, list[str]], said: list[str]) -> str | None:
 
 def picked_option(options: Options, answer: str, words: Callable[[str], list[str]]) -> str | None:
     """The letter that an answer gives, or else that of the option whose words it uses. Hedging gives none."""
-    text = _DECORATION.sub("", answer).strip()
+    text = _RULED_OUT.sub("", _DECORATION.sub("", unicodedata.normalize("NFKC", answer))).strip()
     stated = [found for found in _STATED.finditer(text) if found[1].upper() in options]
     if not stated and len(options_in(text)) >= len(options):
         return None

@@ -13,12 +13,14 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.answer_files import AnswerFile, quoted, read_answers
 from drive_leo.evaluation.kinds import kind_of
 from drive_leo.evaluation.result_files import is_result_file, read_result
+from drive_leo.evaluation.rules import matches
 from drive_leo.files import StrPath, read_json
 from drive_leo.predictions import Key, Prediction, key_of
 from drive_leo.scenes import Frame, Scene, fingerprint, frames_from_images, iter_scenes
 from drive_leo.tables import clean_text, iter_table
 
 _DRIVELM_STAGES = ("perception", "prediction", "planning", "behavior")
+_COPIED_SHARE = 0.95
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,16 +200,17 @@ def _note_older_record(answers: AnswerFile, references: References) -> None:
 
 
 def _check_not_copied(answers: AnswerFile, references: References, run: Sequence[Prediction | None]) -> None:
-    """Answers that are all the references, letter for letter, may be a copy under a name that we misread."""
+    """Answers that all but repeat the references may be a copy of them, under a name that we misread."""
     pairs = [(item, row) for item, row in zip(references.items, run, strict=True) if row]
-    if not pairs or not all(row.answer in item.answers for item, row in pairs):
+    if not pairs or answers.record:
         return
-    if answers.unread:
+    copies = (matches(row.answer, item.answers) for item, row in pairs)
+    if answers.unread and sum(copies) >= _COPIED_SHARE * len(pairs) and (rivals := answers.rivals()):
         raise DriveLeoError(
-            f"{answers.source}: every answer is a copy of its reference, so the model's may be in "
-            f"{' or '.join(map(repr, answers.unread[:6]))}; name the model's column with --answer-column."
+            f"{answers.source}: 'answer' repeats the references, so the model's answers may be in "
+            f"{' or '.join(map(repr, rivals[:6]))}; name the model's column with --answer-column."
         )
-    if not answers.record and all(row.question for _, row in pairs):
+    if all((row.question or answers.unread) and row.answer in item.answers for item, row in pairs):
         answers.note(
             f"Every answer of {answers.name} is a copy of its reference; check that they are a model's."
         )

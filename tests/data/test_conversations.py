@@ -55,6 +55,11 @@ def test_llava_samples_that_share_images_are_one_scene(tmp_path, lines):
         (talk("<video>A?", "B.", videos=[]), "the text has <video>, but no video is named"),
         (talk([{"type": "image"}, "A?"], "B."), "the text has <image>"),
         (talk("A?", "B.", img="a.jpg"), "no image or video is named"),
+        (talk("A?", "B.", media=["a.MP4"]), "rename its key 'media'"),
+        (talk("<|image_1|>A?", "B."), "the text has <image>"),
+        (talk("<|vision_start|><|video_pad|><|vision_end|>A?", "B."), "the text has <video>"),
+        (talk("<image><image>A?", "B.", image="a.jpg"), "a turn has 2 image tags, but the sample names 1"),
+        (talk("A?", "B.", video="a.mp4", start=3, end=1), "its video ends at 1 s, before it starts"),
         (talk("A?", "B.", image="a.jpg", video="a.mp4"), "a video beside other files"),
         (talk("A?", "B.", videos=[["a.jpg"], ["b.jpg"]]), "a video beside other files"),
         (talk([{"type": "audio", "audio": "a.wav"}], "B."), "the type 'audio'"),
@@ -92,6 +97,23 @@ def test_other_trainers_ways_to_name_pictures_and_videos(tmp_path):
     scenes = read_scenes(prepare_llava(source, tmp_path / "out", root=tmp_path / "pictures")["scenes"])
     assert list(map(numbers, scenes)) == [[0, 20, 40, 60, 80], [2, 1], [1, 2, 10], [1], [10], [2], [1, 2]]
     assert {(q.question, q.answers) for scene in scenes for q in scene.questions} == {("Open?", ("No.",))}
+
+
+def test_other_models_tags_and_a_stretch_of_a_video(tmp_path):
+    for number in (1, 2, 3):
+        write_image(tmp_path / f"{number}.png", number)
+    write_video(tmp_path / "v.mp4", 81)
+    part = {"type": "video", "video": "v.mp4", "video_start": 4, "video_end": 99}
+    samples = [
+        talk("Picture 1: <img>1.png</img>\nOpen?", "No."),
+        talk("<image_00>\n<image_01>\nOpen?", "No.", image={"<image_00>": "2.png", "<image_01>": "1.png"}),
+        talk("<|vision_start|><|image_pad|><|vision_end|>Open?", "No.", image="3.png"),
+        talk("<video>Open?", "No.", video="v.mp4", start=1, end="0:03"),
+        talk([part, "Open?"], "No."),
+    ]
+    scenes = read_scenes(prepare_llava(write_json(tmp_path / "t.json", samples), tmp_path / "out")["scenes"])
+    assert list(map(numbers, scenes)) == [[1], [2, 1], [3], [10, 15, 20, 25, 30], [40, 50, 60, 70, 80]]
+    assert {q.question for scene in scenes for q in scene.questions} == {"Open?"}
 
 
 def test_the_source_is_never_overwritten(tmp_path):
@@ -141,6 +163,14 @@ def test_drivelm_without_answers_and_with_tags_and_boxes(tmp_path, table, images
     (scene,) = read_scenes(prepare_drivelm(source, tmp_path / "out")["scenes"])
     assert [(q.id, q.answers, q.tags) for q in scene.questions] == [("s_k_0", (), ()), ("s_k_1", (), (1, 3))]
     assert (numbers(scene), scene.objects) == ([7], (KeyObject(tag, "CAM_BACK", (1, 2, 3, 4.5), "Van."),))
+
+
+def test_drivelms_cameras_keep_their_order_when_its_keys_are_sorted(tmp_path):
+    cameras = ["CAM_FRONT", "CAM_FRONT_LEFT", "CAM_BACK"]
+    paths = {one: write_image(tmp_path / f"{one}.jpg", cameras.index(one)).name for one in sorted(cameras)}
+    source = write_json(tmp_path / "t.json", {"s": {"key_frames": {"k": {"QA": {}, "image_paths": paths}}}})
+    (scene,) = read_scenes(prepare_drivelm(source, tmp_path / "out")["scenes"])
+    assert ([frame.camera for frame in scene.frames], numbers(scene)) == (cameras, [0, 1, 2])
 
 
 @needs_shared

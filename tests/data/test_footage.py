@@ -6,6 +6,9 @@ from pathlib import Path
 import av
 import pytest
 
+from drive_leo.data_prep.cameras import with_cameras
+from drive_leo.data_prep.footage import Footage
+from drive_leo.data_prep.image_names import check_spacing, series_in
 from drive_leo.data_prep.paths import in_time_order
 from drive_leo.data_prep.results import BadInput
 from drive_leo.data_prep.video import Cutting, iter_clips, prepare_video
@@ -100,6 +103,11 @@ def test_names_that_are_times_tell_the_rate(tmp_path):
         ("20240105_120000_NF.mp4", "20240105_120000_NR.mp4"),
         ("Front/NO20240105-120000-000001F.MP4", "Rear/NO20240105-120000-000001R.MP4"),
         ("Movie_F/20240105120000_F.mp4", "Movie_R/20240105120000_R.mp4"),
+        ("240105_120000_001_FH.MP4", "240105_120000_001_RH.MP4"),
+        ("Front/FILE0001F.MP4", "Rear/FILE0001R.MP4"),
+        ("FILE0001_F.MP4", "FILE0001_R.MP4"),
+        ("F/b.mp4", "R/b.mp4"),
+        ("FrontCamera/f.mp4", "RearCamera/f.mp4"),
     ],
 )
 def test_cameras_are_named_and_joined_on_request(tmp_path, place, front, rear):
@@ -109,6 +117,50 @@ def test_cameras_are_named_and_joined_on_request(tmp_path, place, front, rear):
     scenes, _ = prepared(tmp_path, "--cameras", "all")
     assert last_moments(scenes) == [[("front", 40), ("rear", 540)]]
     assert [frame.time for frame in scenes[0].frames] == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]
+
+
+def test_a_letter_that_ends_a_name_by_chance_is_no_camera(tmp_path):
+    names = ("b.mp4", "f.mp4", "r.mp4", "take_b.mp4", "take_f.mp4", "x1r.mp4", "Front/b.mp4", "Front/f.mp4")
+    found = with_cameras([Footage(name, tmp_path / name) for name in names], "in", None)
+    assert {one.camera for one in found} == {"front"}
+
+
+@pytest.mark.parametrize("pattern", ["{camera}_{n}", "{n}-{camera}"])
+def test_two_cameras_images_in_one_folder_are_not_one_recording(tmp_path, pattern):
+    for n in range(5):
+        for camera, first in (("front", 0), ("rear", 500)):
+            write_image(tmp_path / "in" / f"{pattern.format(camera=camera, n=n)}.png", first + n)
+    scenes, said = prepared(tmp_path)
+    assert last_moments(scenes) == [[("front", 4)], [("rear", 504)]] and "2 series of images" in said
+    assert last_moments(prepared(tmp_path, "--cameras", "all")[0]) == [[("front", 4), ("rear", 504)]]
+
+
+@pytest.mark.parametrize(
+    ("names", "sizes"),
+    [
+        ("cover monday_1 monday_2 monday_3 tuesday_1 tuesday_2", [1, 3, 2]),
+        ("1_left 2_right 3_left 4_right", [4]),
+        ("a1f a2c b1e b7d", [4]),
+        ("van bus tram cart", [4]),
+    ],
+)
+def test_images_are_divided_only_by_a_word_that_several_begin_with(names, sizes):
+    assert list(map(len, series_in(Path(), list(map(Path, names.split()))).values())) == sizes
+
+
+@pytest.mark.parametrize(
+    ("stems", "gap"),
+    [
+        (["f1", "f2", "f3", "f40", "f41"], "1 gap, first from f3.png to f40.png"),
+        ([1620000000 + n for n in (0, 1, 2, 4, 5, 6, 900)], "2 gaps, first from 1620000002.png"),
+        ([0, 30, 60, 90], None),
+        ([20240105120058, 20240105120059, 20240105120100, 20240105120101], None),
+    ],
+)
+def test_a_gap_in_the_images_numbers_is_named(stems, gap, capsys):
+    check_spacing([Path(f"{stem}.png") for stem in stems], 1)
+    said = capsys.readouterr().err
+    assert (gap in said and "--image-rate" not in said) if gap else not said
 
 
 def test_cameras_by_ones_own_words_and_recordings_that_lack_one(tmp_path, place):

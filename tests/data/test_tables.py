@@ -28,6 +28,7 @@ def read(path, content=None, columns=COLUMNS):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        f"```csv\n{CLEAN}```\n",
         "Results, week 2\n\n" + CLEAN.replace("question_id,answer", "Question ID ,ANSWER"),
         CLEAN.replace("3,NA\n", "\n,\n   \nquestion_id,answer\n3,NA\n"),
         'sep=;\nanswer;question_id\nNone;007\n"Yes, one; two";1e3\nNA;3\n;4',

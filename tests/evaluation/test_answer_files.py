@@ -34,7 +34,10 @@ def table(tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["prediction", "Pred", "predicted_answer", "modelOutput", "Model Answer", "response", "llava_pred"],
+    [
+        *("prediction", "Pred", "predicted_answer", "modelOutput", "Model Answer", "response", "llava_pred"),
+        "pred_label",
+    ],
 )
 def test_a_column_that_is_plainly_the_models_is_taken_over_answer(name, table, references, capsys):
     facts = {"model": ("m", "m"), "correct": (0, 0), "pred_score": (1, 1), "response_time": (2, 2)}
@@ -47,7 +50,9 @@ def test_a_column_that_is_plainly_the_models_is_taken_over_answer(name, table, r
     assert score(run, references, "match", answer_column="Answer")["match"] == 100
 
 
-@pytest.mark.parametrize("others", [["output"], ["llava_answer"], ["pred", "response"], ["gpt4v"]])
+@pytest.mark.parametrize(
+    "others", [["output"], ["llava_answer"], ["pred", "response"], ["gpt4v"], ["model"], ["pred_count"]]
+)
 def test_an_ambiguous_column_is_refused_until_it_is_named(others, cli, table, references, tmp_path):
     run = table({"answer": RIGHT} | dict.fromkeys(others, WRONG))
     flags = ("--references", references, "--metrics", "match")
@@ -66,6 +71,56 @@ def test_references_are_never_taken_for_answers_in_silence(table, references):
     assert score(table({"gt_answer": RIGHT, "answer": WRONG}), references, "match")["match"] == 0
     copied = score(table({"question": [q for q, _ in SCENE], "answer": RIGHT}), references, "match")
     assert any("copy of its reference" in note for note in copied["notes"])
+
+
+def test_a_copy_is_seen_through_its_spelling_and_a_first_row_that_failed(table, references):
+    with pytest.raises(DriveLeoError, match="may be in 'llava'"):
+        score(table({"answer": ("no", "2"), "llava": WRONG}), references, "match")
+    named = table({"answer": RIGHT, "model": ("llava", "llava")})
+    assert score(named, references, "match")["match"] == 100
+    named.write_text(json.dumps([{"id": "q0", "answer": "No."}, {"id": "q1", "answer": "Two.", "pred": "5"}]))
+    with pytest.raises(DriveLeoError, match="item 1 has no column named 'pred'"):
+        score(named, references, "match")
+    with pytest.raises(DriveLeoError, match="item 1: answer holds an object"):
+        score(table({"answer": [{"text": text} for text in RIGHT]}), references, "match")
+
+
+@pytest.mark.parametrize("name", ["Q", "question_text", "prompt", "query", "instruction"])
+def test_the_question_is_checked_under_its_other_names(name, table, references):
+    asked = [f"<image>\n{question}\nBe brief." for question, _ in SCENE]
+    assert score(table({name: asked, "answer": ("No.", "Five.")}), references, "match")["match"] == 50
+    with pytest.raises(DriveLeoError, match=r"'q0' answers .*How many vans.* asks 'Is the gate open"):
+        score(table({name: asked[::-1], "answer": ("No.", "Five.")}), references, "match")
+
+
+@pytest.mark.parametrize(
+    "prompts",
+    [
+        ["You are a driver."] * 2,
+        [f"<|im_start|>user\nReady? {question}<|im_end|>" for question, _ in SCENE],
+        [[{"role": "user", "content": question}] for question, _ in SCENE],
+    ],
+)
+def test_a_prompt_may_hold_more_than_the_question_or_be_the_systems(prompts, table, references):
+    assert score(table({"prompt": prompts, "answer": ("No.", "Five.")}), references, "match")["match"] == 50
+
+
+ROWS = [{"qid": "q0", "answer": "No."}, {"qid": "q1", "answer": "Five."}]
+
+
+@pytest.mark.parametrize(
+    "whole",
+    [
+        {"q0": "No.", "q1": "Five."},
+        {"q0": {"answer": "Yes.", "pred": "No."}, "q1": {"answer": "Two.", "pred": "Five."}},
+        {"id": "run", "models": [{"name": "m"}], "results": ROWS},
+        {"meta": {}, "data": {"results": ROWS}},
+    ],
+)
+def test_json_holds_its_answers_by_id_or_in_an_inner_list(whole, references, tmp_path):
+    (tmp_path / "said.json").write_text(json.dumps(whole))
+    rows = score(tmp_path / "said.json", references, "match")["rows"]
+    assert [row["answer"] for row in rows] == ["No.", "Five."]
 
 
 def test_our_own_run_compares_with_a_file_whose_column_is_named(table, references, write_predicted):
