@@ -1,6 +1,8 @@
 """LingoQA's tables, with their images, zips or video segments, as scenes."""
 
+import marshal
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -52,7 +54,7 @@ class _Media:
 
     def __init__(self, table: Path, root: Root, out: Path) -> None:
         self.folder, self.root, self.out = os.path.realpath(table.parent), root, out
-        self.places = self._places(root, self.folder)
+        self.table, self.places = table, self._places(root, self.folder)
         self.zips = [
             path
             for path in sorted(table.parent.iterdir())
@@ -115,13 +117,18 @@ class _Media:
 
 @dataclass(slots=True)
 class _Clip:
-    """A segment's first row, and the questions of all its rows."""
+    """What a segment's first row says, and the questions of all its rows.
+
+    Those wait packed, one piece of memory each. A clip's rows may lie anywhere in the tables, and visiting
+    millions of small objects out of order makes every row slower as the tables grow.
+    """
 
     media: _Media
     where: str
     images: tuple[str, ...]
+    images_hash: int
     details: Details | None
-    questions: dict[str, Question] = field(default_factory=dict)
+    packed: list[bytes] = field(default_factory=list)
 
 
 def _image_names(row: Row) -> tuple[str, ...]:
@@ -132,49 +139,62 @@ def _image_names(row: Row) -> tuple[str, ...]:
     return names
 
 
-def _add_row(clips: dict[str, _Clip], row: Row, media: _Media) -> None:
+def _add_row(clips: dict[str, _Clip], row: Row, media: _Media, table: int) -> None:
     segment, name, text, images = row["segment_id"], row["question_id"], row["question"], _image_names(row)
     if not segment or (text and not name):
         raise DriveLeoError(f"{'question_id' if segment else 'segment_id'} is empty; fill it in.")
     clip = clips.get(segment)
     if clip is None:
         details = parse_details(row[DETAILS_KEY]) if row[DETAILS_KEY] else None
-        clip = clips[segment] = _Clip(media, row.where, images, details)
-    elif clip.images != images:
+        clip = clips[segment] = _Clip(media, row.where, images, hash(images), details)
+    elif clip.images_hash != hash(images):
         raise DriveLeoError(f"segment {segment!r} has other images than in {clip.where}; make them agree.")
-    if not (name or text):
-        return
-    if clip.media is not media and name in clip.questions and clip.questions[name].question != text:
-        name = f"{os.path.basename(media.folder)}-{name}"  # Each table numbers its own questions.
-    optional = row["category"] or None, row["parent"] or None, row["source"] or None
-    add_question(clip.questions, Question(name, text, given_answers(row.texts("answer")), *optional))
+    if name or text:
+        optional = row["category"] or None, row["parent"] or None, row["source"] or None
+        answers = given_answers(row.texts("answer"))
+        clip.packed.append(marshal.dumps((table, row.line, row.unit, name, text, answers, *optional)))
 
 
-def _scene(segment: str, clip: _Clip, files: list[str] | str, out: Path) -> Scene:
+def _questions(clip: _Clip, media: list[_Media], bad: BadInput) -> tuple[Question, ...]:
+    questions: dict[str, Question] = {}
+    for table, line, unit, name, text, *rest in map(marshal.loads, clip.packed):
+        if media[table] is not clip.media and name in questions and questions[name].question != text:
+            name = f"{os.path.basename(media[table].folder)}-{name}"  # Each table numbers its own questions.
+        try:
+            add_question(questions, Question(name, text, *rest))
+        except DriveLeoError as error:
+            bad(error, Row(str(media[table].table), line, {}, unit).where)
+    clip.packed.clear()
+    return tuple(questions.values())
+
+
+def _scene(
+    segment: str, clip: _Clip, questions: tuple[Question, ...], files: list[str] | str, out: Path
+) -> Scene:
     if isinstance(files, str):
         raise DriveLeoError(
             f"{files} is not in {clip.media.folder} or an images.zip there; download or unpack it again."
         )
     frames = tuple(Frame(path, float(second)) for second, path in enumerate(files))
-    scene = Scene(segment, frames, tuple(clip.questions.values()))
+    scene = Scene(segment, frames, questions)
     if len(files) == 1 and is_video(files[0]):
         frames = save_clip(files[0], None, out / "frames")
         return replace(scene, frames=frames, recording=Recording(files[0], frames[0].time, frames[-1].time))
     return with_details(scene, clip.details, clip.media.root, clip.media.folder) if clip.details else scene
 
 
-def _read_split(tables: list[Path], root: Root, out: Path, bad: BadInput) -> list[Scene]:
+def _read_split(tables: list[Path], root: Root, out: Path, bad: BadInput) -> Iterator[Scene]:
     clips: dict[str, _Clip] = {}
-    for table in tables:
-        media = _Media(table, root, out)
+    media = [_Media(table, root, out) for table in tables]
+    for number, table in enumerate(tables):
         rows = iter_table(table, _REQUIRED, _OPTIONAL, aliases=_ALIASES, on_bad=bad)
         for row in track(rows, f"Reading {table.parent.name}/{table.name}", "row"):
             try:
-                _add_row(clips, row, media)
+                _add_row(clips, row, media[number], number)
             except DriveLeoError as error:
                 bad(error, row.where)
-    scenes = []
     for segment, clip in track(clips.items(), "Finding frames", "clip"):
+        questions = _questions(clip, media, bad)
         files: list[str] | str | None = None
         blind = not clip.images and clip.details is not None and clip.details.times == []
         with bad.guard(clip.where):
@@ -184,8 +204,7 @@ def _read_split(tables: list[Path], root: Root, out: Path, bad: BadInput) -> lis
         if files is not None:
             with bad.guard(clip.where):
                 files = clip.media.files(segment, clip.images) if unpacked else files
-                scenes.append(_scene(segment, clip, files, out))
-    return scenes
+                yield _scene(segment, clip, questions, files, out)
 
 
 def prepare_lingoqa(

@@ -1,16 +1,17 @@
 """What every source shares at its end: the bad rows that were left out, and writing the scene files."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath, write_text
+from drive_leo.files import StrPath, replacing, write_text
 from drive_leo.progress import counted as counted  # Programs import it from here.
 from drive_leo.progress import notify, track
-from drive_leo.scenes import Scene, write_scenes
+from drive_leo.scenes import Scene, write_partial
 
 SKIPPED_FILE = "skipped.txt"
 _SKIPS_SHOWN = 20
@@ -74,21 +75,36 @@ def refuse_overwriting(target: Path, sources: Sequence[StrPath]) -> None:
 
 def write_splits(
     out: StrPath,
-    splits: Mapping[str, Sequence[Scene]],
+    splits: Mapping[str, Iterable[Scene]],
     sources: Sequence[StrPath],
     skipped: Sequence[str] | None,
 ) -> Prepared:
-    """Write `<name>.jsonl` for each split that has scenes. `sources` are the files that were read."""
-    targets = {name: Path(out, f"{name}.jsonl") for name, scenes in splits.items() if scenes}
-    if not targets:
+    """Write `<name>.jsonl` for each split that has scenes, all or none. `sources` are the files read.
+
+    A split may make its scenes as they are written, and add to `skipped` meanwhile.
+    """
+    files, is_new = {}, not os.path.exists(out)
+    try:
+        with ExitStack() as stack:
+            for name, scenes in splits.items():
+                target = Path(out, f"{name}.jsonl")
+                rest = (
+                    track(scenes, f"Writing {target.name}", "scene")
+                    if isinstance(scenes, Sized)
+                    else iter(scenes)
+                )
+                if first := next(rest, None):
+                    refuse_overwriting(target, sources)
+                    partial = stack.enter_context(replacing(target))
+                    files[name] = SceneFile(target, *write_partial(partial, target, chain([first], rest)))
+    except DriveLeoError:
+        if is_new:
+            with suppress(OSError):
+                os.rmdir(out)
+        raise
+    if not files:
         reason = f"All was left out, first: {skipped[0]}" if skipped else "Check that it is the right one."
         raise DriveLeoError(f"{sources[0]} gave no scenes. {reason}")
-    for target in targets.values():
-        refuse_overwriting(target, sources)
-    files = {}
-    for name, target in targets.items():
-        count = write_scenes(target, track(splits[name], f"Writing {target.name}", "scene"))
-        files[name] = SceneFile(target, count, sum(len(scene.questions) for scene in splits[name]))
     if skipped is not None:
         list_skipped(out, skipped)
     return Prepared(files, tuple(skipped or ()))

@@ -253,18 +253,25 @@ def format_scene(scene: Scene, folder: str) -> str:
     return json.dumps(record)
 
 
-def write_scenes(path: StrPath, scenes: Iterable[Scene]) -> int:
-    """Write all of the scenes or leave the file as it was. Returns how many there were."""
+def write_partial(partial: Path, path: StrPath, scenes: Iterable[Scene]) -> tuple[int, int]:
+    """Fill the file that `replacing(path)` gave. Returns how many scenes and questions there were."""
     written: set[str] = set()
-    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
-        folder = scene_folder(partial)
+    folder, questions = scene_folder(partial), 0
+    with partial.open("w", encoding="utf-8") as file:
         for scene in scenes:
             check_scene(scene, str(path))
             if scene.id in written:
                 raise DriveLeoError(f"{path}: two scenes would have the id {scene.id!r}; rename one.")
             written.add(scene.id)
+            questions += len(scene.questions)
             file.write(format_scene(scene, folder) + "\n")
-    return len(written)
+    return len(written), questions
+
+
+def write_scenes(path: StrPath, scenes: Iterable[Scene]) -> int:
+    """Write all of the scenes or leave the file as it was. Returns how many there were."""
+    with replacing(path) as partial:
+        return write_partial(partial, path, scenes)[0]
 
 
 def fingerprint(scenes: Iterable[Scene]) -> str:

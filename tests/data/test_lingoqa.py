@@ -132,6 +132,15 @@ def test_a_bad_row_stops_or_is_listed(source, tmp_path, row, message):
     assert [message in reason for reason in prepared.skipped] == [True]
 
 
+def test_a_bad_row_in_the_last_split_leaves_every_file_as_it_was(source, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    (out / "train.jsonl").write_text("earlier")
+    write_rows(source / "evaluation/val.parquet", [lingoqa_row("04"), lingoqa_row("09")])
+    with pytest.raises(DriveLeoError, match="row 2"):
+        prepare_lingoqa(source, out)
+    assert {path.name: path.read_text() for path in out.iterdir()} == {"train.jsonl": "earlier"}
+
+
 @pytest.mark.parametrize("linked", ["images", "images/val", "images/val/04"])
 def test_a_wider_root_admits_linked_images_and_frames_are_not_decoded(source, tmp_path, linked):
     (source / "evaluation" / linked).rename(tmp_path / "other disk")
