@@ -28,8 +28,7 @@ from drive_leo.training.memory import (
 )
 from drive_leo.training.parts import unfreeze
 from drive_leo.training.recipe import Overrides, load_recipe
-from drive_leo.training.run_folder import RunFolder
-from drive_leo.training.survey import SAMPLE, check_job, heaviest_steps, measure_workload
+from drive_leo.training.survey import SAMPLE, Pictures, check_job, heaviest_steps, measure_workload
 
 
 class EstimatedChat(ChatFormat):
@@ -70,8 +69,7 @@ def dry_run(
             "--gpu-memory and --gpu-tflops must be above 0; give one card's, such as 80 and 400."
         )
     job = prepare_job(load_recipe(recipe, overrides), ranks)
-    folder = RunFolder(job.recipe.output)
-    folder.check(job.identity)
+    folder = job.checked_folder()
     try:
         config = job.source.config()
         processor = job.source.processor(config)
@@ -108,7 +106,7 @@ def dry_run(
     for name, parts in {
         "gpu_memory": memory,
         "host_memory": host_bytes(model, job, work, ranks // nnodes),
-        "disk": disk_bytes(model, job, sum(root.tiles for root in roots.values())),
+        "disk": disk_bytes(model, job, Pictures.of(roots.values(), processor)),
     }.items():
         plan |= {name: sum(parts.values()), f"{name}_parts": parts}
     if gpu_memory is not None:

@@ -6,8 +6,8 @@ from torch import nn
 
 from drive_leo.model.base import SceneModel
 from drive_leo.training.job import Job
-from drive_leo.training.memory import count_parameters, depth_and_width
-from drive_leo.training.survey import Workload
+from drive_leo.training.memory import attention_width, count_parameters, depth_and_width, stateful_layers
+from drive_leo.training.survey import Pictures, Workload
 
 GPU_TFLOPS = 400.0
 """About 40% of an H100's peak in bf16."""
@@ -23,13 +23,14 @@ def operations(model: SceneModel, checkpointing: bool, work: Workload) -> float:
 
     language: Any = model.language_model
     text, layers = language.config, language.model.layers
-    attention = 4 * work.attended * text.num_hidden_layers * text.hidden_size
+    attention = 4 * work.attended * (text.num_hidden_layers - stateful_layers(text)) * attention_width(text)
     total = 2 * count_parameters(layers)[0] * work.tokens * passes(layers) + attention * (3 + checkpointing)
     total += 6 * work.answer_tokens * text.vocab_size * text.hidden_size
     for encoder in model.encoders:
-        patches, (depth, width) = encoder.patches**2, depth_and_width(encoder.backbone.config)
-        a_tile = patches * (2 * count_parameters(encoder)[0] + 4 * patches * depth * width)
-        total += work.tiles * a_tile * (1 if encoder.frozen else passes(encoder))
+        depth, width = depth_and_width(encoder.backbone.config)
+        patches = Pictures(work.pictures, work.picture_area).tiles_for(encoder) * encoder.patches**2
+        a_patch = 2 * count_parameters(encoder)[0] + 4 * patches / max(work.pictures, 1) * depth * width
+        total += patches * a_patch * (1 if encoder.frozen else passes(encoder))
     return float(total)
 
 

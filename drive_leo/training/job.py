@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from drive_leo.checkpoints.devices import DTYPES
+from drive_leo.checkpoints.faults import stored_faults
 from drive_leo.checkpoints.loading import ModelSource, resolve_model
 from drive_leo.errors import DriveLeoError
 from drive_leo.scenes import Scene, fingerprint, read_scenes
 from drive_leo.training.plan import StepPlan, learnt
 from drive_leo.training.recipe import Recipe
+from drive_leo.training.run_folder import RunFolder
 from drive_leo.training.zero import deepspeed_config
 
 _FREE_TO_CHANGE = {"output", "logging_steps", "eval_steps", "save_steps", "keep_checkpoints", "report_to"}
@@ -35,6 +37,20 @@ class Job:
     @property
     def shards_weights(self) -> bool:
         return self.deepspeed is not None and self.deepspeed["zero_optimization"]["stage"] == 3
+
+    def checked_folder(self) -> RunFolder:
+        """The output, unless it holds what this job may not go on from."""
+        folder = RunFolder(self.recipe.output)
+        folder.check(self.identity)
+        for checkpoint in () if folder.finished else folder.checkpoints()[-1:]:
+            # A starting model's own faults stay with it, so they are the same before and after.
+            inherited = stored_faults(self.source.folder) if self.source.folder else ()
+            if faults := [fault for fault in stored_faults(checkpoint) if fault not in inherited]:
+                raise DriveLeoError(
+                    f"{folder.path} cannot be resumed, because it was begun with a fault of an earlier "
+                    f"release: {', and '.join(faults)}. Train it again, in another output."
+                )
+        return folder
 
 
 @contextmanager

@@ -54,8 +54,7 @@ def run_recipe(
 ) -> None:
     """`train` for a caller with more to do: a signal raises `Stopped` even if the run could finish."""
     job = prepare_job(recipe, nproc * nnodes)
-    folder = RunFolder(recipe.output)
-    folder.check(job.identity)
+    folder = job.checked_folder()
     if not folder.finished:
         check_launch(job, nproc)
         on_ranks(_train_rank, job, nproc, nnodes, torchrun)

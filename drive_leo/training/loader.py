@@ -4,9 +4,11 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from drive_leo.errors import DriveLeoError
+from drive_leo.inputs import Row as TypedRow
 from drive_leo.prompts.processor import Processor
 from drive_leo.prompts.trees import Tree, pack
 from drive_leo.training.dealing import MicroBatch, deal, naming
@@ -21,6 +23,11 @@ class Row:
 
     inputs: dict[str, Any]
     scenes: list[str]
+
+    @cached_property
+    def typed(self) -> TypedRow:
+        """What the model takes. It is made on the host, so that no GPU stops to find the labels."""
+        return TypedRow.of(**self.inputs)
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,15 @@ from drive_leo.model.base import SceneModel
 from drive_leo.model.rose import Rose
 from drive_leo.training.job import Job
 from drive_leo.training.recipe import Recipe
-from drive_leo.training.survey import Workload
+from drive_leo.training.survey import Pictures, Workload
 
 CUDA_OVERHEAD = 1.5 * 2**30
 """The context, kernels' workspaces and the allocator's slack."""
 PROGRAM = 2 * 2**30
 """What a process takes of the host before it loads anything."""
 _A_QUESTION = 2**10
+_STATE_COPIES = 16
+"""Counted on the layers of Qwen3.5-0.8B."""
 
 
 def count_parameters(model: nn.Module) -> tuple[int, int]:
@@ -72,9 +74,25 @@ def gpu_bytes(model: SceneModel, job: Job, work: Workload) -> dict[str, int]:
 
 def depth_and_width(config: Any) -> tuple[int, int]:
     """Of an encoder. One that is no plain transformer is taken for a large one."""
-    return getattr(config, "num_hidden_layers", getattr(config, "depth", 24)), getattr(
-        config, "hidden_size", 1024
-    )
+    depth = getattr(config, "num_hidden_layers", getattr(config, "depth", 24))
+    return depth, getattr(config, "hidden_size", 1024)
+
+
+def attention_width(text: Any) -> int:
+    """Of all of a language model's heads together."""
+    heads = text.num_attention_heads
+    return int(heads * (getattr(text, "head_dim", None) or text.hidden_size // heads))
+
+
+def stateful_layers(text: Any) -> int:
+    return list(getattr(text, "layer_types", None) or ()).count("linear_attention")
+
+
+def _state_bytes(text: Any) -> int:
+    """What the delta rule keeps of a token in a layer, in fp32: its products, and its chunk's memory."""
+    if not stateful_layers(text):
+        return 0
+    return int(4 * _STATE_COPIES * text.linear_num_value_heads * text.linear_value_head_dim)
 
 
 def activation_bytes(model: SceneModel, checkpointing: bool, work: Workload, size: int = 2) -> float:
@@ -85,15 +103,14 @@ def activation_bytes(model: SceneModel, checkpointing: bool, work: Workload, siz
 
     text: Any = model.language_model.config
     tokens, width = work.most_tokens_at_once, text.hidden_size
-    a_token = size * (12 * width + 4 * text.intermediate_size) + _rotated_inputs(model, size)
+    a_token = size * (10 * width + 6 * attention_width(text) + 4 * text.intermediate_size)
+    a_token += _rotated_inputs(model, size) + _state_bytes(text)
     language = kept_for_backward(tokens, text.num_hidden_layers, width, a_token)
     language += 14 * work.most_labels_at_once * text.vocab_size + _rotation_bytes(model, work, size)
     passing = 0.0
     for encoder in model.encoders:
-        tokens, (depth, width) = (
-            work.most_tiles_at_once * encoder.patches**2,
-            depth_and_width(encoder.backbone.config),
-        )
+        tokens = work.most_tiles_at_once * encoder.patches**2
+        depth, width = depth_and_width(encoder.backbone.config)
         if encoder.frozen:
             passing = max(passing, size * tokens * 24 * width)
         else:
@@ -169,8 +186,8 @@ def checkpoint_bytes(model: SceneModel, job: Job, weight_bytes: int) -> int:
     return model_bytes(model, job, weight_bytes) + resuming
 
 
-def disk_bytes(model: SceneModel, job: Job, tiles: int) -> dict[str, int]:
-    """The most that a run holds at once. `tiles` counts each scene's once."""
+def disk_bytes(model: SceneModel, job: Job, pictures: Pictures) -> dict[str, int]:
+    """The most that a run holds at once. `pictures` counts each scene's once."""
     recipe, size = job.recipe, value_bytes(job.recipe)
     # The oldest goes only when the newest is whole. A signal may bring a save that is not due.
     checkpoints = min(recipe.keep_checkpoints, len(job.plan) // recipe.save_steps) + 1
@@ -179,7 +196,9 @@ def disk_bytes(model: SceneModel, job: Job, tiles: int) -> dict[str, int]:
         "checkpoints": checkpoints * checkpoint_bytes(model, job, size),
         "model": model_bytes(model, job, size),
         "best": model_bytes(model, job, size) * bool(recipe.keep_best),
-        "feature cache": size * tiles * sum(encoder.grid**2 * encoder.width for encoder in frozen),
+        "feature cache": round(
+            size * sum(pictures.tiles_for(each) * each.grid**2 * each.width for each in frozen)
+        ),
     }
     return {name: part for name, part in parts.items() if part}
 

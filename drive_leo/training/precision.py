@@ -38,4 +38,8 @@ def mix_precision(model: nn.Module, job: Job) -> int:
             rounded += int((parameter != exact).sum())
         elif parameter.requires_grad and job.deepspeed is None:  # DeepSpeed keeps fp32 copies of its own.
             parameter.data = exact.float()
+    for module in model.modules():
+        if hasattr(module, "lora_A"):
+            # PEFT would widen each input to its adapter's fp32, only for autocast to narrow it again.
+            module.cast_input_dtype_enabled = False  # type: ignore[assignment]
     return rounded

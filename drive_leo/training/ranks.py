@@ -38,7 +38,8 @@ def run_ranks(
     from torch.distributed.run import parse_args, run
 
     flags = _flags(nproc, nnodes, dict(torchrun or {}))
-    logging.getLogger("torch.distributed").setLevel(logging.CRITICAL)
+    for logger in ("torch.distributed", "torch.distributed.elastic.agent.server.api"):
+        logging.getLogger(logger).setLevel(logging.CRITICAL)
     with tempfile.TemporaryDirectory(prefix="drive-leo-") as name, handling_signals():
         folder = Path(name)
         (folder / worker.WORK_NAME).write_bytes(pickle.dumps(work))

@@ -112,6 +112,13 @@ class Recipe(Strict):
         names = value if isinstance(value, list | tuple) else str(value).split(",")
         return [str(name).strip().lower() for name in names if not _is_off(name)]
 
+    @field_validator("model_settings")
+    @classmethod
+    def _paths_as_text(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: os.fspath(each) if isinstance(each, os.PathLike) else each for key, each in settings.items()
+        }
+
     @field_validator("keep_best")
     @classmethod
     def _as_metric(cls, name: str | None) -> str | None:

@@ -60,8 +60,7 @@ def rehearse(
 ) -> dict[str, Any]:
     """All but `hours` is measured. `problems` has a sentence for each reason not to start the run."""
     job = prepare_job(load_recipe(recipe, overrides), nproc * nnodes)
-    folder = RunFolder(job.recipe.output)
-    folder.check(job.identity)
+    folder = job.checked_folder()
     roots = check_launch(job, nproc)
     steps = typical_steps(job, _TYPICAL) + heaviest_steps(
         job, job.source.processor(job.source.config()), roots

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from typing import NamedTuple, Self
 
+from drive_leo.model.encoders import VisionEncoder
 from drive_leo.progress import track
 from drive_leo.prompts.processor import Processor, RootPlan
 from drive_leo.scenes import Scene
@@ -85,6 +87,25 @@ def typical_steps(job: Job, count: int) -> list[Step]:
     return [job.plan[len(job.plan.first_epoch) * number // count] for number in range(count)]
 
 
+class Pictures(NamedTuple):
+    """What the encoders are given: tiles, or frames that keep their shape. `area` is in tiles' worth."""
+
+    number: int
+    area: float
+
+    @classmethod
+    def of(cls, roots: Iterable[RootPlan], processor: Processor) -> Self:
+        layout = processor.layout
+        tokens = [each for root in roots for grid in root.grids for each in grid.tokens(layout)]
+        return cls(
+            len(tokens), sum(tokens) / layout.tokens_per_tile if layout.tokens_per_tile else len(tokens)
+        )
+
+    def tiles_for(self, encoder: VisionEncoder) -> float:
+        """Most encoders stretch any picture to one square."""
+        return self.area if encoder.kind.module else self.number
+
+
 @dataclass
 class Workload:
     """The whole run. `busiest_rank_tokens` sums each step's fullest rank, which sets the pace.
@@ -103,7 +124,8 @@ class Workload:
     most_labels_at_once: int = 0
     most_sequences_at_once: int = 1
     all_ranks_tokens: int = 0
-    tiles: int = 0
+    pictures: int = 0
+    picture_area: float = 0
     attended: int = 0
 
 
@@ -127,10 +149,12 @@ def _measure(steps: Iterable[Step], job: Job, processor: Processor) -> Workload:
         for batch in (batch for hand in hands for batch in hand):
             tokens, labels = sum(each.tokens for each in batch), sum(each.labels for each in batch)
             tiles = sum(each.root.tiles for each in batch)
+            pictures = Pictures.of((each.root for each in batch), processor)
             work.sequences += len(batch)
             work.tokens += tokens
             work.answer_tokens += labels
-            work.tiles += tiles
+            work.pictures += pictures.number
+            work.picture_area += pictures.area
             work.all_ranks_tokens += cost_of(batch)
             work.most_tokens_at_once = max(work.most_tokens_at_once, tokens)
             work.most_labels_at_once = max(work.most_labels_at_once, labels)

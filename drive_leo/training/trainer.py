@@ -17,7 +17,6 @@ from drive_leo.checkpoints.loading import LoadedModel, load_trained_weights
 from drive_leo.checkpoints.saving import names_to_save, save_model
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import read_json, write_json
-from drive_leo.prompts.trees import to_device
 from drive_leo.training.failures import saving, within_memory
 from drive_leo.training.job import Job
 from drive_leo.training.loader import Row, Share, ShareLoader
@@ -119,7 +118,7 @@ class SceneTrainer(Trainer):
             raise DriveLeoError(next(each for each in problems if each))
 
     def _token_losses(self, model: Any, row: Row) -> Tensor:
-        losses: Tensor = model(**to_device(row.inputs, self.args.device)).token_losses
+        losses: Tensor = model(row.typed.to(self.args.device)).token_losses
         return losses[: len(row.scenes)]
 
     def _confer(self, share: Share, losses: list[Tensor]) -> float:
@@ -145,9 +144,9 @@ class SceneTrainer(Trainer):
     def _running(self, share: Share) -> AbstractContextManager[None]:
         if not share.rows:
             raise DriveLeoError(share.problem)
-        largest = max(share.rows, key=lambda row: len(row.inputs["input_ids"]))
+        largest = max(share.rows, key=lambda row: len(row.typed.ids))
         return within_memory(
-            f"at step {self.state.global_step + 1}, with up to {len(largest.inputs['input_ids']):,} tokens "
+            f"at step {self.state.global_step + 1}, with up to {len(largest.typed.ids):,} tokens "
             f"at once (scene {(largest.scenes or ['none'])[0]!r})"
         )
 

@@ -45,8 +45,8 @@ def note_shared_frames(job: Job) -> int:
     if shared:
         notify(
             f"note: validation={job.recipe.validation} shares frames with the data, in {len(shared):,} of "
-            f"its {len(job.validation_scenes):,} scenes (such as {shared[0].id!r}), so it flatters the model; "
-            "keep them apart, as `drive-leo split` does."
+            f"its {len(job.validation_scenes):,} scenes (such as {shared[0].id!r}), so it flatters the "
+            "model; keep them apart, as `drive-leo split` does."
         )
     return len(shared)
 

@@ -33,8 +33,10 @@ def _follow_the_others(launcher: int, folder: Path) -> None:
 def main(folder: Path) -> None:
     threading.Thread(target=_follow_the_others, args=(os.getppid(), folder), daemon=True).start()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # DeepSpeed logs to standard output.
-    # ZeRO-3's calls.
-    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
+    # ZeRO-3's calls, and accelerate's.
+    warnings.filterwarnings(
+        "ignore", r"`(torch\.distributed\.\w+|broadcast_buffers)` is deprecated", FutureWarning
+    )
 
     import torch.distributed as dist
 

@@ -15,7 +15,7 @@ import torch
 from typer.testing import CliRunner
 
 from drive_leo.apps.cli import app
-from drive_leo.checkpoints.loading import load_model, resolve_model
+from drive_leo.checkpoints.loading import ModelSource, load_model, resolve_model
 from drive_leo.errors import DriveLeoError
 from drive_leo.training.job import prepare_job
 from drive_leo.training.launch import train
@@ -23,7 +23,7 @@ from drive_leo.training.ranks import run_ranks
 from drive_leo.training.recipe import load_recipe
 from drive_leo.training.run_folder import RunFolder
 from drive_leo.workflows.predict import predict
-from tests import tiny
+from tests import bases, tiny
 from tests.model.helpers import TINY_ROSE
 from tests.training import on_ranks
 from tests.training.helpers import command, logged
@@ -35,7 +35,7 @@ on_the_pair = pytest.mark.xdist_group("a pair of ranks")
 
 # Several micro-batches a step, and not as many on each rank.
 UNEVEN = {"micro_batch_tokens": 110, "gradient_checkpointing": True}
-QWENS = ("qwen3_vl", "qwen3_5")
+QWENS = bases.QWENS
 
 
 def assert_same_run(run, reference, scenes):
@@ -43,6 +43,11 @@ def assert_same_run(run, reference, scenes):
         assert logged(run, key) == pytest.approx(logged(reference, key), abs=2e-4)
     ours, theirs = (predict(scenes, each, f"{run}-{n}.csv") for n, each in enumerate((run, reference)))
     assert [row.answer for row in ours] == [row.answer for row in theirs]
+
+
+def flat_weights(model):
+    source = model if isinstance(model, ModelSource) else resolve_model(model)
+    return torch.cat([each.flatten() for each in load_model(source).model.parameters()])
 
 
 class Pair:
@@ -86,7 +91,7 @@ def pair(settings, faint_run, tmp_path_factory):
     for kind in QWENS:
         model = tiny.write_yaml(
             pair.folder / f"{kind}.yaml",
-            base=tiny.make_qwen(pair.folder / f"{kind}-base", kind),
+            base=bases.make_qwen(pair.folder / f"{kind}-base", kind),
             max_new_tokens=4,
         )
         pair.add(kind, zero2 | full | {"model": model, "max_steps": 3})
@@ -119,7 +124,10 @@ def test_deepspeed_matches_one_process(pair, settings, name):
     found = pair.found[0][name]
     assert found["sharded before the engine"] == (name not in QWENS)
     assert logged(pair.folder / name) == pytest.approx(found["losses"], abs=1e-6)
-    assert_same_run(pair.folder / name, pair.in_one_process(name), settings["data"])
+    alone = pair.in_one_process(name)
+    assert_same_run(pair.folder / name, alone, settings["data"])
+    start, ours, theirs = map(flat_weights, (pair.jobs[name][0].source, pair.folder / name, alone))
+    assert (ours - theirs).norm() < 0.01 * (theirs - start).norm()
 
 
 @needs_deepspeed
@@ -156,7 +164,7 @@ def test_a_ranks_message_is_the_launchers(monkeypatch):
 @needs_deepspeed
 def test_the_papers_recipe_in_bf16_survives_a_kill_and_its_best_is_scored(tmp_path, capfd):
     encoders = ["base", tiny.make_encoder(tmp_path / "dinov2", "dinov2")]
-    base = tiny.make_internvl(tmp_path / "base")
+    base = bases.make_internvl(tmp_path / "base")
     model = tiny.write_yaml(
         tmp_path / "mini.yaml", base=base, encoders=encoders, frames=1, max_tiles=1, max_new_tokens=4
     )

@@ -25,7 +25,7 @@ from drive_leo.training.loader import ShareLoader
 from drive_leo.training.memory import activation_bytes
 from drive_leo.training.recipe import load_recipe
 from drive_leo.training.session import load_for_training
-from tests import tiny
+from tests import bases, tiny
 from tests.model.helpers import TINY_ROSE
 from tests.training.helpers import command, logged
 
@@ -34,6 +34,24 @@ GIB = 2**30
 
 def size_of(folder, pattern):
     return sum(path.stat().st_size for path in folder.rglob(pattern))
+
+
+def one_step(job):
+    """The model, the first step as one row, the bytes kept for its backward pass, and its operations."""
+    loaded, kept = load_for_training(job, torch.float32), {}
+    (row,) = ShareLoader(job.plan, loaded.processor, 0, 1, 10**6).share(job.plan[0]).rows
+
+    def keep(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with FlopCounterMode(display=False) as counter:
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            loss = loaded.model(row.typed).loss
+        loss.backward()
+    weights = {each.untyped_storage().data_ptr() for each in loaded.model.parameters()}
+    activations = sum(size for place, size in kept.items() if place not in weights)
+    return loaded, row.typed, activations, counter.get_total_flops()
 
 
 def test_a_dry_run_reads_no_weights_and_foretells_the_run(settings, tmp_path, monkeypatch):
@@ -107,26 +125,29 @@ def test_the_estimates_follow_what_torch_counts(settings, recipe, model):
     job = prepare_job(
         load_recipe(recipe, settings | changes | {"turns": "independent", "questions_per_sequence": 1})
     )
-    loaded, kept = load_for_training(job, torch.float32), {}
-    (row,) = ShareLoader(job.plan, loaded.processor, 0, 1, 10**6).share(job.plan[0]).rows
-
-    def keep(tensor):
-        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-        return tensor
-
-    with FlopCounterMode(display=False) as counter:
-        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-            loss = loaded.model(**row.inputs).loss
-        loss.backward()
-    weights = {each.untyped_storage().data_ptr() for each in loaded.model.parameters()}
-    measured = sum(size for place, size in kept.items() if place not in weights)
+    loaded, _, measured, flops = one_step(job)
     work = survey.measure_workload(job, loaded.processor)
     assert measured < activation_bytes(loaded.model, False, work, 4) < 2 * measured
     if not model:
         # On a CPU, torch leaves attention out of its count.
-        assert operations(loaded.model, False, replace(work, attended=0)) == pytest.approx(
-            counter.get_total_flops(), rel=0.3
-        )
+        assert operations(loaded.model, False, replace(work, attended=0)) == pytest.approx(flops, rel=0.3)
+
+
+@pytest.mark.parametrize("kind", ["qwen3_vl", "qwen3_5"])
+def test_a_qwens_tokens_cache_and_activations_are_foretold(settings, tmp_path, kind):
+    """Its frames keep their shape, here less than a tile, while a second encoder's stay square."""
+    encoders = ["base", tiny.make_encoder(tmp_path / "dinov2", "dinov2")]
+    model = tiny.write_yaml(
+        tmp_path / "m.yaml", base=bases.make_qwen(tmp_path / kind, kind), encoders=encoders
+    )
+    same = settings | {"model": model, "model.feature_cache": tmp_path / "features", "validation": None}
+    same |= {"max_steps": 1, "batch_size": 18, "dtype": "fp32", "gradient_checkpointing": False}
+    plan = dry_run("lingoqa-qwen3-vl", same | {"output": tmp_path / "run"})
+    row, kept = one_step(prepare_job(load_recipe("lingoqa-qwen3-vl", same)))[1:3]
+    assert (plan["tokens"], plan["answer_tokens"]) == (len(row.ids), len(row.labelled))
+    features = (load_file(path)["features"] for path in (tmp_path / "features").rglob("*.safetensors"))
+    assert plan["disk_parts"]["feature cache"] == sum(each.nbytes for each in features)
+    assert kept < plan["gpu_memory_parts"]["activations"] < 2 * kept
 
 
 @pytest.fixture
@@ -176,21 +197,30 @@ def test_a_run_that_does_not_fit_is_told_settings_that_do(offline):
     assert "lower model.max_tiles" in format_dry_run(dry_run("lingoqa-8b-lora", offline, gpu_memory=2))
 
 
-def test_a_rehearsal_measures_the_real_trainer_and_leaves_nothing(settings, reference_run, tmp_path):
-    same = settings | {"output": tmp_path / "runs" / "mine", "keep_best": "loss"}
+@pytest.fixture(scope="module")
+def comparable(settings, tmp_path_factory):
+    """With a base that has a processor, so that transformers can run it too."""
+    folder = tmp_path_factory.mktemp("comparable")
+    base = bases.make_internvl(folder / "base")
+    return settings | {"model": tiny.write_yaml(folder / "m.yaml", base=base, encoders=["base"])}
+
+
+def test_a_rehearsal_measures_the_real_trainer_and_leaves_nothing(comparable, tmp_path):
+    same = comparable | {"output": tmp_path / "runs" / "mine", "keep_best": "loss"}
     same |= {"model.feature_cache": tmp_path / "features"}
     ran = CliRunner().invoke(app, command(same, "--rehearse", "--json")[3:], catch_exceptions=False)
     found = json.loads(ran.stdout)
     assert "Resuming from checkpoint-4" in ran.stderr
     assert list(tmp_path.iterdir()) == []
-    assert found["losses"][0] == pytest.approx(logged(reference_run)[1])
+    run = train("lingoqa-small", same | {"max_steps": 3})
+    assert found["losses"][0] == pytest.approx(logged(run)[1])
     assert (found["resumes"], found["base_agrees"], found["steps_to_go"]) == (True, True, 7)
-    assert found["checkpoint_disk"] == pytest.approx(size_of(reference_run / "checkpoint-6", "*"), rel=0.05)
+    assert found["checkpoint_disk"] == pytest.approx(size_of(run / "checkpoint-3", "*"), rel=0.05)
     assert found["hours"] * 3600 > 26 / found["questions_per_second"] > 0
     assert "gave the same losses" in rehearsal.format_rehearsal(found)
 
 
-def test_a_rehearsal_fails_on_a_wrong_base_or_a_broken_resume(settings, tmp_path, monkeypatch):
+def test_a_rehearsal_fails_on_a_wrong_base_or_a_broken_resume(comparable, tmp_path, monkeypatch):
     assemble = loading.assemble
 
     def tied(*given):
@@ -202,5 +232,5 @@ def test_a_rehearsal_fails_on_a_wrong_base_or_a_broken_resume(settings, tmp_path
     monkeypatch.setattr(trainer, "load_trained_weights", lambda *_: None)
     with pytest.raises(DriveLeoError, match=r"resumed run's losses.*not run as transformers"):
         CliRunner().invoke(
-            app, command(settings | {"output": tmp_path}, "--rehearse")[3:], catch_exceptions=False
+            app, command(comparable | {"output": tmp_path}, "--rehearse")[3:], catch_exceptions=False
         )

@@ -5,12 +5,15 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from drive_leo.checkpoints import devices
 from drive_leo.checkpoints.loading import load_model, resolve_model
 from drive_leo.errors import DriveLeoError
+from drive_leo.model import cpu_linear
 from drive_leo.training.job import prepare_job
 from drive_leo.training.launch import train
+from drive_leo.training.loader import ShareLoader
 from drive_leo.training.recipe import load_recipe
 from drive_leo.training.session import load_for_training
 from tests.training.helpers import logged, rewind
@@ -39,6 +42,43 @@ def test_bf16_follows_fp32_resumes_and_is_part_of_the_run(
     rewind(shutil.copytree(reference_run, tmp_path / "auto"), 6)
     resumed = train("lingoqa-small", settings | {"output": tmp_path / "auto", "dtype": "fp32"})
     assert logged(resumed) == logged(reference_run)
+
+
+class Casts(TorchDispatchMode):
+    """Notes which tensors are cast, and in what dtypes matrices are multiplied."""
+
+    def __init__(self):
+        super().__init__()
+        self.cast, self.products = set(), set()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        if operation.overloadpacket is torch.ops.aten._to_copy:
+            self.cast.add(args[0].untyped_storage().data_ptr())
+        elif operation.overloadpacket in (
+            torch.ops.aten.mm,
+            torch.ops.aten.addmm,
+            torch.ops.aten.convolution,
+        ):
+            self.products.add(args[1].dtype)
+        return operation(*args, **kwargs or {})
+
+
+def test_in_bf16_frozen_layers_multiply_in_bf16_and_are_never_cast(settings, monkeypatch):
+    monkeypatch.setattr(
+        cpu_linear, "can_pack_bf16", lambda: True
+    )  # Or the encoders would emulate it in fp32.
+    job = prepare_job(load_recipe("lingoqa-small", settings))
+    loaded = load_for_training(job, torch.bfloat16)
+    (row,) = ShareLoader(job.plan, loaded.processor, 0, 1, 10**6).share(job.plan[0]).rows
+    with Casts() as seen:
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = loaded.model(row.typed).loss
+        loss.backward()
+    layers = (each for each in loaded.model.modules() if isinstance(each, torch.nn.Linear | torch.nn.Conv2d))
+    cast = {
+        (each.weight.requires_grad, each.weight.untyped_storage().data_ptr() in seen.cast) for each in layers
+    }
+    assert (cast, seen.products) == ({(True, True), (False, False)}, {torch.bfloat16})
 
 
 def next_stage(settings, earlier, **changes):

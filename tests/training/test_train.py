@@ -23,7 +23,7 @@ from drive_leo.scenes import read_scenes, write_scenes
 from drive_leo.training import session
 from drive_leo.training.launch import train
 from drive_leo.training.run_folder import RunFolder
-from tests import tiny
+from tests import bases, tiny
 from tests.model.helpers import tree_of
 from tests.training.helpers import logged, rewind
 
@@ -172,6 +172,21 @@ def test_a_change_is_refused_by_name_and_a_finished_run_is_left_alone(settings, 
     assert logged(train("lingoqa-small", same)) == logged(reference_run)
 
 
+def test_a_run_begun_with_an_earlier_releases_fault_is_not_resumed(settings, reference_run, tmp_path):
+    run = shutil.copytree(reference_run, tmp_path / "run")
+    rewind(run, 3)
+    faulty = run / "checkpoint-3"
+    bases.rewrite(faulty / "drive_leo.json", lambda manifest: manifest.update(faults=["tied"]))
+    with pytest.raises(DriveLeoError, match=r"cannot be resumed.*output layer.*Train it again"):
+        train("lingoqa-small", settings | {"output": run})
+
+    # One that starts from such a model has been warned, and may go on as it began.
+    later = settings | {"model": faulty, "output": tmp_path / "later", "max_steps": 2, "save_steps": 1}
+    losses = logged(train("lingoqa-small", later))
+    rewind(tmp_path / "later", 1)
+    assert logged(train("lingoqa-small", later)) == losses
+
+
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -197,13 +212,13 @@ def test_a_fault_names_its_cause_and_leaves_the_checkpoint_whole(
         elif fault == "memory to save":
             patch.setattr(torch, "save", lambda *_: torch.empty(2**50))
         else:
-            tokens = Leo.visual_tokens
+            place = Leo._in_prompt
             spoil = {
                 "not finite": lambda seen: seen * torch.nan,
                 "gradient": lambda seen: seen + (seen * 0).sqrt(),
                 "memory": lambda seen: torch.empty(2**50),
             }[fault]
-            patch.setattr(Leo, "visual_tokens", lambda self, tiles: spoil(tokens(self, tiles)))
+            patch.setattr(Leo, "_in_prompt", lambda self, seen, *rest: place(self, spoil(seen), *rest))
         with pytest.raises(DriveLeoError, match=message):
             train("lingoqa-small", settings | {"output": run})
     assert [path.name for path in RunFolder(run).checkpoints()] == ["checkpoint-3"]
@@ -232,13 +247,16 @@ def test_a_step_stops_for_the_host_as_often_however_many_micro_batches_it_has(
     settings, tmp_path, monkeypatch
 ):
     stops = []
-    for name in ("item", "tolist", "__float__", "__bool__"):
 
-        def counting(tensor, original=getattr(torch.Tensor, name)):
+    def counting(original):
+        def counted(tensor):
             stops.extend([1] * ("drive_leo/training/" in sys._getframe(1).f_code.co_filename))
             return original(tensor)
 
-        monkeypatch.setattr(torch.Tensor, name, counting)
+        return counted
+
+    for name in ("item", "tolist", "__float__", "__bool__"):
+        monkeypatch.setattr(torch.Tensor, name, counting(getattr(torch.Tensor, name)))
     counts = []
     for tokens in (1, 10**6):
         stops.clear()
