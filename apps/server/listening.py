@@ -31,7 +31,9 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def web_server(app: Any) -> uvicorn.Server:
-    return uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none"))
+    # An idle connection must outlast its client's pool, or it may be closed just as a request sets out on it.
+    config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_keep_alive=120)
+    return uvicorn.Server(config)
 
 
 def serve(

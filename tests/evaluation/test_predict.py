@@ -32,6 +32,8 @@ from drive_leo.workflows.ask import ask
 from drive_leo.workflows.clips import Model
 from drive_leo.workflows.predict import predict
 from drive_leo.workflows.workers import Pool
+from tests import tiny
+from tests.model.helpers import save_adapter
 
 
 class Watched:
@@ -269,6 +271,19 @@ def test_the_dtype_is_recorded_and_a_resume_keeps_to_it(
         predict(one, tiny_model, tmp_path / "half.csv", dtype="fp32")
     with pytest.raises(DriveLeoError, match="A loaded model keeps"):
         predict(tiny_scenes, predictor, out, dtype="bf16")
+
+
+def test_a_run_whose_base_has_moved_answers_and_resumes_with_base(cli, tiny_scenes, tmp_path):
+    base = tiny.make_internvl(tmp_path / "base")
+    run = save_adapter(tiny.write_yaml(tmp_path / "m.yaml", base=base, max_new_tokens=4), tmp_path / "run")
+    out = tmp_path / "run.csv"
+    predict(tiny_scenes, run, out)
+    before = out.read_bytes()
+    out.write_bytes(before.partition(b"q0,clip4")[0])
+    moved = Path(base).rename(tmp_path / "moved")
+    words = ("predict", tiny_scenes, "--model", run, "--out", out)
+    assert "--base FOLDER" in str(cli(*words).exception)
+    assert (cli(*words, "--base", moved).exception, out.read_bytes()) == (None, before)
 
 
 def test_a_record_from_before_dtypes_and_digests_resumes(

@@ -20,12 +20,17 @@ import pytest
 from PIL import Image
 
 from drive_leo.apps.server.limits import Limits
-from drive_leo.apps.server.listening import listen, serve
+from drive_leo.apps.server.listening import listen, serve, web_server
+from drive_leo.checkpoints.loading import load_model, resolve_model
+from drive_leo.checkpoints.saving import save_model
 from drive_leo.errors import DriveLeoError
 from drive_leo.inference.interface import Decoding, Query
 from drive_leo.inference.loading import load_predictor
 from drive_leo.scenes import read_scenes
 from drive_leo.workflows.ask import ask
+from tests import tiny
+from tests.evaluation.test_hf import make_llava
+from tests.model.helpers import TINY_ROSE, stir
 
 
 def picture(content):
@@ -118,6 +123,24 @@ def test_it_answers_as_ask_does_with_every_picture(start, engine, tiny_model, fr
     assert (said.usage.prompt_tokens, said.usage.completion_tokens) == (prompt, 8)
     assert (said.usage.total_tokens, said.choices[0].finish_reason) == (prompt + 8, "length")
     assert [model.id for model in client.models.list()] == [client.models.retrieve("tiny").id] == ["tiny"]
+
+
+@pytest.mark.parametrize("kind", ["rose", "qwen", "hf"])
+def test_other_kinds_of_model_are_served_too(start, tmp_path, frames, pictures, kind):
+    if kind == "hf":
+        name = f"hf:{make_llava(tmp_path)}"
+    elif kind == "qwen":
+        name = tiny.write_yaml(tmp_path / "model.yaml", base=tiny.make_qwen(tmp_path / "base", "qwen3_5"))
+    else:
+        blind = tiny.write_yaml(tmp_path / "model.yaml", base=tiny.make_internvl(tmp_path / "b"), **TINY_ROSE)
+        seeing = load_model(resolve_model(blind))
+        stir(seeing.model.bridge)
+        save_model(seeing, name := tmp_path / "run")
+    client, paths = start(load_predictor(name)), [frame.path for frame in frames]
+    (expected,) = ask(paths, "Why?", name, settings={"frames": 3, "max_new_tokens": 6})
+    said = chat(client, user(*pictures, "Why?"), max_tokens=6)
+    assert (text(said), said.usage.prompt_tokens) == (expected.text, expected.prompt_tokens)
+    assert text(said) != text(chat(client, max_tokens=6))
 
 
 def test_a_conversation_goes_on_from_its_system_message(start, tiny_model, frames, pictures):
@@ -295,6 +318,10 @@ def test_sigterm_lets_a_running_answer_end(start, held, engine):
             assert (said, server.wait()) == (engine.answer(engine.encode(()), ["Why?"])[0].text, 0)
         finally:
             server.kill()
+
+
+def test_an_idle_connection_outlasts_the_clients_pool():
+    assert web_server(None).config.timeout_keep_alive > 2 * openai.DEFAULT_CONNECTION_LIMITS.keepalive_expiry
 
 
 def test_a_port_in_use_is_refused_before_the_model_loads():
