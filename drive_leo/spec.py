@@ -97,6 +97,7 @@ class ModelSpec(Settings):
     overlap: Annotated[float, Field(gt=0, lt=1)] = 0.25
     merge: Annotated[Literal["interleave", "append", "channel", "cross_attention"], AnyCase] = "interleave"
     fusion: Annotated[Literal["post", "pre"], AnyCase] = "post"
+    motion: bool = False
     frame_labels: bool = True
     context: PositiveInt = 8192
     token_grid: PositiveInt | None = None
@@ -106,6 +107,8 @@ class ModelSpec(Settings):
     def _make_sense(self) -> Self:
         if self.architecture == "rose" and len(self.encoders) > 1:
             raise ValueError("ROSE has one encoder, whose features go to its generator; list only one")
+        if self.architecture == "rose" and self.motion:
+            raise ValueError("motion is added to the frames' tokens, and ROSE has none; set motion to false")
         if self.architecture != "rose" and self.rose != RoseSpec():
             raise ValueError("the rose settings do nothing in Leo; start from a ROSE preset")
         if len(self.encoders) == 1 and (self.merge, self.fusion) != ("interleave", "post"):

@@ -75,6 +75,8 @@ def _untrained_parts(model: SceneModel, pretrained: list[nn.Module]) -> list[str
     ]
     if any(True for _ in model.bridge.merge.parameters()):
         parts.append("merge")
+    if model.config.motion_encoder is not None:
+        parts.append("projection of motion")
     if len(projectors) < len(model.encoders) and projectors[0] in pretrained:
         parts.append("projection of the second encoder")
     return parts

@@ -9,6 +9,7 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.families import BY_NAME, Family, family_of, known_bases
 from drive_leo.model.config import DriveLeoConfig, EncoderConfig, from_transformers, to_transformers
 from drive_leo.model.encoders import encoder_kinds, side
+from drive_leo.model.motion import MATCHED_ENCODER
 from drive_leo.presets import read_yaml, shipped_folder
 from drive_leo.spec import BASE_ENCODER, TILE_SIDE, EncoderSpec, ModelSpec
 
@@ -62,6 +63,7 @@ def build_config(spec: ModelSpec, config_of: Callable[[str], Any] = read_config)
         token_grid=grid,
         merge=spec.merge,
         fusion=spec.fusion,
+        motion_encoder=_motion_encoder(backbones) if spec.motion else None,
         rose=spec.rose.model_dump() if spec.architecture == "rose" else None,
         pixel_range=pixel_range and list(pixel_range),
     )
@@ -78,6 +80,15 @@ def check_settings(spec: ModelSpec, config: DriveLeoConfig) -> None:
         raise DriveLeoError(
             f"context={spec.context} is beyond the {positions} positions of {spec.base}; lower it."
         )
+
+
+def _motion_encoder(backbones: list[Any]) -> int:
+    kinds = [backbone.model_type for backbone in backbones]
+    if MATCHED_ENCODER not in kinds:
+        raise DriveLeoError("motion matches the patches of a DINOv2; add facebook/dinov2-small to encoders.")
+    if encoder_kinds()[kinds[0]].module:
+        raise DriveLeoError("motion needs square tiles, and this base keeps a frame's shape; choose another.")
+    return kinds.index(MATCHED_ENCODER)
 
 
 def _language(source: str, base: Any, family: Family) -> dict[str, Any]:

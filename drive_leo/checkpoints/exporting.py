@@ -88,6 +88,8 @@ def _refuse_what_has_no_class(source: ModelSource, run: StrPath) -> None:
     design = (
         "is a ROSE"
         if spec.architecture == "rose"
+        else "adds motion to its tokens"
+        if spec.motion
         else f"has {len(spec.encoders)} encoders"
         if len(spec.encoders) > 1
         else "has an encoder that is not its base's" * (spec.encoders[0].source != BASE_ENCODER)

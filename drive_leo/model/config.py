@@ -29,7 +29,10 @@ def from_transformers(config: Any) -> dict[str, Any]:
 
 
 class DriveLeoConfig(PreTrainedConfig):
-    """`token_grid` is the side of the square of tokens that each encoder makes of a tile."""
+    """`token_grid` is the side of the square of tokens that each encoder makes of a tile.
+
+    `motion_encoder` is the index of the one whose patches are matched from frame to frame, if any.
+    """
 
     model_type = "drive_leo"
 
@@ -41,6 +44,7 @@ class DriveLeoConfig(PreTrainedConfig):
     token_grid: int = 16
     merge: str = "interleave"
     fusion: str = "post"
+    motion_encoder: int | None = None
     rose: dict[str, int] | None = None
     pixel_range: list[int] | None = None
 

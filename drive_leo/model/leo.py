@@ -11,6 +11,7 @@ from drive_leo.model.base import Conditioning, SceneModel, TreeOutput, also_take
 from drive_leo.model.config import DriveLeoConfig
 from drive_leo.model.feature_cache import FeatureStore
 from drive_leo.model.fusion import FUSIONS
+from drive_leo.model.motion import Motion
 
 
 class Leo(SceneModel):
@@ -24,6 +25,9 @@ class Leo(SceneModel):
             config.merge,
             self.language_model.config.hidden_size,
         )
+        if (index := config.motion_encoder) is not None:
+            unshuffle, width = self.encoders[index].settings.unshuffle, self.language_model.config.hidden_size
+            self.bridge.motion = Motion(index, config.token_grid, unshuffle, width)
         self.post_init()
 
     @also_takes_packed
@@ -32,7 +36,7 @@ class Leo(SceneModel):
         features = self.features(row.tiles)
 
         # A projector each brings them to the language model's width, and their tokens alternate.
-        visual_tokens = self.bridge(features)
+        visual_tokens = self._bridged(features, row.tile_frames, row.tile_counts)
 
         # Those take the places that the prompt has kept for them: [tokens, width].
         embeddings = self._in_prompt(visual_tokens, row.ids, row.slots)
@@ -44,6 +48,11 @@ class Leo(SceneModel):
         # Each token of an answer is predicted from the one before it, and the loss is the cross-entropy.
         return self.answer_losses(hidden, row)
 
+    def _bridged(self, features: Sequence[Tensor], tile_frames: Tensor, tile_counts: Sequence[int]) -> Tensor:
+        tokens: Tensor = self.bridge(features)
+        motion = getattr(self.bridge, "motion", None)
+        return tokens if motion is None else tokens + motion(features, tile_frames, tile_counts)
+
     def _in_prompt(self, visual_tokens: Tensor, ids: Tensor, slots: Tensor) -> Tensor:
         tokens = visual_tokens.flatten(0, 1)
         if len(slots) != len(tokens):
@@ -54,7 +63,7 @@ class Leo(SceneModel):
         return words.index_copy(0, slots, tokens.to(words.dtype))
 
     def visual_tokens(self, tiles: Tiles) -> Tensor:
-        """uint8 [tiles, 3, size, size] → [tiles, tokens a tile, language width]."""
+        """uint8 [tiles, 3, size, size] → [tiles, tokens a tile, language width], each on its own."""
         return self.bridge(self.features(tiles))
 
     def see(
@@ -65,5 +74,5 @@ class Leo(SceneModel):
         tile_counts: Sequence[int],
         store: FeatureStore | None = None,
     ) -> tuple[Tensor, Conditioning]:
-        visual_tokens = self.bridge(self.features(tiles, store))
+        visual_tokens = self._bridged(self.features(tiles, store), tile_frames, tile_counts)
         return self._in_prompt(visual_tokens, input_ids, visual_slots(input_ids)), {}

@@ -82,6 +82,11 @@ class Processor:
         if last_only and chosen:
             chosen = tuple(moments(chosen)[-1])
         grids = tuple(self._family.grid(self.spec, self.layout, size_of(each), budget) for each in chosen)
+        if self.spec.motion and (len(set(grids)) > 1 or len({each.camera for each in chosen}) > 1):
+            raise DriveLeoError(
+                "A model with motion compares each frame with the one before, and these differ in camera or "
+                "shape; give it frames of one camera."
+            )
         labels = frame_labels(chosen) if self.spec.frame_labels else [""] * len(chosen)
         return RootPlan(
             chosen, grids, *_root_ids(self.chat, self.layout, self._opening, grids, tuple(labels))
