@@ -182,7 +182,7 @@ class Batch:
             name: [scene.conditioning[name][0] for scene, _ in trees] for name in trees[0][0].conditioning
         }
         embeddings = self.model.get_input_embeddings()(table[0])
-        with quick_linears(embeddings.device):
+        with quick_linears(embeddings.device, embeddings.dtype):
             return self.model.read(
                 embeddings, table[1], _Pass(runs, table[2:]), conditioning, [length for _, length in trees]
             )
@@ -217,7 +217,7 @@ class Sampler:
 
 def next_logits(model: SceneModel, hidden: Sequence[Tensor]) -> Tensor:
     last = torch.stack([each[-1] for each in hidden])
-    with quick_linears(last.device):
+    with quick_linears(last.device, last.dtype):
         return model.logits(last)
 
 

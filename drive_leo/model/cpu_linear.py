@@ -7,6 +7,7 @@ image of a convolution, the matrix is read once, where it lies. Many rows take t
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from itertools import product
 from typing import Any
 
 import torch
@@ -14,12 +15,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from drive_leo.model.lean_layer import LLAMA_LIKE, LeanLayer
+
 FEW_ROWS = 256
 SMALLEST_WEIGHT = 2**18
 """Below this many elements, setting a convolution up costs more than it saves."""
 INTEL_ROWS, INTEL_SMALLEST_WEIGHT = range(8, 65), 2**20
 """MKL is tuned for Intel's processors, where it loses only on a decoding step through a large layer."""
+FEWEST_KEYS, QUERY_SLICE = 512, 256
+"""Attention over this many keys is worth taking apart, into slices whose scores stay in the cache."""
 _VECTOR_WIDTH = 8
+_GELUS = {"GELUTanh": "tanh", "GELUActivation": "none"}
 
 
 def _convolve(pixels: Tensor, filters: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -46,30 +52,74 @@ def can_pack_bf16() -> bool:
     return bool(torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
-class _PackedLinear(nn.Module):
-    """Holds its weights only in oneDNN's own layout, so it can neither learn nor be saved."""
+def _adapter(layers: Sequence[Any]) -> tuple[Tensor, Tensor] | None:
+    """The `down` and `up` that a fine-tune's layers carry beside their weights, as those of one layer."""
+    if not any(hasattr(layer, "down") for layer in layers):
+        return None
+    downs = [getattr(layer, "down", layer.weight[:0]) for layer in layers]
+    ups = [getattr(layer, "up", layer.weight[:, :0]) for layer in layers]
+    return torch.cat(downs), torch.block_diag(*ups)  # type: ignore[no-untyped-call]
 
-    def __init__(self, layer: nn.Linear) -> None:
+
+def _packed(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight.detach(), None)
+
+
+def _product(inputs: Tensor, packed: Tensor, bias: Tensor | None = None, gelu: str = "") -> Tensor:
+    then = "gelu" if gelu else "none"
+    return torch.ops.mkldnn._linear_pointwise.default(inputs, packed, bias, then, [], gelu)
+
+
+class _PackedLinear(nn.Module):
+    """Layers of one input, side by side. In oneDNN's own layout, they can neither learn nor be saved.
+
+    `gelu` is the approximation of a GELU that is applied while the outputs are still in the cache.
+    """
+
+    def __init__(self, *layers: nn.Linear, gelu: str = "") -> None:
         super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), None)
-        self.bias = layer.bias
+        weights = [layer.weight for layer in layers]
+        self.packed, self.gelu = _packed(torch.cat(weights) if layers[1:] else weights[0]), gelu
+        self.bias = None if layers[0].bias is None else torch.cat([layer.bias.detach() for layer in layers])
+        self.adapter = list(map(_packed, _adapter(layers) or ()))
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not inputs.numel():
             return inputs.new_empty(*inputs.shape[:-1], self.packed.shape[0])
-        return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), self.packed, self.bias, "none", [], "")
+        inputs = inputs.contiguous()
+        outputs = _product(inputs, self.packed, self.bias, self.gelu)
+        if self.adapter:
+            outputs += _product(_product(inputs, self.adapter[0]), self.adapter[1])
+        return outputs
+
+
+def _is_large(layer: Any) -> bool:
+    plain = type(layer) is nn.Linear or (isinstance(layer, nn.Linear) and hasattr(layer, "down"))
+    return plain and layer.weight.numel() >= SMALLEST_WEIGHT
 
 
 def pack_linears(model: nn.Module) -> None:
     """Pack the large layers' weights once, where PyTorch would for every product. For answering only."""
-    for name in [name for name, module in model.named_modules() if type(module) is nn.Linear]:
-        layer: Any = model.get_submodule(name)
-        if layer.weight.numel() >= SMALLEST_WEIGHT:
-            model.set_submodule(name, _PackedLinear(layer))
+    gelu = _GELUS.get(type(getattr(model, "activation_fn", None)).__name__)
+    if gelu and _is_large(first := getattr(model, "fc1", None)):
+        model.fc1, model.activation_fn = _PackedLinear(first, gelu=gelu), nn.Identity()  # type: ignore[arg-type]
+    # By name, so that each layer's own weights are freed before the next is packed.
+    for name in [name for name, _ in model.named_children()]:
+        child: Any = getattr(model, name)
+        if type(child).__name__ in LLAMA_LIKE and _is_large(child.self_attn.q_proj):
+            setattr(model, name, LeanLayer(child, _PackedLinear))
+        elif _is_large(child):
+            setattr(model, name, _PackedLinear(child))
+        else:
+            pack_linears(child)
+
+
+def _on_intel() -> bool:
+    return "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
 
 
 def _convolving_is_quicker(rows: int, weight_elements: int) -> bool:
-    if "Intel" in torch.cpu.get_capabilities().get("cpu_name", ""):
+    if _on_intel():
         return rows in INTEL_ROWS and weight_elements >= INTEL_SMALLEST_WEIGHT
     return rows > 1 and weight_elements >= SMALLEST_WEIGHT
 
@@ -87,6 +137,46 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     return (linear_by_convolution if helps else F.linear)(input, weight, bias)
 
 
+def attention_by_products(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scale: float
+) -> Tensor:
+    """SDPA, as plain products. Its own kernel calls MKL, which leaves AMD's bf16 instructions unused."""
+    output = query.new_empty(*query.shape[:-1], value.shape[-1])
+    query, key, value = (each.contiguous() for each in (query * scale, key, value))
+    biases = None if bias is None else bias.expand(*query.shape[:-1], -1)
+    for head in product(*map(range, query.shape[:2])):
+        keys, values = key[head].T, value[head]
+        for start in range(0, query.shape[2], QUERY_SLICE):
+            part = (*head, slice(start, start + QUERY_SLICE))
+            scores = query[part] @ keys
+            output[part] = (scores if biases is None else scores.add_(biases[part])).softmax(-1) @ values
+    return output
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, *rest: Any, **named: Any) -> Tensor:
+    """Only an encoder's goes by products: a language model's is causal, or gives its mask unnamed."""
+    bias, scale = named.get("attn_mask"), named.get("scale") or query.shape[-1] ** -0.5
+    helps = (
+        query.dtype == key.dtype == value.dtype == torch.bfloat16
+        and not (rest or any(named.get(name) for name in ("is_causal", "dropout_p", "enable_gqa")))
+        and (bias is None or bias.is_floating_point())
+        and query.ndim == 4
+        and key.shape[2] >= FEWEST_KEYS
+        and not any(each is not None and each.requires_grad for each in (query, key, value, bias))
+        and can_pack_bf16()
+        and not _on_intel()
+    )
+    if helps:
+        return attention_by_products(query, key, value, bias, scale)
+    return F.scaled_dot_product_attention(query, key, value, *rest, **named)
+
+
+_QUICKER: dict[Callable[..., Any], Callable[..., Any]] = {
+    F.linear: _linear,
+    F.scaled_dot_product_attention: _attention,
+}
+
+
 class _QuickLinears(TorchFunctionMode):
     def __torch_function__(
         self,
@@ -95,13 +185,17 @@ class _QuickLinears(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        return (_linear if func is F.linear else func)(*args, **kwargs or {})
+        return _QUICKER.get(func, func)(*args, **kwargs or {})
 
 
-def quick_linears(device: torch.device) -> AbstractContextManager[Any]:
-    """Within it, this thread's linear layers that no gradient passes through take the quicker way."""
+def quick_linears(device: torch.device, dtype: torch.dtype | None = None) -> AbstractContextManager[Any]:
+    """Within it, this thread's linear layers that no gradient passes through take the quicker way.
+
+    A decoding step gives its `dtype`: bf16 has no quicker way, and looking at every call takes time.
+    """
     available = (
         device.type == "cpu"
+        and not (dtype == torch.bfloat16 and can_pack_bf16())
         and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
         and torch.backends.mkldnn.is_available()
         and torch.backends.mkldnn.enabled

@@ -1,0 +1,60 @@
+"""A decoder layer in few calls, for answering on a CPU.
+
+Each layer's weights push the interpreter out of the processor's caches, so that in a decoding step the
+small operations of transformers' own layer take almost as long as its products.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from drive_leo.model.attention import Attention
+
+LLAMA_LIKE = ("LlamaDecoderLayer", "Qwen2DecoderLayer", "Qwen3DecoderLayer", "Qwen3VLTextDecoderLayer")
+"""transformers' layers that compute just what LeanLayer does."""
+
+
+def _normed(hidden: Tensor, norm: Any) -> Tensor:
+    return F.rms_norm(hidden, hidden.shape[-1:], norm.weight, norm.variance_epsilon)
+
+
+class LeanLayer(nn.Module):
+    """`join` makes one product of linear layers that take the same input."""
+
+    def __init__(self, layer: Any, join: Callable[..., nn.Module]) -> None:
+        super().__init__()
+        mixer, mlp = layer.self_attn, layer.mlp
+        self.number, self.scale, self.width = mixer.layer_idx, mixer.scaling, mixer.head_dim
+        self.heads = [each.out_features // self.width for each in (mixer.q_proj, mixer.k_proj)]
+        self.first_norm, self.second_norm = layer.input_layernorm, layer.post_attention_layernorm
+        self.head_norms = nn.ModuleList([mixer.q_norm, mixer.k_norm] if hasattr(mixer, "q_norm") else [])
+        self.query_key_value, self.output = join(mixer.q_proj, mixer.k_proj, mixer.v_proj), join(mixer.o_proj)
+        self.gate_up, self.down = join(mlp.gate_proj, mlp.up_proj), join(mlp.down_proj)
+        self.activation = mlp.act_fn
+        self.signs = mixer.q_proj.weight.new_tensor([-1, 1]).repeat_interleave(self.width // 2)
+
+    def forward(
+        self,
+        hidden: Tensor,
+        *,
+        position_embeddings: tuple[Tensor, Tensor],
+        attention: Attention,
+        **unused: Any,
+    ) -> Tensor:
+        """[1, tokens, width], in and out."""
+        projected = self.query_key_value(_normed(hidden, self.first_norm))
+        heads = projected.view(1, hidden.shape[1], -1, self.width).transpose(1, 2)
+        turning, value = heads.split_with_sizes([sum(self.heads), self.heads[1]], 1)
+        if self.head_norms:
+            turning = torch.cat(list(map(_normed, turning.split(self.heads, 1), self.head_norms)), 1)
+        cos, sin = position_embeddings
+        turned = (turning * cos).addcmul_(turning.roll(self.width // 2, -1), sin * self.signs)
+        query, key = turned.split_with_sizes(self.heads, 1)
+        found = attention.attend(self.number, query, key, value, self.scale)
+        hidden = self.output(found.transpose(1, 2).flatten(2)).add_(hidden)
+        gate, up = self.gate_up(_normed(hidden, self.second_norm)).chunk(2, -1)
+        output: Tensor = self.down(self.activation(gate).mul_(up)).add_(hidden)
+        return output
