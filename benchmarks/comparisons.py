@@ -1,18 +1,23 @@
 """One clip, trained on or answered both ways, with a check that the results agree."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from math import log
+from statistics import median
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from benchmarks.measuring import Measured, measure
+from benchmarks.measuring import Measured, measure, spread
 from benchmarks.operations import clip_operations
 from benchmarks.plain import PlainLeo
 from drive_leo.checkpoints.loading import LoadedModel
 from drive_leo.inference.decoding import decode
+from drive_leo.inference.fixed_steps import cuda_graph
+from drive_leo.inference.interface import Decoding
 from drive_leo.inference.predictor import ScenePredictor
-from drive_leo.prompts.trees import Tree, pack, to_device
+from drive_leo.prompts.trees import Tree, row_of
 from drive_leo.scenes import Scene
 
 NEVER_ENDS = -1
@@ -20,34 +25,35 @@ NEVER_ENDS = -1
 
 
 class Comparison:
-    """`rate` is the machine's matrix-multiply rate. The baseline takes `batch` questions at a time."""
+    """`rate` is the machine's matrix-multiply rate. The baseline takes `batch` questions at a time.
 
-    def __init__(self, loaded: LoadedModel, rate: float) -> None:
+    Operations are counted only against the usual baseline, PlainLeo.
+    """
+
+    def __init__(self, loaded: LoadedModel, rate: float, plain: Any = None) -> None:
         self.loaded, self.rate = loaded, rate
         self.model: Any = loaded.model
         self.exact = self.model.language_model.dtype == torch.float32
-        self.plain = PlainLeo(self.model)
+        self.plain = plain or PlainLeo(self.model)
 
     def _report(
         self, ours: Measured, plain: Measured, agreement: dict[str, Any], *work: Any
     ) -> dict[str, Any]:
         tiles, root, turns, outputs, training = work
-        needed = {
-            "ours": clip_operations(self.model, tiles, root, turns, outputs * len(turns), training),
-            "baseline": sum(clip_operations(self.model, tiles, root, [n], outputs, training) for n in turns),
-        }
         sides = {
-            name: {
-                "seconds": side.seconds,
-                "peak_extra_mib": side.peak_bytes and side.peak_bytes / 2**20,
-                "share_of_matmul_rate": needed[name] / side.seconds / self.rate,
-            }
+            name: {"seconds": side.seconds, "peak_extra_mib": side.peak_bytes and side.peak_bytes / 2**20}
             for name, side in (("ours", ours), ("baseline", plain))
         }
-        ratios = {
-            "speedup": plain.seconds / ours.seconds,
-            "operations_ratio": needed["baseline"] / needed["ours"],
-        }
+        ratios = {"speedup": plain.seconds / ours.seconds}
+        if isinstance(self.plain, PlainLeo):
+            count = partial(clip_operations, self.model, tiles, root, training=training)
+            needed = {
+                "ours": count(turns, outputs * len(turns)),
+                "baseline": sum(count([length], outputs) for length in turns),
+            }
+            ratios["operations_ratio"] = needed["baseline"] / needed["ours"]
+            for name, side in (("ours", ours), ("baseline", plain)):
+                sides[name]["share_of_matmul_rate"] = needed[name] / side.seconds / self.rate
         return {"questions": len(turns), "root_tokens": root, **ratios, **agreement, **sides}
 
     def training(self, scene: Scene, batch: int) -> dict[str, Any]:
@@ -60,7 +66,7 @@ class Comparison:
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
 
         def ours() -> float:
-            loss = model(**to_device(pack([Tree(processor.root(plan), turns)]), model.device)).loss
+            loss = model(row_of([Tree(processor.root(plan), turns)]).to(model.device)).loss
             loss.backward()
             return float(loss.detach())
 
@@ -121,6 +127,38 @@ class Comparison:
             False,
         )
         return self._report(first, second, agreement, *work)
+
+    def fixed_steps(self, scene: Scene, new_tokens: int) -> dict[str, Any]:
+        """Decoding an encoded clip in growing steps, in fixed ones, and in those as a CUDA graph."""
+        paths: dict[str, dict[str, Any]] = {"growing": {"fixed_steps": False}, "fixed": {"fixed_steps": True}}
+        if self.model.eval().device.type == "cuda":
+            paths["cuda_graph"] = {"fixed_steps": True, "capture": cuda_graph}
+        questions, runs = [each.question for each in scene.questions], {}
+        for name, options in paths.items():
+            engine = ScenePredictor(self.loaded, name, **options)
+            answer = partial(engine.answer, engine.encode(scene.frames), questions, Decoding(new_tokens))
+            # The first run warms up, and records the graph.
+            runs[name] = [measure(answer, self.model.device) for _ in range(4)][1:]
+        expected, result = runs["growing"][0].result, {}
+        for name, rounds in runs.items():
+            answers = rounds[0].result
+            result[name] = {
+                "tokens_a_second": spread(
+                    [sum(each.tokens for each in answers) / run.seconds for run in rounds]
+                ),
+                "share_of_answers_equal": _share_equal(answers, expected),
+                # Random weights write tokens that have no text, so their probabilities are compared too.
+                "confidence_gap": median(
+                    abs(log(a.confidence / b.confidence)) for a, b in zip(answers, expected, strict=True)
+                ),
+            }
+        agree = all(
+            each["share_of_answers_equal"] == 1 and each["confidence_gap"] < 1e-4
+            if self.exact
+            else each["confidence_gap"] < 0.1
+            for each in result.values()
+        )
+        return {"agree": agree, **result}
 
 
 def _sample(gradient: Tensor) -> Tensor:

@@ -45,6 +45,8 @@ def main() -> None:
         comparison = Comparison(loaded, rate)
         comparison.prediction(warm_up, 2, 12)
         results["prediction"] = comparison.prediction(clip, arguments.questions, 12)
+        notify("Measuring decoding steps of fixed shapes")
+        results["decoding"] = comparison.fixed_steps(clip, 64)
 
         notify("Measuring training")
         unfreeze(
@@ -69,7 +71,7 @@ def main() -> None:
         "gradients": gradients / 2**20,
     }
     show(results, arguments.json)
-    if not (results["prediction"]["agree"] and training["agree"]):
+    if not (results["prediction"]["agree"] and results["decoding"]["agree"] and training["agree"]):
         sys.exit("error: the two sides disagree.")
 
 

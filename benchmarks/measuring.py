@@ -5,9 +5,10 @@ import gc
 import json
 import platform
 import re
+import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -78,6 +79,10 @@ def machine(device: torch.device, dtype: torch.dtype) -> dict[str, Any]:
     }
 
 
+def spread(values: Sequence[float]) -> dict[str, float]:
+    return {"median": statistics.median(values), "least": min(values), "most": max(values)}
+
+
 def show(results: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print(json.dumps(results, indent=2))
@@ -85,7 +90,9 @@ def show(results: dict[str, Any], as_json: bool) -> None:
 
     def lines(values: dict[str, Any], indent: str) -> None:
         for key, value in values.items():
-            if isinstance(value, dict):
+            if isinstance(value, dict) and list(value) == ["median", "least", "most"]:
+                print("{}{}: {:.4g} ({:.4g} to {:.4g})".format(indent, key, *value.values()))
+            elif isinstance(value, dict):
                 print(f"{indent}{key}")
                 lines(value, indent + "  ")
             else:

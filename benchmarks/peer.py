@@ -1,89 +1,77 @@
-"""Training against ms-swift, on one small random InternVL that both sides load from disk.
+"""Training against ms-swift, on one narrow random base that both sides load from disk.
 
 Each side runs its own command on the same clips in the same steps, and their losses must agree.
-ms-swift needs an environment of its own, with torchvision and timm.
+ms-swift needs an environment of its own, with torchvision, timm and qwen-vl-utils.
 """
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import redirect_stdout
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-import transformers as hf
 
+from benchmarks.bases import QWEN_TOKEN_IDS, QWENS, TILES_A_FRAME, save_internvl, save_qwen
 from benchmarks.measuring import show
-from benchmarks.workloads import NARROW_INTERNVL, make_clip, small_tokenizer
-from drive_leo.files import read_json, write_json
+from benchmarks.processes import DRIVE_LEO, run
+from benchmarks.workloads import QWEN_FRAME, make_clip
+from drive_leo.files import read_json
 from drive_leo.progress import notify
 from drive_leo.scenes import Scene, write_scenes
 
-TILES_A_FRAME = 5
-"""With their thumbnails, two such frames give one encoder the paper's 3,072 visual tokens."""
 RATE = 1e-4
 
-# ms-swift's own template, except that it leaves the line break after an answer's end token unlabelled.
+
+@dataclass(frozen=True)
+class Base:
+    """`model_type` and `template` are ms-swift's names for it."""
+
+    save: Callable[[Path], None]
+    size: tuple[int, int]
+    max_tiles: int
+    model_type: str
+    template: str
+
+
+BASES = {
+    "internvl": Base(
+        save_internvl,
+        (448 * TILES_A_FRAME, 448),
+        2 * TILES_A_FRAME,
+        "internvl",
+        "internvl.InternvlhfTemplate",
+    ),
+    **{
+        name: Base(partial(save_qwen, kind=kind), QWEN_FRAME, 6, kind, f"qwen.{template}")
+        for (name, kind), template in zip(QWENS.items(), ("Qwen3VLTemplate", "Qwen3_5Template"), strict=True)
+    },
+}
+
+# ms-swift's own template, with our tokenizer's ids, and no label on the line break after an answer's end.
 TEMPLATE = """
 from swift.template import register_template
-from swift.template.templates.internvl import InternvlhfTemplate
+from swift.template.templates import internvl, qwen
 from swift.template.templates.utils import ChatmlTemplateMeta
 
+for each in (qwen.Qwen3VLTemplate, qwen.Qwen3_5Template):
+    each.image_token_id, each.video_token_id = {image_token_id}, {video_token_id}
 register_template(
-    ChatmlTemplateMeta("same", template_cls=InternvlhfTemplate, suffix=["<|im_end|>"], default_system=None)
+    ChatmlTemplateMeta("same", template_cls={template}, suffix=["<|im_end|>"], default_system=None)
 )
 """
 
 
-def save_internvl(folder: Path) -> None:
-    torch.manual_seed(0)
-    shapes = NARROW_INTERNVL | {"text_config": NARROW_INTERNVL["text_config"] | {"initializer_range": 0.1}}
-    hf.InternVLForConditionalGeneration(hf.InternVLConfig(**shapes)).save_pretrained(folder)
-    small_tokenizer().save_pretrained(folder)
-    marks = {
-        "start_image": "<img>",
-        "end_image": "</img>",
-        "context_image": "<IMG_CONTEXT>",
-        "video": "<video>",
-    }
-    named = {"extra_special_tokens": {f"{name}_token": mark for name, mark in marks.items()}}
-    write_json(folder / "tokenizer_config.json", read_json(folder / "tokenizer_config.json") | named)
-    pixels = {
-        "size": {"height": 448, "width": 448},
-        "image_mean": [0.485, 0.456, 0.406],
-        "image_std": [0.229, 0.224, 0.225],
-    }
-    write_json(
-        folder / "processor_config.json",
-        {
-            "processor_class": "InternVLProcessor",
-            "image_processor": {"image_processor_type": "GotOcr2ImageProcessor", "max_patches": TILES_A_FRAME}
-            | pixels,
-            "video_processor": {"video_processor_type": "InternVLVideoProcessor"} | pixels,
-        },
-    )
-
-
-def _run(command: list[Any], log: Path) -> float:
-    """The command's peak memory in MiB."""
-    with log.open("w") as output:
-        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, cwd=log.parent)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{log.read_text()[-3000:]}\nerror: {log.stem} failed.")
-    return usage.ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10)
-
-
-def ours(folder: Path, clip: Scene, steps: int) -> dict[str, Any]:
+def ours(folder: Path, base: Base, clip: Scene, steps: int) -> dict[str, Any]:
     write_scenes(folder / "scenes.jsonl", [replace(clip, id=str(step)) for step in range(steps)])
     settings = {
         "model.base": folder / "model",
-        "model.max_tiles": 2 * TILES_A_FRAME,
+        "model.max_tiles": base.max_tiles,
         "model": "single-8b",
         "data": "scenes.jsonl",
         "output": "ours",
@@ -98,13 +86,11 @@ def ours(folder: Path, clip: Scene, steps: int) -> dict[str, Any]:
         "device": "cpu",
     }
     words = [f"{key}={value}" for key, value in settings.items()]
-    memory = _run(
-        [sys.executable, "-m", "drive_leo.apps.cli", "train", "lingoqa-8b-fast", *words], folder / "ours.log"
-    )
+    memory = run([*DRIVE_LEO, "train", "lingoqa-8b-fast", *words], folder / "ours.log")
     return _outcome(folder / "ours" / "trainer_state.json", memory)
 
 
-def peer(folder: Path, clip: Scene, steps: int, python: Path, batch: int) -> dict[str, Any]:
+def peer(folder: Path, base: Base, clip: Scene, steps: int, python: Path, batch: int) -> dict[str, Any]:
     samples = [
         {
             "messages": [
@@ -116,10 +102,10 @@ def peer(folder: Path, clip: Scene, steps: int, python: Path, batch: int) -> dic
         for question in clip.questions
     ]
     (folder / "samples.jsonl").write_text("".join(json.dumps(each) + "\n" for each in samples * steps))
-    (folder / "template.py").write_text(TEMPLATE)
+    (folder / "template.py").write_text(TEMPLATE.format(template=base.template, **QWEN_TOKEN_IDS))
     flags = {
         "model": folder / "model",
-        "model_type": "internvl",
+        "model_type": base.model_type,
         "external_plugins": "template.py",
         "template": "same",
         "check_model": "false",
@@ -151,7 +137,7 @@ def peer(folder: Path, clip: Scene, steps: int, python: Path, batch: int) -> dic
         "report_to": "none",
     }
     words = [word for key, value in flags.items() for word in (f"--{key}", value)]
-    memory = _run([python, "-m", "swift.cli.sft", *words], folder / "peer.log")
+    memory = run([python, "-m", "swift.cli.sft", *words], folder / "peer.log")
     return _outcome(folder / "peer" / "logging.jsonl", memory)
 
 
@@ -166,6 +152,7 @@ def _outcome(log: Path, memory: float) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python", type=Path, help="the Python of ms-swift's environment")
+    parser.add_argument("--base", choices=list(BASES), default="internvl")
     parser.add_argument("--steps", type=int, default=2, help="each is one clip of 15 questions")
     parser.add_argument(
         "--batch", type=int, default=1, choices=(1, 3, 5, 15), help="ms-swift's questions at once"
@@ -174,12 +161,13 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, redirect_stdout(sys.stderr):
         folder = Path(name)
-        save_internvl(folder / "model")
-        clip = make_clip(folder, (448 * TILES_A_FRAME, 448), 15, 12)
+        base = BASES[arguments.base]
+        base.save(folder / "model")
+        clip = make_clip(folder, base.size, 15, 12)
         notify("Training with ms-swift")
-        theirs = peer(folder, clip, arguments.steps, arguments.python.absolute(), arguments.batch)
+        theirs = peer(folder, base, clip, arguments.steps, arguments.python.absolute(), arguments.batch)
         notify("Training with drive-leo")
-        own = ours(folder, clip, arguments.steps)
+        own = ours(folder, base, clip, arguments.steps)
     gap = max(abs(a - b) / b for a, b in zip(own["losses"], theirs["losses"], strict=True))
     results = {"speedup": theirs["seconds"] / own["seconds"], "agree": gap < 1e-4, "loss_gap": gap}
     show(results | {"threads": torch.get_num_threads(), "ours": own, "ms-swift": theirs}, arguments.json)

@@ -13,6 +13,8 @@ import torch
 import transformers as hf
 from torch import Tensor
 
+from drive_leo.checkpoints.sources import read_processor
+from drive_leo.families import BY_NAME
 from drive_leo.model.leo import Leo
 from drive_leo.prompts.trees import Root, Turn
 from drive_leo.spec import NO_LABEL, VISUAL_TOKEN
@@ -24,6 +26,47 @@ def stock_sam(backbone: Any, attention: str) -> Any:
         stock = hf.SamVisionModel._from_config(copy.deepcopy(backbone.config), attn_implementation=attention)
     stock.load_state_dict(backbone.state_dict(), assign=True)
     return stock.requires_grad_(False).eval()
+
+
+def _summed_loss(model: Any, turns: Sequence[Turn], **inputs: Any) -> Tensor:
+    """`inputs` has a row for each turn, padded on the right."""
+    longest = max(map(len, turns))
+    labels = [[NO_LABEL] * len(t.question) + [*t.answer] + [NO_LABEL] * (longest - len(t)) for t in turns]
+    logits = model(**inputs, logits_to_keep=longest, use_cache=False).logits
+    targets = torch.tensor(labels, device=logits.device)[:, 1:].flatten()
+    return torch.nn.functional.cross_entropy(logits[:, :-1].flatten(0, 1).float(), targets, reduction="sum")
+
+
+class PlainQwen:
+    """transformers' own class and image processor, given the very parameters of our model. It only trains."""
+
+    def __init__(self, model: Leo, base: str) -> None:
+        self.model: Any = hf.AutoModelForImageTextToText.from_pretrained(base, dtype=model.dtype).to(
+            model.device
+        )
+        for name, parameter in model.named_parameters(remove_duplicate=False):
+            owner, _, last = BY_NAME[model.config.family].their_name(name).rpartition(".")
+            setattr(self.model.get_submodule(owner), last, parameter)
+        self._images = read_processor(base, self.model.config).image_processor
+        self._root: Root | None = None
+
+    def summed_loss(self, root: Root, turns: Sequence[Turn]) -> Tensor:
+        device, longest = self.model.device, max(map(len, turns))
+        if root is not self._root:
+            self._root, self._pixels = (
+                root,
+                self._images(list(root.tiles), do_resize=False, return_tensors="pt"),
+            )
+        rows = [[*root.ids, *turn.question, *turn.answer] + [0] * (longest - len(turn)) for turn in turns]
+        ids = torch.tensor(rows, device=device)
+        visual = ids == VISUAL_TOKEN
+        return _summed_loss(
+            self.model,
+            turns,
+            input_ids=ids.masked_fill(visual, self.model.config.image_token_id),
+            mm_token_type_ids=visual.int(),
+            **{key: value.to(device).repeat(len(turns), 1) for key, value in self._pixels.items()},
+        )
 
 
 class PlainLeo:
@@ -53,16 +96,8 @@ class PlainLeo:
 
     def summed_loss(self, root: Root, turns: Sequence[Turn]) -> Tensor:
         inputs = self._inputs(root, [[*turn.question, *turn.answer] for turn in turns], left=False)
-        longest = max(map(len, turns))
-        labels = [[NO_LABEL] * len(t.question) + [*t.answer] + [NO_LABEL] * (longest - len(t)) for t in turns]
         # Padding on the right is never seen, and with no mask SDPA takes its causal kernel.
-        logits = self.language(
-            inputs_embeds=inputs["inputs_embeds"], logits_to_keep=longest, use_cache=False
-        ).logits
-        targets = torch.tensor(labels, device=logits.device)[:, 1:].flatten()
-        return torch.nn.functional.cross_entropy(
-            logits[:, :-1].flatten(0, 1).float(), targets, reduction="sum"
-        )
+        return _summed_loss(self.language, turns, inputs_embeds=inputs["inputs_embeds"])
 
     @torch.no_grad()
     def generate(self, root: Root, prompts: Sequence[Sequence[int]], new_tokens: int) -> list[list[int]]:

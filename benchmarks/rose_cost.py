@@ -13,9 +13,10 @@ from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 from benchmarks.measuring import machine, measure, show
 from benchmarks.workloads import FOUR_BY_THREE, make_clip
 from drive_leo.checkpoints.devices import choose_device
-from drive_leo.checkpoints.loading import load_model, resolve_model
-from drive_leo.inference.predictor import ScenePredictor
+from drive_leo.checkpoints.loading import LoadedModel, load_model, resolve_model
+from drive_leo.model.cpu_linear import quick_linears
 from drive_leo.progress import notify
+from drive_leo.prompts.trees import Tree, Turn, row_of
 from drive_leo.scenes import Scene
 
 
@@ -36,17 +37,20 @@ def _gflop(work: Callable[[], Any]) -> float:
 
 
 @torch.no_grad()
-def cost(predictor: ScenePredictor, clip: Scene) -> dict[str, Any]:
+def cost(loaded: LoadedModel, clip: Scene) -> dict[str, Any]:
     """The encoders are measured apart from the rest, since that is where the two designs differ."""
-    model, processor = predictor.model, predictor.processor
+    model, processor = loaded.model, loaded.processor
     plan = processor.plan(clip.frames)
     tiles = torch.from_numpy(processor.root(plan).tiles).to(model.device)
     encode = partial(type(model).features, model)
     encoded = measure(partial(encode, tiles), model.device)
-    model.features = lambda tiles: encoded.result
+    model.features = lambda *_: encoded.result
 
     def rest() -> None:
-        predictor.answer(predictor.encode(clip.frames), [clip.questions[0].question])
+        """One pass on this thread, since the counter cannot see the engine's."""
+        turn = Turn(processor.prompt(plan.lead, clip.questions[0].question), [0])
+        with quick_linears(model.device):
+            model(row_of([Tree(processor.root(plan), [turn])]).to(model.device))
 
     return {
         "prompt_tokens": len(plan.ids),
@@ -65,15 +69,15 @@ def main() -> None:
     results = {"machine": machine(device, dtype)}
     with tempfile.TemporaryDirectory() as folder:
         for name in arguments.models:
-            settings = {"frames": max(arguments.frames), "tiling": "none", "max_new_tokens": 1}
+            settings = {"frames": max(arguments.frames), "tiling": "none"}
             loaded = load_model(resolve_model(name, settings), dtype)
             loaded.model.to(device)
-            predictor, results[name] = ScenePredictor(loaded, name), {}
+            results[name] = {}
             # The first count is measured twice, and the first of those, which warms up, is dropped.
             for frames in (min(arguments.frames), *arguments.frames):
                 notify(f"Measuring {name} on {frames} frames")
                 results[name][f"{frames} frames"] = cost(
-                    predictor, make_clip(Path(folder), FOUR_BY_THREE, 1, 2, frames)
+                    loaded, make_clip(Path(folder), FOUR_BY_THREE, 1, 2, frames)
                 )
     show(results, arguments.json)
 

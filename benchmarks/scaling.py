@@ -29,11 +29,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, redirect_stdout(sys.stderr):
         folder = Path(name)
         save_model(random_model("single-8b", cpu, torch.float32, narrow=True), folder / "model")
-        clip = make_clip(folder, SQUARE, 6, 12, frames=1)
+        # Every scene has a frame of its own, or the engine would encode just one.
+        clip = make_clip(folder, SQUARE, 6, 12, frames=max(2, 10 * arguments.scenes))
+        clips = [replace(clip, id=str(number), frames=(frame,)) for number, frame in enumerate(clip.frames)]
         # The first, small count only warms up.
         for count in (2, arguments.scenes, 10 * arguments.scenes):
             scenes = folder / f"{count}.jsonl"
-            write_scenes(scenes, (replace(clip, id=str(number)) for number in range(count)))
+            write_scenes(scenes, clips[:count])
             settings = {
                 "model": folder / "model",
                 "data": scenes,

@@ -12,10 +12,11 @@ from typing import Any
 
 import torch
 
+from benchmarks.bases import QWENS, save_qwen
 from benchmarks.comparisons import Comparison
 from benchmarks.measuring import machine, measure, show
-from benchmarks.plain import stock_sam
-from benchmarks.workloads import FOUR_BY_THREE, SQUARE, WIDESCREEN, make_clip, random_model
+from benchmarks.plain import PlainQwen, stock_sam
+from benchmarks.workloads import FOUR_BY_THREE, QWEN_FRAME, SQUARE, WIDESCREEN, make_clip, random_model
 from drive_leo.checkpoints.devices import choose_device
 from drive_leo.checkpoints.loading import load_model, resolve_model
 from drive_leo.model.cpu_linear import quick_linears
@@ -27,6 +28,8 @@ from drive_leo.training.recipe import load_recipe
 
 Result = dict[str, Any]
 NO_DATA = {"data": "unused"}
+NARROW = {"narrow": WIDESCREEN, **dict.fromkeys(QWENS, QWEN_FRAME)}
+"""The models on random weights, which train in full, and their frames' size."""
 LINGOQA_MIX = {11: 7, 44: 1}
 """Questions a clip, and how many such clips there are in every eight."""
 
@@ -41,21 +44,23 @@ class Bench:
     def _comparison(self, name: str, training: bool) -> Comparison:
         if name == "narrow":
             loaded = random_model("leo-8b", self.device, self.dtype, narrow=True)
+        elif name in QWENS:
+            save_qwen(self.folder / name, QWENS[name])
+            loaded = load_model(resolve_model("single-8b", {"base": str(self.folder / name)}), self.dtype)
         else:
             loaded = load_model(resolve_model(name), self.dtype)
         if training:
-            unfreeze(
-                loaded.model, load_recipe("lingoqa-8b" if name == "narrow" else "lingoqa-small", NO_DATA)
-            )
+            unfreeze(loaded.model, load_recipe("lingoqa-8b" if name in NARROW else "lingoqa-small", NO_DATA))
         loaded.model.to(self.device)
-        comparison = Comparison(loaded, self.machine["matmul_gflops"] * 1e9)
+        plain = PlainQwen(loaded.model, loaded.processor.spec.base) if name in QWENS else None
+        comparison = Comparison(loaded, self.machine["matmul_gflops"] * 1e9, plain)
         # Pages the weights in and starts the kernels, for both sides.
         warm_up = make_clip(self.folder, SQUARE, 1, 2, frames=1)
         _ = comparison.training(warm_up, 1) if training else comparison.prediction(warm_up, 1, 2)
         return comparison
 
     def compare(self, name: str, training: bool, questions: int = 15, tokens: int = 12) -> Result:
-        clip = make_clip(self.folder, WIDESCREEN if name == "narrow" else FOUR_BY_THREE, questions, tokens)
+        clip = make_clip(self.folder, NARROW.get(name, FOUR_BY_THREE), questions, tokens)
         comparison = self.comparison(name, training)
         if training:
             return comparison.training(clip, self.train_batch)
@@ -137,6 +142,8 @@ CASES: dict[str, Callable[[Bench], Result]] = {
     "predict-one-question": lambda bench: bench.compare("leo-small", False, questions=1),
     "predict-single-small": lambda bench: bench.compare("single-small", False),
     "train-narrow": lambda bench: bench.compare("narrow", True),
+    "train-narrow-qwen3-vl": lambda bench: bench.compare("qwen3-vl", True),
+    "train-narrow-qwen3.5": lambda bench: bench.compare("qwen3.5", True),
     "train-narrow-64-tokens": lambda bench: bench.compare("narrow", True, tokens=64),
     "train-narrow-lingoqa-mix": Bench.mix,
     "batch-tokens": Bench.batch_tokens,

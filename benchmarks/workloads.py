@@ -23,6 +23,8 @@ WIDESCREEN = (1600, 900)
 """Three tiles a frame, as LingoQA's."""
 FOUR_BY_THREE = (480, 360)
 """One tile a frame, where there are two frames or more."""
+QWEN_FRAME = (1024, 768)
+"""Three tiles' worth of a Qwen3's tokens, at a size that no side has to resize."""
 SQUARE = (448, 448)
 """One tile, even for a lone frame."""
 
@@ -37,6 +39,10 @@ SPECIAL_TOKENS = [
     "</img>",
     "<IMG_CONTEXT>",
     "<video>",
+    "<|vision_start|>",
+    "<|vision_end|>",
+    "<|image_pad|>",
+    "<|video_pad|>",
 ]
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m['role'] }}\n{{ m['content'] }}<|im_end|>\n{% endfor %}"
