@@ -1,7 +1,7 @@
 # A laptop-sized fine-tune: LoRA on the language model, and both projectors.
 version: 1
 model: leo-small
-# The last frame as one tile, which pays for a second epoch. For questions on motion: model.frames=2.
+# The last frame as one tile, which pays for a second epoch. For questions on motion, see motion-small.
 model.frames: 1
 model.max_tiles: 1
 output: runs/lingoqa-small
