@@ -64,7 +64,8 @@ def opened(path: StrPath, number: int = 0) -> Iterator[tuple[Any, Any]]:
                 raise DriveLeoError(f"{path} holds no video that can be decoded; {remedy}.")
             if stream.width * stream.height > MAX_PIXELS:
                 raise DriveLeoError(f"{path} has over {MAX_PIXELS:,} pixels a frame; scale it down.")
-            stream.thread_type = "AUTO"
+            # With more threads, whether a torn frame is marked as corrupt is a race.
+            stream.thread_count = 1
             yield container, stream
     except av.FFmpegError as error:
         reason = error.strerror or first_line(error)

@@ -90,6 +90,13 @@ def test_a_recording_that_was_cut_short_says_so_and_ends_on_a_sound_frame(whole,
     assert ("s of the 20." in capsys.readouterr().err) == has_header
 
 
+def test_a_torn_last_frame_is_noticed_wherever_the_cut_falls(tmp_path):
+    content = write_video(tmp_path / "whole.ts", 60, noisy=True).read_bytes()
+    for size in range(len(content) // 2, len(content) // 2 + 6000, 150):
+        (path := tmp_path / f"{size}.ts").write_bytes(content[:size])
+        assert 2 < save_clip(path, None, tmp_path, frames=1)[0].time < 4
+
+
 def test_a_whole_file_gives_no_notice(whole, capsys):
     assert len(list(iter_frames(whole[0], 15))) == 5 * whole[1]
     assert capsys.readouterr().err == ""
