@@ -17,8 +17,8 @@ CUDA_OVERHEAD = 1.5 * 2**30
 PROGRAM = 2 * 2**30
 """What a process takes of the host before it loads anything."""
 _A_QUESTION = 2**10
-_STATE_COPIES = 16
-"""Counted on the layers of Qwen3.5-0.8B."""
+_STATE_COPIES, _CHUNK_VALUES = 17, 5 * 64
+"""Counted on transformers' chunked delta rule: copies of a head, and rows of a chunk's own matrices."""
 
 
 def count_parameters(model: nn.Module) -> tuple[int, int]:
@@ -92,13 +92,13 @@ def _state_bytes(text: Any) -> int:
     """What the delta rule keeps of a token in a layer, in fp32: its products, and its chunk's memory."""
     if not stateful_layers(text):
         return 0
-    return int(4 * _STATE_COPIES * text.linear_num_value_heads * text.linear_value_head_dim)
+    return int(4 * text.linear_num_value_heads * (_STATE_COPIES * text.linear_value_head_dim + _CHUNK_VALUES))
 
 
 def activation_bytes(model: SceneModel, checkpointing: bool, work: Workload, size: int = 2) -> float:
     """`size` is the bytes of one value."""
 
-    def kept_for_backward(tokens: int, layers: int, width: int, a_token: float) -> float:
+    def kept_for_backward(tokens: float, layers: int, width: int, a_token: float) -> float:
         return tokens * (layers * size * width + 2 * a_token if checkpointing else layers * a_token)
 
     text: Any = model.language_model.config
@@ -109,12 +109,14 @@ def activation_bytes(model: SceneModel, checkpointing: bool, work: Workload, siz
     language += 14 * work.most_labels_at_once * text.vocab_size + _rotation_bytes(model, work, size)
     passing = 0.0
     for encoder in model.encoders:
-        tokens = work.most_tiles_at_once * encoder.patches**2
+        patches = (
+            Pictures(work.most_tiles_at_once, work.most_area_at_once).tiles_for(encoder) * encoder.patches**2
+        )
         depth, width = depth_and_width(encoder.backbone.config)
         if encoder.frozen:
-            passing = max(passing, size * tokens * 24 * width)
+            passing = max(passing, size * patches * 24 * width)
         else:
-            language += kept_for_backward(tokens, depth, width, size * 28 * width)
+            language += kept_for_backward(patches, depth, width, size * 28 * width)
     # A frozen encoder's activations are gone before the language model starts.
     return max(language, passing)
 

@@ -127,6 +127,7 @@ class Workload:
     pictures: int = 0
     picture_area: float = 0
     attended: int = 0
+    most_area_at_once: float = 0
 
 
 def measure_workload(job: Job, processor: Processor, heaviest: Iterable[Step] | None = None) -> Workload:
@@ -148,7 +149,6 @@ def _measure(steps: Iterable[Step], job: Job, processor: Processor) -> Workload:
         work.busiest_rank_tokens += max(sum(map(cost_of, hand)) for hand in hands)
         for batch in (batch for hand in hands for batch in hand):
             tokens, labels = sum(each.tokens for each in batch), sum(each.labels for each in batch)
-            tiles = sum(each.root.tiles for each in batch)
             pictures = Pictures.of((each.root for each in batch), processor)
             work.sequences += len(batch)
             work.tokens += tokens
@@ -158,7 +158,8 @@ def _measure(steps: Iterable[Step], job: Job, processor: Processor) -> Workload:
             work.all_ranks_tokens += cost_of(batch)
             work.most_tokens_at_once = max(work.most_tokens_at_once, tokens)
             work.most_labels_at_once = max(work.most_labels_at_once, labels)
-            work.most_tiles_at_once = max(work.most_tiles_at_once, tiles)
+            work.most_tiles_at_once = max(work.most_tiles_at_once, pictures.number)
+            work.most_area_at_once = max(work.most_area_at_once, pictures.area)
             work.most_sequences_at_once = max(work.most_sequences_at_once, len(batch))
             for each in batch:
                 root = len(each.root.ids)
