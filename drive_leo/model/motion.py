@@ -1,6 +1,6 @@
 """How a tile's patches have moved since the frame before, as a vector that is added to its tokens.
 
-A small language model does not learn from a few hundred clips to compare frames, so this compares them for it.
+A few hundred clips are too few for a small language model to learn to compare frames, so this does it.
 """
 
 from collections.abc import Sequence

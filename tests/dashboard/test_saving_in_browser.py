@@ -275,8 +275,11 @@ def test_a_random_run_saves_what_was_on_screen(reviewing, served):
         lambda: page.locator("#show").get_by_text(dice.choice(["All", "Wrong", "Not reviewed"])).click(): 1,
         lambda: link(dice.choice([0, 100, 500]), offline=dice.random() < 0.2): 2,
     }
-    for step in dice.choices(list(steps), list(steps.values()), k=120):
+    # Replies' timing decides which rows come up, and so how many steps it takes to save enough of them.
+    for done, step in enumerate(dice.choices(list(steps), list(steps.values()), k=400)):
         step()
+        if done >= 120 and sum(map(bool, expected.values())) > 20:
+            break
     link(0)
     on_disk(page, served)
     reviewed = served.dashboard.workspace.labels.reviewed

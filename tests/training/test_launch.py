@@ -188,15 +188,17 @@ def test_the_papers_recipe_in_bf16_survives_a_kill_and_its_best_is_scored(tmp_pa
     assert not RunFolder(run).finished
 
     def cli(*words):
-        return CliRunner().invoke(app, [*map(str, words), "--json"], catch_exceptions=False).stdout
+        result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+        assert result.exit_code == 0, result.stderr
+        return result.stdout
 
-    best = json.loads(cli(*words[3:]))["best"]
+    best = json.loads(cli(*words[3:], "--json"))["best"]
     assert "Resuming from checkpoint-" in capfd.readouterr().err
     reference = train("lingoqa-8b", paper | {"output": tmp_path / "one", "deepspeed": None})
     for key in ("loss", "eval_loss"):
         assert logged(run, key) == pytest.approx(logged(reference, key), rel=0.03)
     cli("predict", held_out, "--model", best, "--dtype", "bf16", "--out", tmp_path / "p.csv")
-    assert json.loads(cli("score", tmp_path / "p.csv", "--metrics", "match"))["questions"] == 3
+    assert json.loads(cli("score", tmp_path / "p.csv", "--metrics", "match", "--json"))["questions"] == 3
 
 
 def test_two_machines_with_more_ranks_than_scenes_match_one_process(settings, tmp_path):
