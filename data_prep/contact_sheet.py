@@ -20,7 +20,8 @@ def as_given(view: FrameView) -> str:
     """What the model makes of a frame. One that is not cut has no tiles to speak of."""
     size = f"{view.size[0]}x{view.size[1]} px" if view.size else None
     tiles = counted(view.tiles, "tile") if len(view.boxes) > 1 else None
-    return ", ".join(filter(None, (size, tiles, view.tokens and counted(view.tokens, "token"))))
+    tokens = counted(view.tokens, "token") if view.tokens else None
+    return ", ".join(filter(None, (size, tiles, tokens)))
 
 
 def _cell(view: FrameView) -> Image.Image:

@@ -104,7 +104,7 @@ class Sample(Record):
         texts = [message.text for message in spoken] + [""]
         return zip(texts[:-1:2], texts[1::2], strict=False)
 
-    def _listed(self, kind: str, *entries: object) -> list[Any]:
+    def _listed(self, kind: str, *entries: Any) -> list[Any]:
         """What the turns' parts name, or else the first of the sample's own entries that is filled."""
         parts = [part for message in self.messages for part in message.parts if _kind(part) == kind]
         entry = [part for part in parts if _names(part)] or next(filter(None, entries), [])

@@ -77,7 +77,10 @@ def _write_script(
 
     given = context.params
     names = ("scenes", "model", "control", "device", "nproc", "nnodes")
-    job = {name: given[name] for name in names} | {"table": given.get("table"), "settings": settings}
+    job: options.Values = {name: given[name] for name in names} | {
+        "table": given.get("table"),
+        "settings": settings,
+    }
     write_sbatch(script, _typed_again(context), out=out, **job, **slurm)
     if given.get("as_json"):
         options.print_json({"script": str(script)})

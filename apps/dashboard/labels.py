@@ -159,7 +159,7 @@ def _linked(scene: Scene, saved: Mapping[str, Question]) -> tuple[Question, ...]
 def ancestors(known: Mapping[str, Question], question: Question) -> list[Question]:
     """The questions that this one follows up, earliest first."""
     chain: list[Question] = []
-    while question.parent in known:
+    while question.parent is not None and question.parent in known:
         question = known[question.parent]
         chain.insert(0, question)
     return chain

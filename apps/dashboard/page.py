@@ -80,7 +80,7 @@ def _review_tab(review: Review) -> list[Any]:
     with gr.Row(elem_id="review"):
         with gr.Column(elem_classes="leo-card", elem_id="review-list"):
             with gr.Row(elem_id="filters"):
-                filters = [
+                filters: list[Any] = [
                     gr.Radio(review.filters, value=ALL, **_bare("Show", "show")),
                     gr.Textbox(
                         "", placeholder="Filter by text", max_lines=1, **_bare("Filter rows", "filter")

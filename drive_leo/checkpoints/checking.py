@@ -46,10 +46,10 @@ def check_base(
     base, system_prompt = source.spec.base, source.spec.system_prompt
     config = read_config(base)
     family = family_of(config)
-    encoders = {} if family.sees else {"encoders": source.spec.encoders, "token_grid": source.spec.token_grid}
+    encoders = {key: getattr(source.spec, key) for key in ("encoders", "token_grid") if not family.sees}
     spec = ModelSpec(
         base=base, frames=1, max_tiles=1, system_prompt=system_prompt, context=source.spec.context, **encoders
-    )  # type: ignore[arg-type]
+    )
     loaded = load_model(ModelSource(spec), dtype)
     shown = loaded.processor.plan(frames if family.sees else ()).frames[-1:]
     ids, logits = _ours(loaded, shown, question, device)

@@ -67,7 +67,7 @@ def fold_adapter(model: SceneModel) -> None:
             if isinstance(layer, _Carrying):
                 layer.weight += layer.up @ layer.down
                 del layer.up, layer.down
-                layer.__class__ = nn.Linear
+                layer.__class__ = nn.Linear  # type: ignore[assignment]
             module.merge()
             model.set_submodule(name, layer)
     del model.language_model.peft_config

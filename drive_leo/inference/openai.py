@@ -158,7 +158,8 @@ class _EndpointPredictor:
     ) -> SceneView:
         """Frames are sent whole, and only the endpoint knows their tokens."""
         chosen = choose_frames(frames, for_scene(self._settings, settings).frames)
-        views = tuple(FrameView(frame, ((0.0, 0.0, 1.0, 1.0),), 1) for frame in chosen)
+        named = (Frame(frame.path, frame.time, frame.camera) for frame in chosen)
+        views = tuple(FrameView(frame, ((0.0, 0.0, 1.0, 1.0),), 1) for frame in named)
         return SceneView(views, 0, _UNKNOWN_CONTEXT)
 
     def count_tokens(self, query: str | Query) -> int:

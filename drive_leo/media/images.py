@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from drive_leo.errors import DriveLeoError, first_line
 from drive_leo.files import StrPath
@@ -34,7 +35,8 @@ def _open_heif(*arguments: Any) -> ImageFile.ImageFile:
     """The library is loaded only for those who have such pictures."""
     from pi_heif import HeifImageFile
 
-    return HeifImageFile(*arguments)
+    image: ImageFile.ImageFile = HeifImageFile(*arguments)
+    return image
 
 
 Image.register_open("HEIF", _open_heif, lambda start: start[4:8] == b"ftyp")
@@ -52,7 +54,7 @@ def _opened(path: StrPath, content: bytes | None = None) -> Iterator[ImageFile.I
         raise DriveLeoError(f"The image {path} does not exist; check the path.") from None
     except Image.DecompressionBombError:
         raise DriveLeoError(too_large) from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         kinds = "JPEG, PNG, WebP, HEIC, BMP, TIFF or GIF"
         raise DriveLeoError(f"{path} is not a readable image (it is no {kinds}); replace it.") from None
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
@@ -72,7 +74,7 @@ def read_image(path: StrPath, content: bytes | None = None) -> Image.Image:
         deep = image.mode.startswith("RGB") and any(";16" in str(tile.args) for tile in image.tile)
         upright = upright_rgb(image)
         # Pillow keeps only the high bytes of 16-bit colour, which a sensor of fewer bits hardly reaches.
-        if deep and image.format in ("PNG", "TIFF") and np.max(upright) < 64:
+        if deep and image.format in ("PNG", "TIFF") and np.asarray(upright).max() < 64:
             import cv2
 
             stored = np.fromfile(path, np.uint8) if content is None else np.frombuffer(content, np.uint8)
@@ -81,7 +83,7 @@ def read_image(path: StrPath, content: bytes | None = None) -> Image.Image:
         return upright
 
 
-def _eight_bits(values: np.ndarray) -> Image.Image:
+def _eight_bits(values: NDArray[Any]) -> Image.Image:
     """Cameras store 10, 12 or 14 bits in 16 and don't say so. The depth is the least that fits."""
     values = np.nan_to_num(values).clip(0, 65535)
     if values.dtype.kind == "f" and values.max() <= 1:

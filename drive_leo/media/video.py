@@ -132,7 +132,8 @@ def _final_packet(path: str, number: int, near_end: bool) -> tuple[int, int, int
                     )
                 last = max(last or (stamp, 0), (stamp, packet.duration or 0))
             count += 1
-        return *(last or (0, 0)), count
+        stamp, length = last or (0, 0)
+        return stamp, length, count
 
 
 def _raw_rate(path: str, stream: Any, packets: Sequence[Any]) -> float:
@@ -156,7 +157,7 @@ def _promised(container: Any, stream: Any) -> float | None:
     # FFmpeg scales an AVI's duration down to the bytes that are left.
     if ticks := stream.frames if name == "avi" else stream.duration:
         return float(ticks * stream.time_base)
-    return container.duration and container.duration / av.time_base
+    return float(container.duration / av.time_base) if container.duration else None
 
 
 @lru_cache(maxsize=65_536)

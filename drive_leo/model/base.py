@@ -48,7 +48,7 @@ def also_takes_packed(forward: Callable[[Any, Row], TreeOutput]) -> Callable[...
     @wraps(forward)
     def either(model: Any, *given: Any, **named: Any) -> TreeOutput:
         typed = "row" in named or (given and isinstance(given[0], Row))
-        return (forward if typed else SceneModel.forward)(model, *given, **named)  # type: ignore[operator]
+        return (forward if typed else SceneModel.forward)(model, *given, **named)
 
     return either
 
@@ -80,7 +80,7 @@ class SceneModel(PreTrainedModel):
         """One [tiles, tokens, width] for each encoder. Frames that keep their shape come as one long tile."""
         store = store or self.feature_cache
         if not len(tiles):
-            like = self.get_input_embeddings().weight
+            like = next(self.get_input_embeddings().parameters())
             return [like.new_zeros(0, each.grid**2, each.width) for each in self.encoders]
         with quick_linears(tiles[0].device):
             found = [

@@ -58,7 +58,7 @@ def _adapter(layers: Sequence[Any]) -> tuple[Tensor, Tensor] | None:
         return None
     downs = [getattr(layer, "down", layer.weight[:0]) for layer in layers]
     ups = [getattr(layer, "up", layer.weight[:, :0]) for layer in layers]
-    return torch.cat(downs), torch.block_diag(*ups)  # type: ignore[no-untyped-call]
+    return torch.cat(downs), torch.block_diag(*ups)
 
 
 def _packed(weight: Tensor) -> Tensor:
@@ -144,7 +144,7 @@ def attention_by_products(
     output = query.new_empty(*query.shape[:-1], value.shape[-1])
     query, key, value = (each.contiguous() for each in (query * scale, key, value))
     biases = None if bias is None else bias.expand(*query.shape[:-1], -1)
-    for head in product(*map(range, query.shape[:2])):
+    for head in product(range(query.shape[0]), range(query.shape[1])):
         keys, values = key[head].T, value[head]
         for start in range(0, query.shape[2], QUERY_SLICE):
             part = (*head, slice(start, start + QUERY_SLICE))

@@ -99,7 +99,8 @@ class ChatFormat:
 
     def markup(self, text: str) -> list[Piece]:
         """Our own or the template's text, in which special tokens count. Never a user's."""
-        return [self._marks.get(part, part) for part in self._mark_pattern.split(text) if part]
+        parts: list[str] = self._mark_pattern.split(text)
+        return [self._marks.get(part, part) for part in parts if part]
 
     def opening(self, system_prompt: str) -> list[Piece]:
         """Everything before the first question's content."""

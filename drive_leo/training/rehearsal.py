@@ -115,7 +115,7 @@ def _scratch(output: Path) -> Iterator[Path]:
 
 def _shortened(job: Job, steps: list[Step], scratch: Path) -> Job:
     """The same job on a few steps, which writes nowhere but in `scratch`."""
-    changes = {"output": str(scratch), "report_to": (), "patience": None}
+    changes: dict[str, Any] = {"output": str(scratch), "report_to": (), "patience": None}
     changes |= {"logging_steps": 1, "save_steps": _SAVED, "eval_steps": len(steps)}
     spec = job.source.spec
     spec = spec.model_copy(update={"feature_cache": spec.feature_cache and str(scratch / ".features")})

@@ -59,6 +59,8 @@ def training_arguments(job: Job, device: torch.device, dtype: torch.dtype) -> An
 
 
 class SceneTrainer(Trainer):
+    control: Any
+
     def __init__(self, job: Job, loaded: LoadedModel, arguments: Any) -> None:
         super().__init__(model=loaded.model, args=arguments)
         self.remove_callback(PrinterCallback)

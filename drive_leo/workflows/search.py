@@ -9,7 +9,7 @@ from datetime import timedelta
 from itertools import compress
 from pathlib import Path
 from shutil import disk_usage
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,24 +62,24 @@ def search(
     `model` is what `load_predictor` takes, or what it returns. `cutting` gives the footage's options, but
     for `every` and the frames of a clip, which are as many as the model sees unless `clip_frames` is given.
     """
-    source, folder = existing(source).resolve(), output_folder(out)
+    footage, folder = existing(source).resolve(), output_folder(out)
     asked = gather_questions(questions, question_file)
     texts = [question.question for question in asked]
-    _check_arguments(source, folder, texts, threshold, gap, clip_frames)
+    _check_arguments(footage, folder, texts, threshold, gap, clip_frames)
     cutting, bad = replace(cutting or Cutting(), every=every), BadInput(skip_bad)
     settings = dict(settings or {})
     if isinstance(model, str | Path) and not str(model).startswith(("hf:", "openai:")):
         settings.setdefault("feature_cache", str(folder / layout.FEATURES) if keep_features else None)
     with sole_writer(folder / layout.EVENTS):
-        layout.claim(folder, source)
-        engine = as_predictor(model, device, settings, dtype=dtype)
+        layout.claim(folder, footage)
+        engine = cast(Engine, as_predictor(model, device, settings, dtype=dtype))
         description = engine.describe()
         cutting = _fitted(cutting, description["prompt"]["frames"], clip_frames)
-        clips = (replace(clip, questions=tuple(asked)) for clip in iter_clips(source, folder, cutting, bad))
+        clips = (replace(clip, questions=tuple(asked)) for clip in iter_clips(footage, folder, cutting, bad))
         moments = Moments(folder / layout.MOMENTS, clips)
         list_skipped(folder, bad.skipped)
         if not len(moments):
-            raise DriveLeoError(f"{source} gave no moment to score; mend what is listed above.")
+            raise DriveLeoError(f"{footage} gave no moment to score; mend what is listed above.")
         with layout.opened_scores(folder, description) as store:
             kept = settings.get("feature_cache")
             scores = _Scoring(engine, store, moments, texts).run(Path(kept).expanduser() if kept else None)
@@ -89,7 +89,7 @@ def search(
         ]
         write_results(folder, moments, findings, cut=cut)
         record = {
-            "source": str(source),
+            "source": str(footage),
             "model": description,
             "cutting": asdict(cutting),
             "recordings": len(moments.recordings),
