@@ -211,6 +211,7 @@ class SceneTrainer(Trainer):
         if metric := self.job.recipe.metric:
             metrics[f"eval_{metric}"] = self._score_answers(self.job.validation_plan)
         metrics["eval_seconds"] = time.monotonic() - began
+        self._clock += metrics["eval_seconds"]  # The logged speed is that of training.
         self.log(metrics)
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
