@@ -37,7 +37,8 @@ Result = dict[str, Any]
 CPU = torch.device("cpu")
 RELEASE = "8441f9a"
 NEW_TOKENS = 12
-LLAMA_WEIGHTS = ("bf16", "q8_0")
+LLAMA_WEIGHTS = ("bf16" if has_bf16(CPU) else "f16", "q8_0")
+"""The 16-bit kind that the processor reads without emulation, and the usual 8-bit one."""
 
 _SUBJECTS = (
     "road weather traffic lighting sky scene colours buildings vehicles lanes signs kerb trees view risks"
@@ -179,7 +180,7 @@ class Bench:
         same = {name: share_equal(each, runs["fp32"]) for name, each in runs.items() if name != "fp32"}
         equal_tokens = all(each["full_length"] for rounds in runs.values() for each in rounds)
         # Rounding flips near-ties, but a side that was given other work would match next to nothing.
-        agree = equal_tokens and same["llama.cpp bf16"] >= 0.5
+        agree = equal_tokens and same[f"llama.cpp {LLAMA_WEIGHTS[0]}"] >= 0.5
         return result | {"share_of_answers_equal_to_fp32": same, "equal_tokens": equal_tokens, "agree": agree}
 
     def _against_release(self, runs: Mapping[str, Sequence[Result]]) -> Result:
