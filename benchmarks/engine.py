@@ -245,6 +245,7 @@ class Bench:
         return {
             **{name: spread(each) for name, each in seconds.items()},
             f"gain of {dtype}": gain(seconds["fp32"], seconds[dtype]),
+            "losses": losses,
             "loss_gap": gap,
             "agree": gap < 0.02,
         }

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
 import transformers
 from huggingface_hub.utils.tqdm import are_progress_bars_disabled, enable_progress_bars
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 from transformers import (
     PROCESSOR_MAPPING,
@@ -64,6 +65,20 @@ def reading(source: str) -> Iterator[None]:
         raise SourceUnavailableError(
             f"Could not load {source} ({first_line(error)[:160]}); {advice}."
         ) from None
+
+
+@contextmanager
+def _unmapped() -> Iterator[None]:
+    """Have transformers read weights a tensor at a time, for a caller that will copy them all.
+
+    A mapped file stays resident beside the copies, and `disable_mmap` reads the whole of it at once.
+    """
+
+    def opened(path: str, **options: Any) -> Any:
+        return safe_open(path, **options | {"backend": "pread"})
+
+    with patch("transformers.modeling_utils.safe_open", opened, create=True):
+        yield
 
 
 def read_config(source: str, *, local_files_only: bool = False) -> Any:

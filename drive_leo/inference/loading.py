@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 from drive_leo.errors import DriveLeoError
@@ -54,15 +55,18 @@ def _load_our_own(
 
     from drive_leo.checkpoints.devices import choose_device, has_bf16, warn_if_emulated
     from drive_leo.checkpoints.loading import load_model, resolve_model
+    from drive_leo.checkpoints.sources import _unmapped
     from drive_leo.inference.fixed_steps import cuda_graph
     from drive_leo.inference.predictor import ScenePredictor
     from drive_leo.model.cpu_linear import can_pack_bf16, pack_linears
 
     where, precision = choose_device(device, dtype)
-    loaded = load_model(resolve_model(name, settings), precision, carry=True)
-    loaded.model.to(where)
     packable = where.type == "cpu" and has_bf16(where) and can_pack_bf16()
-    if packable and precision == torch.bfloat16:
+    packing = packable and precision == torch.bfloat16
+    with _unmapped() if packing else nullcontext():
+        loaded = load_model(resolve_model(name, settings), precision, carry=True)
+    loaded.model.to(where)
+    if packing:
         # The store on disk knows an encoder by its weights, which packing takes out of reach.
         pack_linears(loaded.model.language_model if loaded.model.feature_cache else loaded.model)
     if announce:

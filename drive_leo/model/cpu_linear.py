@@ -4,6 +4,8 @@ MKL repacks a weight matrix for every product, which for few rows costs more tha
 image of a convolution, the matrix is read once, where it lies. Many rows take the image's place instead.
 """
 
+import ctypes
+import platform
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -98,6 +100,12 @@ def _is_large(layer: Any) -> bool:
     return plain and layer.weight.numel() >= SMALLEST_WEIGHT
 
 
+def _give_back_freed_memory() -> None:
+    """glibc keeps what the loading threads allocated for those threads, so packed weights can't reuse it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def pack_linears(model: nn.Module) -> None:
     """Pack the large layers' weights once, where PyTorch would for every product. For answering only."""
     gelu = _GELUS.get(type(getattr(model, "activation_fn", None)).__name__)
@@ -112,6 +120,9 @@ def pack_linears(model: nn.Module) -> None:
             setattr(model, name, _PackedLinear(child))
         else:
             pack_linears(child)
+            continue
+        del child
+        _give_back_freed_memory()
 
 
 def _on_intel() -> bool:

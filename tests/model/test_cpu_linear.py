@@ -1,5 +1,8 @@
 """The CPU's tuned paths equal the plain ones."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,6 +10,7 @@ import transformers as hf
 
 from drive_leo.checkpoints.loading import load_model, resolve_model
 from drive_leo.checkpoints.lora import carry_adapter
+from drive_leo.checkpoints.sources import _unmapped, read_base
 from drive_leo.inference.decoding import decode
 from drive_leo.inference.predictor import ScenePredictor
 from drive_leo.model import cpu_linear
@@ -101,6 +105,17 @@ def pack(monkeypatch):
     """Packs even tiny layers. oneDNN packs fp32 too, in which a mistake cannot hide behind rounding."""
     monkeypatch.setattr(cpu_linear, "SMALLEST_WEIGHT", 0)
     return cpu_linear.pack_linears
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="only Linux lists what is mapped")
+def test_weights_that_are_read_for_packing_leave_no_file_in_memory(tiny_model, tmp_path):
+    base = str(shutil.copytree(resolve_model(tiny_model).spec.base, tmp_path / "base"))
+    with _unmapped():
+        found = read_base(base, torch.float32)
+    assert base not in Path("/proc/self/maps").read_text()
+    expected = read_base(base, torch.float32)
+    assert base in Path("/proc/self/maps").read_text()
+    torch.testing.assert_close(found.language, expected.language, atol=0, rtol=0)
 
 
 @torch.no_grad()
