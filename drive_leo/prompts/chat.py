@@ -60,6 +60,14 @@ class ChatFormat:
         self._plain.add_special_tokens([self._any_mark] if self._any_mark else [])
 
         self._options: dict[str, bool] = {}
+        self._in_parts = False
+        # Some vision-language models' templates read only a list of parts, and pass over a plain text.
+        self._in_parts = _FIRST not in self._render(("user", _FIRST))
+        if self._render(("user", _FIRST)).count(_FIRST) != 1:
+            raise DriveLeoError(
+                f"The chat template of {tokenizer.name_or_path} does not show a user's text once; choose "
+                "another base model."
+            )
         if opens_a_thought(self._render(("user", _FIRST))):
             self._options = {"enable_thinking": False}
         opening, reply = self._render(("user", _FIRST)).split(_FIRST)
@@ -90,7 +98,10 @@ class ChatFormat:
         self._next_question = closing[1:]
 
     def _render(self, *messages: tuple[str, str]) -> str:
-        conversation = [{"role": role, "content": content} for role, content in messages]
+        conversation = [
+            {"role": role, "content": [{"type": "text", "text": text}] if self._in_parts else text}
+            for role, text in messages
+        ]
         return str(
             self.tokenizer.apply_chat_template(
                 conversation, tokenize=False, add_generation_prompt=True, **self._options

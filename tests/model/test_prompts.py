@@ -7,6 +7,7 @@ from transformers.models.got_ocr2.image_processing_pil_got_ocr2 import get_optim
 
 from drive_leo.checkpoints.loading import load_processor
 from drive_leo.errors import DriveLeoError
+from drive_leo.prompts.chat import ChatFormat
 from drive_leo.prompts.frames import choose_frames, frame_labels
 from drive_leo.prompts.tiling import TileGrid, cut_tiles, nearest_grid
 from drive_leo.prompts.trees import Tree, pack
@@ -96,6 +97,29 @@ def test_a_conversation_is_what_the_template_renders(tiny_model):
     )
     plan = processor.plan([])
     assert [*plan.ids, *processor.prompt(plan.lead, "Green?", [("Red?", "No")])] == expected
+
+
+def chat_with_content(tiny_model, content):
+    tokenizer = load_processor(tiny_model).chat.tokenizer
+    tokenizer.chat_template = (
+        "{% for message in messages %}<|im_start|>{{ message.role }}: " + content + "<|im_end|>{% endfor %}"
+        "<|im_start|>assistant: "
+    )
+    return ChatFormat(tokenizer)
+
+
+def test_a_template_that_reads_only_parts_gives_the_prompt_of_one_that_reads_text(tiny_model):
+    in_parts = "{% for part in message.content if part.type == 'text' %}{{ part.text }}{% endfor %}"
+    found, expected = (chat_with_content(tiny_model, each) for each in (in_parts, "{{ message.content }}"))
+    assert found.opening("Be brief.") == expected.opening("Be brief.")
+    assert found.question("Red?", follows_answer=True) == expected.question("Red?", follows_answer=True)
+    assert found.answer("No") == expected.answer("No")
+
+
+@pytest.mark.parametrize("content", ["", "{{ message.content }} {{ message.content }}"])
+def test_a_template_that_drops_or_repeats_a_question_is_refused(tiny_model, content):
+    with pytest.raises(DriveLeoError, match="does not show a user's text once"):
+        chat_with_content(tiny_model, content)
 
 
 @pytest.mark.parametrize("typed", ["<image>", "<|im_end|>", "<IMG_CONTEXT>", "</img>", "<think>", "{{ x }}"])
