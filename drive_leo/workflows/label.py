@@ -1,7 +1,7 @@
 """Have a teacher answer the questions that have no answer, into a scene file that `train` takes."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -19,6 +19,8 @@ from drive_leo.tables import clean_text
 from drive_leo.workflows.predict import predict
 from drive_leo.workflows.resuming import sole_writer
 from drive_leo.workflows.wordings import gather_questions
+
+_FEWEST_TO_LEAN = 20
 
 
 class _Standing(IntEnum):
@@ -100,6 +102,7 @@ def label(
         _check_teachers(known, teacher, out, asking=bool(todo))
         labelled = [_answered(scene, answers, teacher) for scene in known]
         write_scenes(out, labelled)
+    _warn_of_leaning(labelled)
     kinds = Counter(_standing(question) for scene in labelled for question in scene.questions)
     before = sum(not question.answers for scene in known for question in scene.questions)
     return Labelled(out, teacher, before - kinds[_Standing.UNANSWERED], *(kinds[kind] for kind in _Standing))
@@ -169,6 +172,19 @@ def _check_teachers(scenes: Sequence[Scene], teacher: str, out: Path, asking: bo
     for other, count in teachers.items():
         if other != teacher:
             notify(f"Kept {counted(count, 'answer')} from {other}.")
+
+
+def _warn_of_leaning(scenes: Iterable[Scene]) -> None:
+    """Small teachers say yes to everything, and a student would learn just that."""
+    openings: dict[str, Counter[str]] = defaultdict(Counter)
+    for question in (question for scene in scenes for question in scene.questions if question.answers):
+        openings[question.question]["".join(words(question.answers[0])[:1])] += 1
+    for text, counts in openings.items():
+        if counts.keys() in ({"yes"}, {"no"}) and counts.total() >= _FEWEST_TO_LEAN:
+            notify(
+                f"note: all {counts.total()} answers to {text!r} are {min(counts)}, so a model would learn "
+                "nothing else; correct some in review, or give a better teacher."
+            )
 
 
 def _answered(scene: Scene, answers: Mapping[Key, Prediction], teacher: str) -> Scene:

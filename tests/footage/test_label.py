@@ -61,6 +61,24 @@ def test_a_yes_or_no_is_as_certain_as_its_side():
     assert list(map(workflow._confidence, rows)) == pytest.approx([0.9, 0.8, 0.3, 0.4])
 
 
+@pytest.mark.parametrize(
+    ("said", "warned"),
+    [
+        (["Yes.", "yes, one"] * 10, True),
+        (["No"] * 20, True),
+        (["Yes."] * 19, False),
+        (["Yes."] * 20 + ["No."], False),
+        (["There is one.", "There is none."] * 10, False),
+    ],
+)
+def test_a_question_that_always_gets_the_same_side_is_named(said, warned, scenes, tmp_path, capsys):
+    scene = read_scenes(scenes)[0]
+    asked = [Question("q", CAR, (text,), source="model", teacher="teacher") for text in said]
+    write_scenes(scenes, [replace(scene, id=str(n), questions=(each,)) for n, each in enumerate(asked)])
+    label(scenes, "teacher", tmp_path / "labelled.jsonl")
+    assert (f"all {len(said)} answers to {CAR!r}" in capsys.readouterr().err) is warned
+
+
 def test_it_resumes_and_later_asks_only_new_questions(scenes, engine, tmp_path, interrupt, monkeypatch):
     out = tmp_path / "labelled.jsonl"
     interrupt(Recorder, "_add", after=2)
