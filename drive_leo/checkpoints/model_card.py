@@ -39,6 +39,7 @@ def model_card(processor: Processor, family: Family, base: str, name: str, *, is
         base=base,
         on_the_hub=not Path(base).is_dir(),
         is_adapter=is_adapter,
+        packages=["transformers", "torchvision", *["peft"] * is_adapter, *family.packages],
         spec=spec,
         layout=layout,
         count=count,

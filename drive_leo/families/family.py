@@ -26,7 +26,8 @@ class Family:
 
     `projector_parts` names the projector's modules where they lie inside the encoder, and `more_projections`
     the layers that LoRA adapts beyond the usual seven. `image_options` is what makes transformers' image
-    processor treat a frame as we do, given the layout and the frame's share of `max_tiles`.
+    processor treat a frame as we do, given the layout and the frame's share of `max_tiles`. `packages` is
+    what else transformers' processor needs.
     """
 
     name: str
@@ -42,6 +43,7 @@ class Family:
     projector_parts: tuple[str, ...] = ()
     more_projections: tuple[str, ...] = ()
     image_options: Callable[[Layout, int], dict[str, Any]] = lambda layout, budget: {}
+    packages: tuple[str, ...] = ()
 
     @property
     def sees(self) -> bool:

@@ -51,6 +51,7 @@ class _SmolVlm(Family):
 FAMILY = _SmolVlm(
     name="smolvlm",
     title="SmolVLM",
+    packages=("num2words",),
     unshuffle=lambda config: int(config.scale_factor),
     projector_kind="linear",
     language="model.text_model",

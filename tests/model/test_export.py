@@ -35,7 +35,8 @@ def follow_the_card(folder, monkeypatch, paths):
         base = json.loads(adapter.read_text())["base_model_name_or_path"]
     processor, names = read_processor(str(folder), read_config(str(base))), {}
     with monkeypatch.context() as patch:
-        patch.setattr(hf.AutoProcessor, "from_pretrained", lambda *_, **__: processor)
+        # It takes no options, since those would reach the video processor too, which refuses `backend`.
+        patch.setattr(hf.AutoProcessor, "from_pretrained", lambda _: processor)
         patch.chdir(folder.parent)
         exec(code, names)
     assert names["paths"] == [path.name for path in paths]
