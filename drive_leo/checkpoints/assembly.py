@@ -53,6 +53,13 @@ def assemble(
     return model, _untrained_parts(model, pretrained)
 
 
+def _reread_encoders(model: SceneModel, spec: ModelSpec, dtype: torch.dtype) -> None:
+    """Give the encoders that are not the base's own the values that they have when read in `dtype`."""
+    for source, encoder in zip(spec.encoders, model.encoders, strict=True):
+        if source.source != BASE_ENCODER:
+            encoder.backbone.load_state_dict(read_encoder(source.source, encoder.settings, dtype))
+
+
 def _initialise(module: nn.Module) -> None:
     # Children first, so that a module can overrule their defaults.
     for child in module.children():

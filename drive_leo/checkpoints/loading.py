@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
-from drive_leo.checkpoints.assembly import ARCHITECTURES, assemble, weights_fingerprint
+from drive_leo.checkpoints.assembly import ARCHITECTURES, _reread_encoders, assemble, weights_fingerprint
 from drive_leo.checkpoints.blueprint import build_config, check_settings
 from drive_leo.checkpoints.faults import FAULTS, faults_in
 from drive_leo.checkpoints.lora import LoraSpec, add_adapter, carry_adapter, fold_adapter
@@ -206,6 +206,9 @@ def _load_origin(
                 "model is with --base FOLDER."
             )
         model, _ = assemble(source.spec, config, dtype, as_stored=True)
+        if wanted != _pretrained_origin(model):
+            # Resized position tables depend on the precision they were read in, and the run's may differ.
+            _reread_encoders(model, source.spec, torch.bfloat16 if dtype == torch.float32 else torch.float32)
         found = _pretrained_origin(model)
     if wanted is None or found.weights != wanted.weights:
         raise DriveLeoError(

@@ -180,3 +180,14 @@ def test_a_run_on_the_hub_is_a_model(hub, model_on, scenes, tmp_path, monkeypatc
         resolve_model("lab/plain")
     with pytest.raises(DriveLeoError, match="could not be fetched"):
         resolve_model("lab/absent")
+
+
+@pytest.mark.parametrize(
+    ("trained_in", "opened_in"), [(torch.float32, torch.bfloat16), (torch.bfloat16, torch.float32)]
+)
+def test_a_run_on_a_resized_encoder_opens_in_the_other_precision(tiny_model, tmp_path, trained_in, opened_in):
+    smaller_sam = {"encoders.1.image_size": 32}
+    expected = load_model(resolve_model(tiny_model, smaller_sam), trained_in).model.encoders[1]
+    trained = save_adapter(tiny_model, tmp_path, trained_in, **smaller_sam)
+    found = load_model(resolve_model(trained), opened_in).model.encoders[1]
+    torch.testing.assert_close(found.state_dict(), expected.to(opened_in).state_dict(), atol=0, rtol=0)
