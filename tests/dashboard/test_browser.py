@@ -123,6 +123,15 @@ def test_two_visitors_upload_stream_and_stop(visit, served, tmp_path):
     assert len(served.model.encoded[-1]) == 3
 
 
+def test_a_phone_shows_the_tabs_and_which_answer_each_button_accepts(visit, served):
+    page = visit(served.url, "?tab=review", width=390)
+    expect(page.locator(".leo-question")).to_be_visible()
+    tab = page.get_by_role("tab", name="Review").bounding_box()
+    assert page.locator("[data-go=theme]").bounding_box()["x"] >= tab["x"] + tab["width"]
+    expect(page.locator("[data-do=accept] kbd:visible")).to_have_text(["A", "B"])
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
 def test_review_by_mouse_and_keys(visit, served):
     page = visit(served.url)
     page.get_by_role("tab", name="Review").click()
