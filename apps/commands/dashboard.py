@@ -161,4 +161,4 @@ def demo(
             save_to=None if out else SAMPLE_LABELS,
             judge_prompt=judge_prompt if run.result["judge"] else None,
         )
-        _serve(Dashboard(workspace, host=host, port=port, login=credentials))
+        _serve(Dashboard(workspace, host=host, port=port, login=credentials, reviewing=train))

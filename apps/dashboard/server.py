@@ -44,6 +44,7 @@ class Dashboard:
     """Serves a workspace from a thread, until `close`, which closes the workspace too.
 
     With no `port` it takes the first free one from 7860. `login` is a user's name and password.
+    With `reviewing`, its `url` opens on the Review tab.
     """
 
     def __init__(
@@ -53,6 +54,7 @@ class Dashboard:
         host: str = LOOPBACK,
         port: int | None = None,
         login: tuple[str, str] | None = None,
+        reviewing: bool = False,
     ) -> None:
         self.workspace = workspace
         self._page = build_page(workspace, can_log_out=bool(login))
@@ -88,7 +90,7 @@ class Dashboard:
             raise DriveLeoError(
                 f"The dashboard cannot listen on {where}; give another --port or --host."
             ) from None
-        self.url: str = url
+        self.url: str = f"{url}?tab=review" if reviewing else url
 
     def wait(self) -> None:
         """Serve until Ctrl-C or SIGTERM, then close, which deletes the uploads."""

@@ -118,6 +118,7 @@ def test_the_demo_fine_tunes_and_shows_before_and_after(run, cache, monkeypatch)
     printed, served = run("demo", "--train", "--max-new-tokens", 3)
     review, (tuned,) = served.workspace.review, (cache / "sample").glob("tuned-*")
     assert review.names == ["before", "after"] and all(all(row.answers) for row in review.rows)
+    assert served.url.endswith("/?tab=review")
     assert printed.stdout.count("    before  ") == printed.stdout.count("    after  ") == len(review.rows)
     before, after = (read_record(next(cache.glob(f"sample/*/{name}.csv")))["model"] for name in review.names)
     assert before["weights"] != after["weights"] and before["prompt"] == after["prompt"]
