@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from tests.chromium import started_chromium
+
 # Tiny models gain nothing from threads, and test workers would fight over the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
@@ -18,6 +20,13 @@ def tiny_scenes(tmp_path_factory):
     from tests.tiny import make_scenes
 
     return make_scenes(tmp_path_factory.mktemp("scenes"))
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    """One for all tests, since a thread cannot start Playwright twice."""
+    with started_chromium() as started:
+        yield started
 
 
 @pytest.fixture(autouse=True)

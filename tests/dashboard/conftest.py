@@ -1,7 +1,6 @@
 import pytest
 
 from drive_leo.apps.dashboard.workspace import Workspace
-from tests.chromium import started_chromium
 from tests.dashboard import footage
 from tests.evaluation.conftest import judge_folder  # noqa: F401 (a fixture)
 
@@ -47,14 +46,13 @@ def workspace(open_workspace, watched, prediction_files):
     return open_workspace(watched, prediction_files)
 
 
-@pytest.fixture(scope="package")
-def browser():
-    with started_chromium() as chromium:
-        from playwright.sync_api import expect
+@pytest.fixture(scope="session")
+def browser(chromium):
+    from playwright.sync_api import expect
 
-        expect.set_options(timeout=footage.WAIT * 1000)
-        # One context for all, whose cache makes every page after the first quick to load.
-        yield chromium.new_context()
+    expect.set_options(timeout=footage.WAIT * 1000)
+    # One context for all, whose cache makes every page after the first quick to load.
+    return chromium.new_context()
 
 
 @pytest.fixture

@@ -14,7 +14,6 @@ from drive_leo.evaluation.results import read_result
 from drive_leo.evaluation.scoring import score
 from drive_leo.predictions import Prediction, read_predictions, read_record
 from drive_leo.scenes import read_scenes
-from tests.chromium import started_chromium
 from tests.evaluation.conftest import FIXTURES
 
 MARKUP = "<b>bold</b> <c1,CAM_FRONT,1.0,2.0> {{ 7 * 7 }} $x$"
@@ -161,18 +160,17 @@ def test_the_csv_has_a_row_a_question_and_no_formula(written):
 
 
 @pytest.mark.browser
-def test_the_page_stands_alone_and_shows_text_as_typed(written):
-    with started_chromium() as browser:
-        page, requested = browser.new_page(), []
-        page.on("request", lambda request: requested.append(request.url))
-        page.goto(written[0].as_uri())
-        text = page.inner_text("body")
-        widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
-        plots = page.locator("svg").count()
-        page.set_viewport_size({"width": 390, "height": 800})
-        overflows = page.eval_on_selector_all(
-            "html, .wide, td", "all => all.filter(each => each.scrollWidth > each.clientWidth).length"
-        )
+def test_the_page_stands_alone_and_shows_text_as_typed(written, chromium):
+    page, requested = chromium.new_page(), []
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto(written[0].as_uri())
+    text = page.inner_text("body")
+    widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
+    plots = page.locator("svg").count()
+    page.set_viewport_size({"width": 390, "height": 800})
+    overflows = page.eval_on_selector_all(
+        "html, .wide, td", "all => all.filter(each => each.scrollWidth > each.clientWidth).length"
+    )
     assert [url for url in requested if not url.startswith("data:")] == [written[0].as_uri()]
     assert (widths, plots, overflows) == ([64] * 9, 2, 0)
     for shown in (f"@{MARKUP}", "<i>kind</i>", "+50.0 to +50.0", "3 of the 4 scenes"):

@@ -21,7 +21,6 @@ from drive_leo.scenes import read_scenes
 from drive_leo.workflows import search as workflow
 from drive_leo.workflows import search_folder
 from drive_leo.workflows.search import search
-from tests.chromium import started_chromium
 from tests.data.makers import number_of, numbers, write_image, write_video
 from tests.mock_endpoint import completion, mock_endpoint
 
@@ -112,18 +111,17 @@ def test_the_scene_files_hold_the_peaks_and_both_kinds_of_moment(searched):
 
 
 @pytest.mark.browser
-def test_the_page_shows_timelines_and_frames_on_a_phone(searched):
-    with started_chromium() as browser:
-        page = browser.new_page(viewport={"width": 360, "height": 700})
-        page.goto((searched.out / "events.html").as_uri())
-        assert page.locator("h2").all_inner_texts() == [CAR, ODD]
-        assert page.locator("svg").count() == 4
-        assert page.locator(".event").count() == len(table(searched.out / "events.csv"))
-        assert page.evaluate("[...document.images].every(image => image.naturalWidth == 160)")
-        assert page.evaluate("document.documentElement.scrollWidth") == 360
-        page.locator("svg rect").first.click()
-        link = page.locator(".event:target a").get_attribute("href")
-        assert (searched.out / link).is_file()
+def test_the_page_shows_timelines_and_frames_on_a_phone(searched, chromium):
+    page = chromium.new_page(viewport={"width": 360, "height": 700})
+    page.goto((searched.out / "events.html").as_uri())
+    assert page.locator("h2").all_inner_texts() == [CAR, ODD]
+    assert page.locator("svg").count() == 4
+    assert page.locator(".event").count() == len(table(searched.out / "events.csv"))
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth == 160)")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.locator("svg rect").first.click()
+    link = page.locator(".event:target a").get_attribute("href")
+    assert (searched.out / link).is_file()
 
 
 def test_a_later_question_runs_no_encoder_and_leaves_no_old_video(
