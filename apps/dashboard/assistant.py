@@ -59,7 +59,7 @@ class Assistant:
     ) -> None:
         self.name = name
         self.model = Loading(load_model)
-        # One after the other: transformers' lazy imports and its loader are not safe across threads.
+        # Loads take turns, and the chat needs the model first.
         self.judge = Loading(load_judge, after=self.model.settled)
         self._askers: set[int] = set()
         self._seen: WeakValueDictionary[int, Encoded] = WeakValueDictionary()

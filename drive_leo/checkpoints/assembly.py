@@ -6,6 +6,7 @@ import torch
 from accelerate import init_empty_weights
 from torch import Tensor, nn
 
+from drive_leo.checkpoints.exclusive import _building_alone
 from drive_leo.checkpoints.sources import Weights, read_base, read_encoder
 from drive_leo.model.base import SceneModel
 from drive_leo.model.config import DriveLeoConfig
@@ -17,12 +18,14 @@ ARCHITECTURES: dict[str, type[SceneModel]] = {"leo": Leo, "rose": Rose}
 _ORDINALS = ("first", "second", "third")
 
 
+@_building_alone()
 def skeleton(config: DriveLeoConfig) -> SceneModel:
     """The model on the meta device: its shapes, and no memory."""
     with torch.device("meta"):
         return ARCHITECTURES[config.architecture](config)
 
 
+@_building_alone()
 def assemble(
     spec: ModelSpec, config: DriveLeoConfig, dtype: torch.dtype, *, as_stored: bool = False
 ) -> tuple[SceneModel, list[str]]:

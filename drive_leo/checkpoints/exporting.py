@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForImageTextToText, GenerationConfig
 from transformers.utils import cached_file
 
+from drive_leo.checkpoints.exclusive import _building_alone
 from drive_leo.checkpoints.faults import FAULTS, stored_faults
 from drive_leo.checkpoints.loading import ModelSource, load_model, resolve_model
 from drive_leo.checkpoints.lora import adapted_layers
@@ -113,7 +114,7 @@ def _write_whole(source: ModelSource, family: Family, base: str, dtype: torch.dt
     vars(config).pop("preprocessor", None)
     config.tie_word_embeddings = ours.language_model.config.tie_word_embeddings
     config.text_config.tie_word_embeddings = config.tie_word_embeddings
-    with init_empty_weights():
+    with _building_alone(), init_empty_weights():
         theirs = AutoModelForImageTextToText.from_config(config, dtype=dtype)
     weights = {family.their_name(name): value for name, value in ours.state_dict().items()}
     if _shapes(weights) != _shapes(theirs.state_dict()):

@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 
 from drive_leo.checkpoints.assembly import ARCHITECTURES, _reread_encoders, assemble, weights_fingerprint
 from drive_leo.checkpoints.blueprint import build_config, check_settings
+from drive_leo.checkpoints.exclusive import _building_alone
 from drive_leo.checkpoints.faults import FAULTS, faults_in
 from drive_leo.checkpoints.lora import LoraSpec, add_adapter, carry_adapter, fold_adapter
 from drive_leo.checkpoints.manifest import MANIFEST_NAME, Manifest, Origin, read_manifest
@@ -134,6 +135,7 @@ def load_processor(model: StrPath = DEFAULT_MODEL, settings: Mapping[str, Any] |
     return source.processor(source.config())
 
 
+@_building_alone()
 def load_model(
     source: ModelSource, dtype: torch.dtype = torch.float32, *, fold: bool = True, carry: bool = False
 ) -> LoadedModel:

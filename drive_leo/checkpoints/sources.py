@@ -26,6 +26,7 @@ from transformers import (
 )
 from transformers.utils import cached_file, is_torchvision_available, logging
 
+from drive_leo.checkpoints.exclusive import _building_alone
 from drive_leo.errors import DriveLeoError, first_line
 from drive_leo.families import FAMILIES as FAMILIES
 from drive_leo.families import family_of
@@ -142,6 +143,7 @@ def read_processor(source: str, config: Any) -> Any:
     return processor
 
 
+@_building_alone()
 def read_model(model_class: Any, source: str, dtype: torch.dtype, **options: Any) -> Any:
     """Load a checkpoint, refusing one for which transformers would make up weights."""
     quiet_loading()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from math import exp
 from typing import Any
 
+from drive_leo.checkpoints.exclusive import _building_alone
 from drive_leo.endpoint import PREFIX
 from drive_leo.errors import DriveLeoError, first_line
 from drive_leo.files import StrPath
@@ -144,6 +145,7 @@ def _chat_judge(name: object, prompt: StrPath | None = None) -> Judge:
     return ChatJudge(str(name), prompt)
 
 
+@_building_alone()
 def load_judge(name: StrPath | None = None, device: str = "auto") -> Judge:
     """Load a judge from the hub, a folder or "openai:NAME"; by default Lingo-Judge. Raises DriveLeoError."""
     if is_language_model(name):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
+from drive_leo.checkpoints.exclusive import _building_alone
 from drive_leo.errors import DriveLeoError
 from drive_leo.files import StrPath
 from drive_leo.inference.interface import Engine
@@ -12,6 +13,7 @@ from drive_leo.progress import notify
 from drive_leo.spec import DEFAULT_MODEL, Settings, validated
 
 
+@_building_alone()
 def load_predictor(
     model: StrPath = DEFAULT_MODEL,
     *,
