@@ -30,6 +30,14 @@ def chromium():
 
 
 @pytest.fixture(autouse=True)
+def seeded():
+    """So that a test's random numbers do not depend on the tests before it."""
+    import torch
+
+    torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
 def ordinary_scheduling():
     """As root, the AV1 encoder leaves its caller real-time. Later child processes would starve each other."""
     yield

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import torch
 from PIL import Image
@@ -31,6 +33,8 @@ def save_adapter(model, folder, dtype=torch.float32, size=0.1, **settings):
     """A LoRA run's folder, with an adapter and a bridge that have moved."""
     loaded = load_model(resolve_model(model, settings), dtype, carry=True)
     loaded.lora = LoraSpec(rank=2, alpha=4)
+    # PEFT draws from the global generator. Each folder gets a start of its own.
+    torch.manual_seed(sum(Path(folder).name.encode()))
     add_adapter(loaded.model, loaded.lora)
     generator = torch.Generator().manual_seed(2)
     for name, parameter in loaded.model.named_parameters():
