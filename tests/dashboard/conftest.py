@@ -2,7 +2,6 @@ import pytest
 
 from drive_leo.apps.dashboard.workspace import Workspace
 from tests.dashboard import footage
-from tests.evaluation.conftest import judge_folder  # noqa: F401 (a fixture)
 
 
 @pytest.fixture(scope="session")

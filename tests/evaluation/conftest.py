@@ -18,36 +18,6 @@ FIXTURES = Path(__file__).parents[1] / "fixtures/evaluation"
 SHARED = Path(__file__).parents[3] / "shared"
 
 
-@pytest.fixture(scope="session")
-def judge_folder(tmp_path_factory):
-    """A random one-logit classifier of Lingo-Judge's class, whose logits fall on both sides of zero."""
-    import torch
-    import transformers as hf
-    from tokenizers import Tokenizer, models, pre_tokenizers, processors
-
-    from tests.tiny import VIT, save_random
-
-    letters = [chr(code) for code in range(10, 127)]
-    vocabulary = {token: index for index, token in enumerate(["[PAD]", "[CLS]", "[SEP]", "[UNK]", *letters])}
-    backend = Tokenizer(models.WordLevel(vocabulary, unk_token="[UNK]"))
-    backend.pre_tokenizer = pre_tokenizers.Split("", "isolated")
-    backend.post_processor = processors.TemplateProcessing(
-        "[CLS] $A [SEP]", special_tokens=[("[CLS]", 1), ("[SEP]", 2)]
-    )
-    tokenizer = hf.PreTrainedTokenizerFast(
-        tokenizer_object=backend, cls_token="[CLS]", sep_token="[SEP]", pad_token="[PAD]", unk_token="[UNK]"
-    )
-    config = hf.DebertaV2Config(**VIT, vocab_size=len(vocabulary), pooler_hidden_size=16, num_labels=1)
-    model = hf.DebertaV2ForSequenceClassification(config).eval()
-    folder = tmp_path_factory.mktemp("judge")
-    save_random(model, folder, tokenizer)
-    typical = tokenizer("[CLS]\nQuestion: Is there a car?\nAnswer: yes.\nStudent: no", return_tensors="pt")
-    with torch.no_grad():
-        model.classifier.bias -= model(**typical).logits[0]
-    model.save_pretrained(folder)
-    return str(folder)
-
-
 @pytest.fixture
 def write_run(tmp_path):
     """Write answers, a list a scene, under the ids that `write_references` gives."""

@@ -163,7 +163,6 @@ def test_an_encoders_activation_is_fused_only_as_itself(activation, pack):
 
 @pytest.mark.parametrize("bias", [None, (2, 3, 300, 40), (300, 40), (2, 1, 1, 40)])
 def test_attention_by_products_equals_pytorchs(bias):
-    torch.manual_seed(0)
     query, key, value = (torch.randn(2, tokens, 3, 8).transpose(1, 2) for tokens in (300, 40, 40))
     bias = bias and torch.randn(bias)
     found = cpu_linear.attention_by_products(query, key, value, bias, 0.7)
@@ -175,7 +174,6 @@ def test_only_a_frozen_encoders_attention_in_bf16_goes_by_products(convolved_row
     monkeypatch.setattr(cpu_linear, "attention_by_products", lambda *a: calls.append(a) or by_products(*a))
     monkeypatch.setattr(cpu_linear, "can_pack_bf16", lambda: True)
     monkeypatch.setattr(cpu_linear, "FEWEST_KEYS", 4)
-    torch.manual_seed(0)
     half, seen = torch.randn(1, 2, 4, 8).bfloat16(), torch.ones(4, 4, dtype=torch.bool).tril()
     cases = [
         (half.float(), {}),

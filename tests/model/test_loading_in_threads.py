@@ -10,7 +10,6 @@ from drive_leo.checkpoints.assembly import skeleton
 from drive_leo.checkpoints.loading import load_model, resolve_model
 from drive_leo.evaluation.judge import load_judge
 from drive_leo.inference.loading import load_predictor
-from tests.evaluation.conftest import judge_folder  # noqa: F401 (a fixture)
 
 
 @pytest.fixture
@@ -21,7 +20,7 @@ def restless_threads():
     sys.setswitchinterval(usual)
 
 
-def test_loads_at_once_give_what_they_give_alone(tiny_model, judge_folder, restless_threads):  # noqa: F811
+def test_loads_at_once_give_what_they_give_alone(tiny_model, judge_folder, restless_threads):
     source = resolve_model(tiny_model)
     loads = [
         lambda: load_predictor(tiny_model, device="cpu").describe(),
