@@ -10,9 +10,9 @@ import transformers as hf
 from safetensors.torch import load_file, save_file
 from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers, trainers
 
-from tests import tiny
+from tests import places, tiny
 
-HUB = Path(__file__).parents[2] / "shared" / "hub"
+HUB = places.SHARED / "hub"
 MINIATURES = [
     "InternVL2_5-8B-MPO-hf",
     "InternVL3_5-8B-HF",

@@ -1,4 +1,5 @@
 import os
+from functools import cache
 
 import pytest
 
@@ -20,6 +21,43 @@ def tiny_scenes(tmp_path_factory):
     from tests.tiny import make_scenes
 
     return make_scenes(tmp_path_factory.mktemp("scenes"))
+
+
+@pytest.fixture(scope="session")
+def scenes(tiny_scenes):
+    from drive_leo.scenes import read_scenes
+
+    return read_scenes(tiny_scenes)
+
+
+@pytest.fixture(scope="session")
+def model_on(tmp_path_factory):
+    """The path of a one-encoder model file, for the name of a tiny base or a miniature."""
+    from tests import tiny
+    from tests.bases import make_base
+
+    @cache
+    def made(name):
+        folder = tmp_path_factory.mktemp(name.replace(".", "_"))
+        return tiny.write_yaml(folder / "model.yaml", base=make_base(folder / "base", name), max_new_tokens=6)
+
+    return made
+
+
+@pytest.fixture(scope="session")
+def second_encoder(tmp_path_factory):
+    from tests.tiny import make_encoder
+
+    return make_encoder(tmp_path_factory.mktemp("dinov2"), "dinov2")
+
+
+@pytest.fixture
+def cli():
+    from typer.testing import CliRunner
+
+    from drive_leo.apps.cli import app
+
+    return lambda *arguments: CliRunner().invoke(app, list(map(str, arguments)))
 
 
 @pytest.fixture(scope="session")

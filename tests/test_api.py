@@ -14,8 +14,8 @@ from PIL import Image
 
 import drive_leo
 from drive_leo.errors import did_you_mean
+from tests.places import ROOT
 
-ROOT = Path(__file__).parents[1]
 QUESTIONS = ["Is the light red?", "Why are we <b>slowing</b>?"]
 
 

@@ -2,13 +2,12 @@
 
 import re
 import shlex
-from pathlib import Path
 
 import typer
 
 from drive_leo.apps.cli import app
+from tests.places import ROOT
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

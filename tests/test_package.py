@@ -14,8 +14,8 @@ import pytest
 import typer
 
 from drive_leo.apps.cli import app
+from tests.places import ROOT
 
-ROOT = Path(__file__).parents[1]
 MAPPED = ("apps", "data_prep", "configs")
 LAYERS = [
     {"apps", "__init__"},

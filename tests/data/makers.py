@@ -2,7 +2,6 @@
 
 import json
 from fractions import Fraction
-from pathlib import Path
 
 import av
 import numpy as np
@@ -13,9 +12,10 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from drive_leo.data_prep.commands import app
+from tests import places
 
-FIXTURES = Path(__file__).parents[1] / "fixtures/data"
-SHARED = Path(__file__).parents[3] / "shared/data"
+FIXTURES = places.FIXTURES / "data"
+SHARED = places.SHARED / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the real data in ../shared is absent")
 BITS = 10
 

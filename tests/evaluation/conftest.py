@@ -1,8 +1,6 @@
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 from drive_leo.predictions import (
     Prediction,
@@ -13,9 +11,10 @@ from drive_leo.predictions import (
     write_record,
 )
 from drive_leo.scenes import Question, Scene, fingerprint, read_scenes, write_scenes
+from tests import places
 
-FIXTURES = Path(__file__).parents[1] / "fixtures/evaluation"
-SHARED = Path(__file__).parents[3] / "shared"
+FIXTURES = places.FIXTURES / "evaluation"
+SHARED = places.SHARED
 
 
 @pytest.fixture
@@ -71,10 +70,3 @@ def write_predicted(write_run):
         return path
 
     return write
-
-
-@pytest.fixture
-def cli():
-    from drive_leo.apps.cli import app
-
-    return lambda *arguments: CliRunner().invoke(app, list(map(str, arguments)))

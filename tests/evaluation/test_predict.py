@@ -32,7 +32,7 @@ from drive_leo.workflows.ask import ask
 from drive_leo.workflows.clips import Model
 from drive_leo.workflows.predict import predict
 from drive_leo.workflows.workers import Pool
-from tests import tiny
+from tests import places, tiny
 from tests.model.helpers import save_adapter
 
 
@@ -289,7 +289,7 @@ def test_a_run_whose_base_has_moved_answers_and_resumes_with_base(cli, tiny_scen
 def test_a_record_from_before_dtypes_and_digests_resumes(
     predictor, tiny_model, tiny_scenes, whole, out, tmp_path
 ):
-    stored = read_record(Path(__file__).parents[1] / "fixtures/evaluation/v1.csv")
+    stored = read_record(places.FIXTURES / "evaluation/v1.csv")
     record = {key: read_record(out)[key] for key in stored} | {"complete": False}
     record["model"] = {key: record["model"][key] for key in stored["model"]}
     for part in ("prompt", "decoding", "design"):

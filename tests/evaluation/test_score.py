@@ -5,7 +5,6 @@ import random
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,8 +15,9 @@ from drive_leo.evaluation.comparison import compare
 from drive_leo.evaluation.references import read_references
 from drive_leo.evaluation.scoring import score
 from drive_leo.predictions import Prediction, write_predictions
+from tests import places
 
-CAMVID = Path(__file__).parents[3] / "shared/data/camvid-qa"
+CAMVID = places.SHARED / "data/camvid-qa"
 SCENE = [("Is it red?", ("Yes, it is.", "Yes.")), ("How many cars?", ("1", "One"))]
 
 

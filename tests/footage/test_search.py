@@ -21,11 +21,12 @@ from drive_leo.scenes import read_scenes
 from drive_leo.workflows import search as workflow
 from drive_leo.workflows import search_folder
 from drive_leo.workflows.search import search
+from tests import places
 from tests.data.makers import number_of, numbers, write_image, write_video
 from tests.mock_endpoint import completion, mock_endpoint
 
 CAR, ODD = "Is there a car?", "=Is the <b>light</b> red?"
-FIXTURE = Path(__file__).parents[1] / "fixtures/search-v1"
+FIXTURE = places.FIXTURES / "search-v1"
 
 
 def table(path):

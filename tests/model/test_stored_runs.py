@@ -19,10 +19,10 @@ from drive_leo.inference.interface import Query
 from drive_leo.inference.loading import load_predictor
 from drive_leo.inference.pictures import as_frames
 from drive_leo.model.feature_cache import FeatureCache
-from tests import tiny
+from tests import places, tiny
 from tests.model.helpers import load, run, save_adapter, tree_of
 
-FAULTY = Path(__file__).parents[1] / "fixtures" / "faulty-v1"
+FAULTY = places.FIXTURES / "faulty-v1"
 QUERIES = ["Is it red?", Query("Why?", (("Is it red?", "Yes."),))]
 
 

@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import psutil
 import pytest
@@ -23,7 +22,7 @@ from drive_leo.training.ranks import run_ranks
 from drive_leo.training.recipe import load_recipe
 from drive_leo.training.run_folder import RunFolder
 from drive_leo.workflows.predict import predict
-from tests import bases, tiny
+from tests import bases, places, tiny
 from tests.model.helpers import TINY_ROSE
 from tests.training import on_ranks
 from tests.training.helpers import command, logged
@@ -62,7 +61,7 @@ class Pair:
 
     def run(self):
         with pytest.MonkeyPatch.context() as patch:
-            patch.chdir(Path(__file__).parents[2])  # Where the ranks find `tests`.
+            patch.chdir(places.ROOT)  # Where the ranks find `tests`.
             self.found = run_ranks(partial(on_ranks.train_each, self.jobs), nproc=2)
 
     def in_one_process(self, name):
@@ -154,7 +153,7 @@ def test_every_rank_stops_on_one_ranks_fault(pair):
 
 
 def test_a_ranks_message_is_the_launchers(monkeypatch):
-    monkeypatch.chdir(Path(__file__).parents[2])
+    monkeypatch.chdir(places.ROOT)
     before = signal.getsignal(signal.SIGTERM)
     with pytest.raises(DriveLeoError, match=r"^The second rank's own message\.$"):
         run_ranks(on_ranks.fail_on_the_second_rank, nproc=2)

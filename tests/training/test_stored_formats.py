@@ -14,9 +14,10 @@ from drive_leo.training.launch import train
 from drive_leo.training.recipe import load_recipe
 from drive_leo.workflows.sweep_file import expand, load_sweep
 from drive_leo.workflows.sweep_table import format_sweep
+from tests import places
 from tests.training.helpers import logged
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "training-v1"
+FIXTURE = places.FIXTURES / "training-v1"
 
 
 @pytest.fixture
