@@ -22,16 +22,16 @@ from typing import Any
 import torch
 from huggingface_hub import snapshot_download
 
-from benchmarks.measuring import machine, show, spread
-from benchmarks.processes import CHECKOUT, DRIVE_LEO, Side, run, started
-from benchmarks.workloads import FOUR_BY_THREE, make_clip
+from benchmarks.harness.measuring import machine, show, spread
+from benchmarks.harness.processes import CHECKOUT, DRIVE_LEO, Side, run, started
+from benchmarks.harness.workloads import FOUR_BY_THREE, make_clip
 from drive_leo.checkpoints.devices import has_bf16
 from drive_leo.checkpoints.loading import load_processor
-from drive_leo.files import read_json, write_json
 from drive_leo.progress import notify
 from drive_leo.prompts.processor import Processor
 from drive_leo.scenes import Frame, write_scenes
 from drive_leo.spec import VISUAL_TOKEN
+from drive_leo.storage.files import read_json, write_json
 
 Result = dict[str, Any]
 CPU = torch.device("cpu")

@@ -11,15 +11,15 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.comparisons import Comparison
-from benchmarks.measuring import machine, show
-from benchmarks.workloads import WIDESCREEN, make_clip, random_model
+from benchmarks.harness.comparisons import Comparison
+from benchmarks.harness.measuring import machine, show
+from benchmarks.harness.workloads import WIDESCREEN, make_clip, random_model
 from drive_leo.checkpoints.devices import choose_device
 from drive_leo.progress import notify
-from drive_leo.training.memory import activation_bytes
 from drive_leo.training.parts import checkpoint_activations, unfreeze
+from drive_leo.training.planning.memory import activation_bytes
+from drive_leo.training.planning.survey import Workload
 from drive_leo.training.recipe import load_recipe
-from drive_leo.training.survey import Workload
 
 
 def main() -> None:

@@ -17,13 +17,13 @@ from typing import Any
 
 import torch
 
-from benchmarks.bases import QWEN_TOKEN_IDS, QWENS, TILES_A_FRAME, save_internvl, save_qwen
-from benchmarks.measuring import show
-from benchmarks.processes import DRIVE_LEO, run
-from benchmarks.workloads import QWEN_FRAME, make_clip
-from drive_leo.files import read_json
+from benchmarks.harness.bases import QWEN_TOKEN_IDS, QWENS, TILES_A_FRAME, save_internvl, save_qwen
+from benchmarks.harness.measuring import show
+from benchmarks.harness.processes import DRIVE_LEO, run
+from benchmarks.harness.workloads import QWEN_FRAME, make_clip
 from drive_leo.progress import notify
 from drive_leo.scenes import Scene, write_scenes
+from drive_leo.storage.files import read_json
 
 RATE = 1e-4
 

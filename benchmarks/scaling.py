@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from benchmarks.measuring import measure, show
-from benchmarks.workloads import SQUARE, make_clip, random_model
+from benchmarks.harness.measuring import measure, show
+from benchmarks.harness.workloads import SQUARE, make_clip, random_model
 from drive_leo.checkpoints.saving import save_model
 from drive_leo.scenes import write_scenes
 from drive_leo.training.launch import train

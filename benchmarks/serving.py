@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measuring import show
-from benchmarks.workloads import FOUR_BY_THREE, make_clip
+from benchmarks.harness.measuring import show
+from benchmarks.harness.workloads import FOUR_BY_THREE, make_clip
 from drive_leo.apps.server.limits import Limits
 from drive_leo.apps.server.listening import listen, web_server
 from drive_leo.apps.server.routes import create_app

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from benchmarks.measuring import Measured, machine, measure, show
+from benchmarks.harness.measuring import Measured, machine, measure, show
 from drive_leo.checkpoints.loading import load_model, resolve_model
-from drive_leo.evaluation.rules import chooses_right
+from drive_leo.evaluation.metrics.rules import chooses_right
 from drive_leo.inference.predictor import ScenePredictor
 from drive_leo.progress import notify
 from drive_leo.scenes import Scene, read_scenes

@@ -12,18 +12,25 @@ from typing import Any
 
 import torch
 
-from benchmarks.bases import QWENS, save_qwen
-from benchmarks.comparisons import Comparison
-from benchmarks.measuring import machine, measure, show
-from benchmarks.plain import PlainQwen, stock_sam
-from benchmarks.workloads import FOUR_BY_THREE, QWEN_FRAME, SQUARE, WIDESCREEN, make_clip, random_model
+from benchmarks.harness.bases import QWENS, save_qwen
+from benchmarks.harness.comparisons import Comparison
+from benchmarks.harness.measuring import machine, measure, show
+from benchmarks.harness.plain import PlainQwen, stock_sam
+from benchmarks.harness.workloads import (
+    FOUR_BY_THREE,
+    QWEN_FRAME,
+    SQUARE,
+    WIDESCREEN,
+    make_clip,
+    random_model,
+)
 from drive_leo.checkpoints.devices import choose_device
 from drive_leo.checkpoints.loading import load_model, resolve_model
 from drive_leo.model.cpu_linear import quick_linears
 from drive_leo.progress import notify
-from drive_leo.training.dealing import cost_of, deal
 from drive_leo.training.parts import unfreeze
-from drive_leo.training.plan import StepPlan
+from drive_leo.training.planning.dealing import cost_of, deal
+from drive_leo.training.planning.plan import StepPlan
 from drive_leo.training.recipe import load_recipe
 
 Result = dict[str, Any]

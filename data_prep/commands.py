@@ -13,7 +13,7 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.progress import counted
 
 if TYPE_CHECKING:
-    from .results import Prepared
+    from .common.results import Prepared
 
 
 app = typer.Typer()

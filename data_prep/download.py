@@ -10,11 +10,11 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath, file_digest, write_text
 from drive_leo.progress import notify, progress_bar
+from drive_leo.storage.files import StrPath, file_digest, write_text
 
-from .archives import DamagedFile, untar, unzip
-from .results import output_folder
+from .common.archives import DamagedFile, untar, unzip
+from .common.results import output_folder
 
 TERMS = {
     "lingoqa": (

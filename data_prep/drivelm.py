@@ -8,16 +8,16 @@ from typing import Any
 from pydantic import Field, FiniteFloat
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath, read_json
 from drive_leo.progress import track
 from drive_leo.scenes import Frame, KeyObject, Question, Scene
+from drive_leo.storage.files import StrPath, read_json
 
+from .common.paths import Root
+from .common.questions import check_question, given_answers
+from .common.records import Record, Text, parse_record
+from .common.results import BadInput, Prepared, output_folder, write_splits
 from .llava import prepare_llava
-from .nuscenes import CAMERAS
-from .paths import Root
-from .questions import check_question, given_answers
-from .records import Record, Text, parse_record
-from .results import BadInput, Prepared, output_folder, write_splits
+from .nuscenes.prepare import CAMERAS
 
 # The challenge numbers a frame's questions in this order, whatever the file's.
 _STAGES = ("perception", "prediction", "planning", "behavior")

@@ -12,17 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath, read_json, replacing, write_json
 from drive_leo.media.images import check_image, image_size, read_image
 from drive_leo.media.video import JPEG_QUALITY, frame_folder, probe
 from drive_leo.progress import notify, track
 from drive_leo.scenes import Question, Scene, read_scenes
+from drive_leo.storage.files import StrPath, read_json, replacing, write_json
 
-from .archives import require_space
-from .details import DETAILS_KEY, Details, TurnDetails, details_of
-from .llava import without_placeholders
-from .paths import IMAGE_SUFFIXES
-from .results import BadInput, list_skipped, output_folder, refuse_overwriting
+from .common.archives import require_space
+from .common.details import DETAILS_KEY, Details, TurnDetails, details_of
+from .common.paths import IMAGE_SUFFIXES
+from .common.results import BadInput, list_skipped, output_folder, refuse_overwriting
+from .llava.prepare import without_placeholders
 
 FORMATS = ("internvl", "llava", "lingoqa")
 

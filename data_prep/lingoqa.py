@@ -8,15 +8,15 @@ from functools import cached_property
 from pathlib import Path
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath
 from drive_leo.media.video import VIDEO_SUFFIXES, is_video, save_clip
 from drive_leo.progress import track
 from drive_leo.scenes import Frame, Question, Recording, Scene
+from drive_leo.storage.files import StrPath
 from drive_leo.tables import Row, iter_table
 
-from .archives import unzip_apart
-from .details import DETAILS_KEY, Details, parse_details, with_details
-from .paths import (
+from .common.archives import unzip_apart
+from .common.details import DETAILS_KEY, Details, parse_details, with_details
+from .common.paths import (
     IMAGE_SUFFIXES,
     Root,
     existing,
@@ -26,8 +26,8 @@ from .paths import (
     is_clutter,
     natural_order,
 )
-from .questions import add_question, given_answers
-from .results import BadInput, Prepared, output_folder, write_splits
+from .common.questions import add_question, given_answers
+from .common.results import BadInput, Prepared, output_folder, write_splits
 
 _REQUIRED = ("question_id", "segment_id", "question")
 _OPTIONAL = ("images", "answer", "category", "parent", "source", DETAILS_KEY)

@@ -15,13 +15,13 @@ import numpy as np
 from PIL import Image
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath, replacing
 from drive_leo.media.images import fitted_size, read_image
 from drive_leo.media.video import JPEG_QUALITY
 from drive_leo.progress import counted, notify, track
 from drive_leo.scenes import Frame, Question, Scene, read_scenes
+from drive_leo.storage.files import StrPath, replacing
 
-from .results import BadInput, Prepared, output_folder, refuse_overwriting, write_splits
+from .common.results import BadInput, Prepared, output_folder, refuse_overwriting, write_splits
 from .split import linked_groups
 
 MIN_SHIFT = 0.01

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath
 from drive_leo.progress import counted, notify
 from drive_leo.scenes import Scene, read_scenes
+from drive_leo.storage.files import StrPath
 
-from .overlap import frame_identities
-from .results import Prepared, output_folder, write_splits
+from .common.overlap import frame_identities
+from .common.results import Prepared, output_folder, write_splits
 
 GAP_SECONDS = 2.0
 

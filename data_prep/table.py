@@ -7,17 +7,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath
 from drive_leo.media.video import CLIP_FRAMES, VIDEO_SUFFIXES
 from drive_leo.progress import track
 from drive_leo.scenes import Question, Scene
+from drive_leo.storage.files import StrPath
 from drive_leo.tables import MissingColumn, Row, iter_table
 
-from .named_media import find_media, is_one_video, picture_frames, video_frames
-from .paths import IMAGE_SUFFIXES, Root
-from .question_table import COLUMN_ALIASES, parse_time, row_question
-from .questions import add_question
-from .results import BadInput, Prepared, output_folder, write_splits
+from .common.named_media import find_media, is_one_video, picture_frames, video_frames
+from .common.paths import IMAGE_SUFFIXES, Root
+from .common.question_table import COLUMN_ALIASES, parse_time, row_question
+from .common.questions import add_question
+from .common.results import BadInput, Prepared, output_folder, write_splits
 from .video import Cutting
 
 _OPTIONAL = ("media", "video", "answer", "time", "id", "category", "drive", "split")

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath, check_version, read_json, replacing, write_json
 from drive_leo.progress import notify
 from drive_leo.scenes import Scene
+from drive_leo.storage.files import StrPath, check_version, read_json, replacing, write_json
 from drive_leo.tables import Row, clean_text, iter_table, table_header
 
 RECORD_FORMAT_VERSION = 1

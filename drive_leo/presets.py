@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from drive_leo.errors import DriveLeoError, did_you_mean
-from drive_leo.files import check_version
+from drive_leo.storage.files import check_version
 
 SETTINGS_FORMAT_VERSION = 1
 

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath, check_version, replacing
+from drive_leo.storage.files import StrPath, check_version, replacing
 
 SCENE_FORMAT_VERSION = 2
 FRONT_CAMERA = "front"

@@ -16,8 +16,8 @@ from itertools import islice
 from typing import Any, TextIO
 
 from drive_leo.errors import DriveLeoError, first_line
-from drive_leo.files import StrPath
 from drive_leo.progress import notify
+from drive_leo.storage.files import StrPath
 
 HEADER_SEARCH_ROWS = 50
 MAX_WORKBOOK_BYTES = 2 * 1024**3

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import engine, rose_cost
-from benchmarks.bases import QWENS, save_qwen
-from benchmarks.comparisons import Comparison
-from benchmarks.plain import PlainQwen
-from benchmarks.processes import run, started
+from benchmarks import engine
+from benchmarks.harness.bases import QWENS, save_qwen
+from benchmarks.harness.comparisons import Comparison
+from benchmarks.harness.plain import PlainQwen
+from benchmarks.harness.processes import run, started
+from benchmarks.harness.workloads import make_clip
+from benchmarks.rose import cost as rose_cost
 from benchmarks.sides.leo import Leo
-from benchmarks.workloads import make_clip
 from drive_leo.checkpoints.loading import load_model, load_processor, resolve_model
 from drive_leo.inference import fixed_steps
 from drive_leo.model import attention

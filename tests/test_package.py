@@ -22,12 +22,12 @@ LAYERS = [
     {"workflows"},
     {"training"},
     {"data_prep", "evaluation", "inference"},
-    {"checkpoints"},
+    {"checkpoints", "launch"},
     {"families"},
     {"prompts", "model", "predictions"},
     {"media", "views", "inputs"},
     {"scenes", "tables", "spec", "presets", "endpoint"},
-    {"files", "progress", "recent"},
+    {"storage", "progress", "recent"},
     {"errors"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
@@ -92,8 +92,16 @@ def test_help_loads_no_heavy_library():
 
 
 def test_training_and_the_model_benchmarks_import_without_gradio_pyav_and_deepspeed():
-    modules = ["drive_leo.training.launch", "drive_leo.training.session", "drive_leo.training.dry_run"]
-    modules += [f"benchmarks.{path.stem}" for path in (ROOT / "benchmarks").glob("[!_]*.py")]
+    modules = [
+        "drive_leo.training.launch",
+        "drive_leo.training.session",
+        "drive_leo.training.planning.dry_run",
+    ]
+    modules += [
+        ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        for path in (ROOT / "benchmarks").rglob("[!_]*.py")
+        if path.parent.name != "sides"
+    ]
     hidden = "import sys\nsys.modules.update(gradio=None, av=None, deepspeed=None)\n"
     assert run(f"{hidden}import {', '.join(modules)}\nprint('imported')", cwd=ROOT) == "imported\n"
 

@@ -73,7 +73,7 @@ def _typed_again(context: typer.Context) -> list[str]:
 def _write_script(
     context: typer.Context, script: Path, out: Path, settings: options.Values, slurm: options.Values
 ) -> None:
-    from drive_leo.workflows.predict_job import write_sbatch
+    from drive_leo.workflows.predict.slurm import write_sbatch
 
     given = context.params
     names = ("scenes", "model", "control", "device", "nproc", "nnodes")
@@ -111,8 +111,8 @@ def ask(
     as_json: options.AsJson = False,
 ) -> None:
     """Ask questions about images or a video."""
-    from drive_leo.workflows.answering import note_flaws
     from drive_leo.workflows.ask import ask as run
+    from drive_leo.workflows.predict.answering import note_flaws
 
     answers = run(media, questions, model, at=at, device=device, dtype=dtype, settings=settings)
     pairs = [{"question": q, "answer": answer.text} for q, answer in zip(questions, answers, strict=True)]
@@ -176,7 +176,7 @@ def evaluate(
     as_json: options.AsJson = False,
 ) -> None:
     """Predict, score and report in one step."""
-    from drive_leo.evaluation.metrics import chosen_metrics
+    from drive_leo.evaluation.metrics.registry import chosen_metrics
     from drive_leo.evaluation.results import format_result
     from drive_leo.workflows.evaluate import PREDICTIONS_FILE
     from drive_leo.workflows.evaluate import evaluate as run

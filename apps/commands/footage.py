@@ -15,7 +15,7 @@ from . import options
 from .answering import Nproc, SkipBad
 
 if TYPE_CHECKING:
-    from drive_leo.workflows.events import Finding
+    from drive_leo.workflows.search.events import Finding
 
 app = typer.Typer()
 
@@ -80,7 +80,7 @@ def search(
 ) -> None:
     """Find events in footage by yes-or-no questions. Run it again to go on, or to ask more."""
     from drive_leo.data_prep.video import Cutting
-    from drive_leo.workflows import search_folder
+    from drive_leo.workflows.search import folder as search_folder
     from drive_leo.workflows.search import search as run
 
     findings = run(
@@ -111,7 +111,7 @@ def search(
 
 
 def _described(finding: "Finding") -> str:
-    from drive_leo.workflows.events import probability
+    from drive_leo.workflows.search.events import probability
 
     lines = [
         f"  {probability(event.score)}  {event.recording}  {event.stretch}"

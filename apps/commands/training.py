@@ -78,12 +78,12 @@ def train(
     # DeepSpeed logs to standard output, even when it is only imported.
     with redirect_stdout(sys.stderr):
         if dry_run:
-            from drive_leo.training import dry_run as planning
+            from drive_leo.training.planning import dry_run as planning
 
             result = planning.dry_run(recipe, settings, ranks=nproc * nnodes, nnodes=nnodes, **card)
             text = planning.format_dry_run(result)
         elif slurm:
-            from drive_leo.training.slurm import write_sbatch
+            from drive_leo.training.planning.slurm import write_sbatch
 
             script = write_sbatch(
                 recipe,
@@ -96,7 +96,7 @@ def train(
             )
             result, text = {"script": str(script)}, f"Wrote {script}; submit it with sbatch."
         elif rehearse:
-            from drive_leo.training import rehearsal
+            from drive_leo.training.planning import rehearsal
 
             result = rehearsal.rehearse(recipe, settings, nproc=nproc, nnodes=nnodes, torchrun=torchrun)
             text = rehearsal.format_rehearsal(result)
@@ -126,8 +126,8 @@ def sweep(
 ) -> None:
     """Train and evaluate a grid of settings, and write one table. It goes on after an interruption."""
     with redirect_stdout(sys.stderr):
-        from drive_leo.workflows import sweep as sweeping
-        from drive_leo.workflows.sweep_table import format_sweep
+        from drive_leo.workflows.sweep import run as sweeping
+        from drive_leo.workflows.sweep.table import format_sweep
 
         result = sweeping.sweep(file, overrides or (), nproc=nproc)
     print(json.dumps(result, indent=2) if as_json else format_sweep(result))

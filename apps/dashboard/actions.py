@@ -16,9 +16,9 @@ from drive_leo.media import preview
 from drive_leo.scenes import Question, Scene
 
 from . import views
-from .assistant import News
-from .labels import Edit, Source, question_in_words
-from .review import ALL, SCENE_ORDER
+from .replay.assistant import News
+from .review.labels import Edit, Source, question_in_words
+from .review.table import ALL, SCENE_ORDER
 from .subjects import Subject, shown_question, stamp
 from .workspace import Workspace
 

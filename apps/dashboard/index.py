@@ -10,9 +10,9 @@ from typing import Any
 from pydantic_core import from_json
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath
 from drive_leo.progress import progress_bar
 from drive_leo.scenes import Question, Scene, iter_scenes, parse_scene, scene_folder
+from drive_leo.storage.files import StrPath
 from drive_leo.tables import clean_text
 
 

@@ -14,7 +14,7 @@ from starlette.routing import BaseRoute
 from drive_leo.errors import DriveLeoError
 
 from .actions import ACTIONS, Action, Ask
-from .assistant import News, explain
+from .replay.assistant import News, explain
 from .workspace import Workspace
 
 

@@ -12,9 +12,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from drive_leo.errors import DriveLeoError
 from drive_leo.progress import notify
 
-from .page import build_page, script, theme
+from .page.layout import build_page, script, theme
+from .replay.uploads import MAX_MEGABYTES
 from .routes import make_routes
-from .uploads import MAX_MEGABYTES
 from .views import asset
 from .workspace import Workspace
 
@@ -60,7 +60,7 @@ class Dashboard:
         self._page = build_page(workspace, can_log_out=bool(login))
         if not _is_loopback(host) and not login:
             notify(f"Anyone who can reach {host} can see these scenes and save answers; consider --login.")
-        icon = "data:image/svg+xml," + quote(asset("icon.html"))
+        icon = "data:image/svg+xml," + quote(asset("page/icon.html"))
         try:
             _, url, _ = self._page.launch(
                 server_name=host,
@@ -68,7 +68,7 @@ class Dashboard:
                 auth=login,
                 auth_message="The drive-leo dashboard" if login else None,
                 theme=theme(),
-                css=asset("layout.css") + asset("panels.css"),
+                css=asset("page/layout.css") + asset("page/panels.css"),
                 head=f'<link rel="icon" href="{icon}"><script>{script()}</script>',
                 max_file_size=MAX_MEGABYTES * 10**6,
                 app_kwargs={"middleware": [Middleware(_OwnMediaOnly)], "routes": make_routes(workspace)},

@@ -7,8 +7,8 @@ from pydantic import BaseModel, FiniteFloat
 from drive_leo.errors import DriveLeoError
 from drive_leo.scenes import Question, Scene
 
-from .labels import question_in_words
-from .uploads import Upload
+from .replay.uploads import Upload
+from .review.labels import question_in_words
 from .workspace import Workspace
 
 

@@ -11,18 +11,18 @@ from typing import Any
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from drive_leo.errors import DriveLeoError
+from drive_leo.evaluation.metrics.rules import CHOICE_RULE
 from drive_leo.evaluation.results import MODEL_LABELLED
-from drive_leo.evaluation.rules import CHOICE_RULE
 from drive_leo.media import preview
 from drive_leo.progress import counted
 from drive_leo.scenes import Frame, Scene
 
-from .labels import ancestors
-from .media import Media
-from .objects import tagged_cameras
-from .review import Row
+from .replay.media import Media
+from .replay.objects import tagged_cameras
+from .replay.uploads import Upload
+from .review.labels import ancestors
+from .review.table import Row
 from .subjects import stamp
-from .uploads import Upload
 from .workspace import Workspace
 
 SCENES_A_PAGE = 30
@@ -124,13 +124,13 @@ def _clip(media: Media, scene: Scene, upload: Upload | None = None) -> _Clip:
 
 
 def player(media: Media, scene: Scene, upload: Upload | None = None) -> str:
-    return render("player", "player", _clip(media, scene, upload))
+    return render("replay/player", "player", _clip(media, scene, upload))
 
 
 def tagged(media: Media, scene: Scene, texts: Iterable[str]) -> str:
     """The cameras on which the texts' object tags lie, with the objects marked."""
     cameras = [(camera, media.picture(camera.frame, 2 * _MEDIUM)) for camera in tagged_cameras(scene, texts)]
-    return render("player", "tagged", cameras).strip()
+    return render("replay/player", "tagged", cameras).strip()
 
 
 def _entry(media: Media, scene: Scene, summary: str, subject: dict[str, str]) -> dict[str, Any]:
@@ -152,7 +152,7 @@ def scene_list(workspace: Workspace, positions: Iterable[int], upload_name: str 
     entries = [_file_entry(workspace, position) for position in positions]
     if upload_name and (upload := workspace.uploads.get(upload_name)):
         entries.insert(0, _entry(workspace.media, upload.scene, "Your upload", {"upload": upload_name}))
-    return render("replay", "scene_list", entries)
+    return render("replay/replay", "scene_list", entries)
 
 
 def sees(workspace: Workspace, scene: Scene, start: float) -> str:
@@ -160,11 +160,11 @@ def sees(workspace: Workspace, scene: Scene, start: float) -> str:
     loading = workspace.assistant.model
     if loading.value is None:
         message = "There is no model." if loading.error else "Shown once the model has loaded."
-        return render("replay", "sees", None, [], [], message, False)
+        return render("replay/replay", "sees", None, [], [], message, False)
     try:
         view = loading.value.view(scene.frames)
     except DriveLeoError as error:
-        return render("replay", "sees", None, [], [], str(error), True)
+        return render("replay/replay", "sees", None, [], [], str(error), True)
     frames = [chosen.frame for chosen in view.frames]
     several_times, several_cameras = len(preview.moments(frames)) > 1, _cameras(frames) > 1
     captions = [
@@ -175,7 +175,7 @@ def sees(workspace: Workspace, scene: Scene, start: float) -> str:
         for f in frames
     ]
     links = [workspace.media.picture(frame, _MEDIUM) for frame in frames]
-    return render("replay", "sees", view, links, captions, "", False)
+    return render("replay/replay", "sees", view, links, captions, "", False)
 
 
 def questions(scene: Scene) -> str:
@@ -183,7 +183,7 @@ def questions(scene: Scene) -> str:
     groups = defaultdict(list)
     for question in scene.questions:
         groups[question.category if len(scene.questions) > _MOST_UNGROUPED else None].append(question)
-    return render("replay", "questions", groups, len(scene.questions))
+    return render("replay/replay", "questions", groups, len(scene.questions))
 
 
 def review_row(workspace: Workspace, row: Row, scene: Scene) -> dict[str, str]:
@@ -193,7 +193,7 @@ def review_row(workspace: Workspace, row: Row, scene: Scene) -> dict[str, str]:
     said = (row.question.question, *row.question.answers, *(given.answer for given in row.answers if given))
     where = _whereabouts(scene) if scene.recording else scene.id
     return {
-        "cells": render("review", "cells", workspace.review, row, where),
-        "item": render("review", "item", workspace.review, row, earlier),
+        "cells": render("review/review", "cells", workspace.review, row, where),
+        "item": render("review/review", "item", workspace.review, row, earlier),
         "tagged": tagged(workspace.media, scene, said),
     }

@@ -7,21 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.answer_files import AnswerFile, read_answers
-from drive_leo.evaluation.judge import NO_JUDGE, is_no_judge, open_judge
-from drive_leo.files import StrPath
+from drive_leo.evaluation.answers.answer_files import AnswerFile, read_answers
+from drive_leo.evaluation.judges.judge import NO_JUDGE, is_no_judge, open_judge
 from drive_leo.inference.interface import Engine, Predictor
 from drive_leo.inference.plain import PlainEngine, as_engine
-from drive_leo.workflows import search_folder
+from drive_leo.storage.files import StrPath
 from drive_leo.workflows.demo import sample_scenes
-from drive_leo.workflows.workers import as_predictor
+from drive_leo.workflows.predict.workers import as_predictor
+from drive_leo.workflows.search import folder as search_folder
 
-from .assistant import Assistant, Loading
 from .index import SceneIndex
-from .labels import Labels
-from .media import Media
-from .review import Review
-from .uploads import Uploads
+from .replay.assistant import Assistant, Loading
+from .replay.media import Media
+from .replay.uploads import Uploads
+from .review.labels import Labels
+from .review.table import Review
 
 __all__ = ["CACHE_MEGABYTES", "NO_JUDGE", "SAMPLE_LABELS", "Workspace"]
 

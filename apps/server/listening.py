@@ -9,8 +9,8 @@ from typing import Any
 import uvicorn
 
 from drive_leo.errors import DriveLeoError
+from drive_leo.launch.signals import handling_signals
 from drive_leo.progress import notify
-from drive_leo.training.signals import handling_signals
 
 from .limits import Limits
 from .routes import create_app

@@ -22,10 +22,10 @@ from drive_leo.checkpoints.saving import new_folder, staged
 from drive_leo.checkpoints.sources import Weights, quiet_loading, read_config, reading
 from drive_leo.errors import DriveLeoError
 from drive_leo.families import BY_NAME, Family, family_of
-from drive_leo.files import StrPath, read_json, write_json, write_text
 from drive_leo.progress import notify
 from drive_leo.prompts.processor import Processor
 from drive_leo.spec import BASE_ENCODER
+from drive_leo.storage.files import StrPath, read_json, write_json, write_text
 
 _PROCESSOR_FILES = [
     *("tokenizer.json", "tokenizer.model", "tokenizer_config.json", "vocab.json", "merges.txt"),

@@ -6,9 +6,9 @@ from typing import Any
 from drive_leo.checkpoints.manifest import Manifest, read_manifest
 from drive_leo.checkpoints.sources import SourceUnavailableError, read_config, read_tokenizer
 from drive_leo.families import BY_NAME
-from drive_leo.files import StrPath
 from drive_leo.model.config import DriveLeoConfig
 from drive_leo.prompts.chat import ChatFormat
+from drive_leo.storage.files import StrPath
 
 FAULTS = {
     "prompt": "its prompts were not tokenised as its base's are (no start token, or stray spaces)",

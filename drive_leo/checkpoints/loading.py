@@ -18,7 +18,6 @@ from drive_leo.checkpoints.manifest import MANIFEST_NAME, Manifest, Origin, read
 from drive_leo.checkpoints.sources import read_model, read_tokenizer, reading
 from drive_leo.errors import DriveLeoError, first_line
 from drive_leo.families import BY_NAME
-from drive_leo.files import StrPath
 from drive_leo.model.base import SceneModel
 from drive_leo.model.config import DriveLeoConfig
 from drive_leo.model.feature_cache import FeatureCache
@@ -28,6 +27,7 @@ from drive_leo.prompts.chat import ChatFormat
 from drive_leo.prompts.processor import Processor
 from drive_leo.spec import DEFAULT_MODEL as DEFAULT_MODEL
 from drive_leo.spec import ModelSpec, Settings, validated
+from drive_leo.storage.files import StrPath
 
 _FREE_OF_WEIGHTS = {*Settings.model_fields, "tiling", "grid", "overlap", "frame_labels", "context"}
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")

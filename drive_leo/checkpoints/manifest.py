@@ -4,8 +4,8 @@ from pathlib import Path
 
 from drive_leo.checkpoints.lora import LoraSpec
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import check_version, read_json
 from drive_leo.spec import ModelSpec, Strict, validated
+from drive_leo.storage.files import check_version, read_json
 
 MANIFEST_NAME = "drive_leo.json"
 ADAPTER_NAME = "adapter.safetensors"

@@ -15,8 +15,8 @@ from drive_leo.checkpoints.loading import LoadedModel, ModelSource, load_model, 
 from drive_leo.checkpoints.manifest import ADAPTER_NAME, MANIFEST_NAME, Manifest
 from drive_leo.checkpoints.sources import Weights
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath, write_json
 from drive_leo.spec import BASE_ENCODER, ModelSpec
+from drive_leo.storage.files import StrPath, write_json
 
 
 def names_to_save(loaded: LoadedModel) -> list[str]:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from drive_leo.evaluation.bootstrap import RESAMPLES, Bootstrap, Measure, difference
-from drive_leo.evaluation.judge import Judge
-from drive_leo.evaluation.metrics import Marker
+from drive_leo.evaluation.judges.judge import Judge
+from drive_leo.evaluation.metrics.registry import Marker
 from drive_leo.evaluation.printout import Block, as_text
 from drive_leo.evaluation.results import (
     Result,
@@ -17,7 +17,7 @@ from drive_leo.evaluation.results import (
     verdict_metric,
 )
 from drive_leo.evaluation.scoring import Scoring, described_run, rows_by_kind
-from drive_leo.files import StrPath
+from drive_leo.storage.files import StrPath
 
 FLIPS_SHOWN = 10
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath, check_version, read_json, write_json
+from drive_leo.storage.files import StrPath, check_version, read_json, write_json
 
 RESULT_FORMAT_VERSION = 1
 RESULT_FILE = "result.json"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from drive_leo.evaluation.metrics import JUDGE, METRICS, PROBES
+from drive_leo.evaluation.metrics.registry import JUDGE, METRICS, PROBES
 from drive_leo.evaluation.printout import Block, aligned, as_html, as_text, one_line
 from drive_leo.evaluation.result_files import (
     RESULT_FILE,

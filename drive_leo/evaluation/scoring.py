@@ -8,13 +8,21 @@ from typing import Any
 import numpy as np
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.answer_files import read_answers
-from drive_leo.evaluation.answer_files import run_name as run_name
+from drive_leo.evaluation.answers.answer_files import read_answers
+from drive_leo.evaluation.answers.references import Reference, References, line_up, read_references
 from drive_leo.evaluation.bootstrap import RESAMPLES, Bootstrap, Measure
-from drive_leo.evaluation.chat_judge import ChatJudge
-from drive_leo.evaluation.judge import Judge, is_language_model, is_no_judge, open_judge
-from drive_leo.evaluation.metrics import COMBINED, DRIVELM, GRADED, JUDGE, JUDGED, Marker, chosen_metrics
-from drive_leo.evaluation.references import Reference, References, line_up, read_references
+from drive_leo.evaluation.judges.chat_judge import ChatJudge
+from drive_leo.evaluation.judges.judge import Judge, is_language_model, is_no_judge, open_judge
+from drive_leo.evaluation.metrics.registry import (
+    COMBINED,
+    DRIVELM,
+    GRADED,
+    JUDGE,
+    JUDGED,
+    Marker,
+    chosen_metrics,
+)
+from drive_leo.evaluation.metrics.rules import CHOICE_RULE
 from drive_leo.evaluation.results import (
     RESULT_FORMAT_VERSION,
     Result,
@@ -24,10 +32,9 @@ from drive_leo.evaluation.results import (
     labelled_note,
     write_result,
 )
-from drive_leo.evaluation.rules import CHOICE_RULE
-from drive_leo.files import StrPath
 from drive_leo.predictions import versions
 from drive_leo.progress import notify
+from drive_leo.storage.files import StrPath
 
 FEW_SCENES = 30
 

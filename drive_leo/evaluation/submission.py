@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.answer_files import quoted, read_answers
-from drive_leo.evaluation.metrics import notes_on
-from drive_leo.evaluation.references import line_up, read_questions
-from drive_leo.files import StrPath, read_json, write_json
+from drive_leo.evaluation.answers.answer_files import quoted, read_answers
+from drive_leo.evaluation.answers.references import line_up, read_questions
+from drive_leo.evaluation.metrics.registry import notes_on
 from drive_leo.progress import notify
+from drive_leo.storage.files import StrPath, read_json, write_json
 
 _KEYS = {"method", "team", "results"}
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from drive_leo.checkpoints.exclusive import _building_alone
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath
 from drive_leo.inference.interface import Engine
 from drive_leo.progress import notify
 from drive_leo.spec import DEFAULT_MODEL, Settings, validated
+from drive_leo.storage.files import StrPath
 
 
 @_building_alone()

@@ -18,8 +18,8 @@ import av
 from av.stream import Disposition
 
 from drive_leo.errors import DriveLeoError, first_line
-from drive_leo.files import StrPath
 from drive_leo.media.images import MAX_PIXELS
+from drive_leo.storage.files import StrPath
 
 RAW_STREAMS = ("h264", "hevc")
 BROADCAST_STREAMS = ("mpegts", "mpeg")

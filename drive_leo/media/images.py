@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from drive_leo.errors import DriveLeoError, first_line
-from drive_leo.files import StrPath
 from drive_leo.scenes import FRONT_CAMERA
+from drive_leo.storage.files import StrPath
 
 MAX_PIXELS = 80_000_000
 # Pillow knows dozens more, and hands some of them, such as EPS, to other programs.

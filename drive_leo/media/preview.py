@@ -11,10 +11,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath, replacing
 from drive_leo.media import video
 from drive_leo.media.images import read_image
 from drive_leo.scenes import FRONT_CAMERA, Frame, Recording, Scene
+from drive_leo.storage.files import StrPath, replacing
 
 VIDEO_SIDE = 1280
 _SURROUND = ("front left", FRONT_CAMERA, "front right", "back left", "back", "back right")

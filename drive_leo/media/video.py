@@ -19,11 +19,11 @@ from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
 from PIL import Image
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath, replacing
 from drive_leo.media import decoding
 from drive_leo.media.images import fitted_size
 from drive_leo.progress import notify
 from drive_leo.scenes import Frame
+from drive_leo.storage.files import StrPath, replacing
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".3g2", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv"),

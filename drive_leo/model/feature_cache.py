@@ -12,10 +12,10 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath, replacing
 from drive_leo.inputs import Tiles, as_tiles
 from drive_leo.model.encoders import VisionEncoder
 from drive_leo.recent import Recent
+from drive_leo.storage.files import StrPath, replacing
 
 FEATURE_FORMAT_VERSION = 1
 

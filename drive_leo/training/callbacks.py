@@ -8,8 +8,8 @@ from typing import Any
 from torch.utils.tensorboard import SummaryWriter
 from transformers import TrainerCallback
 
+from drive_leo.launch.signals import handling_signals
 from drive_leo.progress import notify, progress_bar
-from drive_leo.training.signals import handling_signals
 from drive_leo.training.trainer import SceneTrainer
 
 

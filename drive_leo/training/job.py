@@ -11,7 +11,7 @@ from drive_leo.checkpoints.faults import stored_faults
 from drive_leo.checkpoints.loading import ModelSource, resolve_model
 from drive_leo.errors import DriveLeoError
 from drive_leo.scenes import Scene, fingerprint, read_scenes
-from drive_leo.training.plan import StepPlan, learnt
+from drive_leo.training.planning.plan import StepPlan, learnt
 from drive_leo.training.recipe import Recipe
 from drive_leo.training.run_folder import RunFolder
 from drive_leo.training.zero import deepspeed_config

@@ -11,16 +11,15 @@ import torch
 from drive_leo.checkpoints.assembly import skeleton
 from drive_leo.checkpoints.devices import choose_device, warn_if_emulated
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath, read_json
+from drive_leo.launch.ranks import refuse_outer_torchrun, run_ranks
+from drive_leo.launch.signals import Stopped
 from drive_leo.progress import notify
+from drive_leo.storage.files import StrPath, read_json
 from drive_leo.training.job import Job, prepare_job
 from drive_leo.training.parts import unfreeze
-from drive_leo.training.ranks import SECONDS_TO_SAVE as SECONDS_TO_SAVE
-from drive_leo.training.ranks import refuse_outer_torchrun, run_ranks
+from drive_leo.training.planning.survey import Roots, check_job
 from drive_leo.training.recipe import Overrides, Recipe, load_recipe
 from drive_leo.training.run_folder import RECORD_NAME, RunFolder
-from drive_leo.training.signals import Stopped
-from drive_leo.training.survey import Roots, check_job
 from drive_leo.training.zero import require_deepspeed
 
 Result = TypeVar("Result")

@@ -11,8 +11,8 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.inputs import Row as TypedRow
 from drive_leo.prompts.processor import Processor
 from drive_leo.prompts.trees import Tree, pack
-from drive_leo.training.dealing import MicroBatch, deal, naming
-from drive_leo.training.plan import Step, StepPlan
+from drive_leo.training.planning.dealing import MicroBatch, deal, naming
+from drive_leo.training.planning.plan import Step, StepPlan
 
 STEPS_AHEAD = 2
 

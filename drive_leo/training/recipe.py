@@ -17,9 +17,9 @@ from pydantic import (
 )
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath
 from drive_leo.presets import parse_overrides, read_settings, with_overrides
 from drive_leo.spec import AnyCase, ModelSpec, Strict, validated
+from drive_leo.storage.files import StrPath
 
 Overrides = Mapping[str, Any] | Iterable[str]
 """A dict, or `key=value` words."""

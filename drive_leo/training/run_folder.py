@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from drive_leo.checkpoints.devices import DTYPES
 from drive_leo.checkpoints.manifest import MANIFEST_NAME
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath, check_version, read_json, write_json
+from drive_leo.storage.files import StrPath, check_version, read_json, write_json
 
 RUN_FORMAT_VERSION = 1
 RECORD_NAME = "run.json"

@@ -10,6 +10,7 @@ import torch
 
 from drive_leo.checkpoints.devices import choose_device
 from drive_leo.checkpoints.loading import LoadedModel, load_model
+from drive_leo.launch.signals import Stopped
 from drive_leo.progress import notify
 from drive_leo.training.callbacks import Best, Display, Schedule
 from drive_leo.training.failures import within_memory
@@ -18,7 +19,6 @@ from drive_leo.training.parts import checkpoint_activations, unfreeze
 from drive_leo.training.precision import mix_precision
 from drive_leo.training.reporting import reporting
 from drive_leo.training.run_folder import RunFolder
-from drive_leo.training.signals import Stopped
 from drive_leo.training.summary import plot_losses, write_model_card
 from drive_leo.training.trainer import SceneTrainer, training_arguments
 from drive_leo.training.zero import loading_whole, start_deepspeed

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from drive_leo.checkpoints.loading import LoadedModel
-from drive_leo.files import write_text
+from drive_leo.storage.files import write_text
 from drive_leo.training.job import Job
 from drive_leo.training.run_folder import RunFolder
 

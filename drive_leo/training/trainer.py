@@ -16,11 +16,11 @@ from transformers import PrinterCallback, Trainer, TrainingArguments
 from drive_leo.checkpoints.loading import LoadedModel, load_trained_weights
 from drive_leo.checkpoints.saving import names_to_save, save_model
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import read_json, write_json
+from drive_leo.storage.files import read_json, write_json
 from drive_leo.training.failures import saving, within_memory
 from drive_leo.training.job import Job
 from drive_leo.training.loader import Row, Share, ShareLoader
-from drive_leo.training.plan import StepPlan
+from drive_leo.training.planning.plan import StepPlan
 from drive_leo.training.run_folder import STATE_NAME, RunFolder
 from drive_leo.training.validation import answer_scenes, score_answers
 from drive_leo.training.zero import set_master_weights, shard_weights, whole

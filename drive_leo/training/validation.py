@@ -10,18 +10,18 @@ import torch
 
 from drive_leo.checkpoints.devices import dtype_name
 from drive_leo.checkpoints.loading import LoadedModel
-from drive_leo.data_prep.overlap import frame_identities
+from drive_leo.data_prep.common.overlap import frame_identities
 from drive_leo.errors import DriveLeoError, did_you_mean
-from drive_leo.evaluation.metrics import JUDGED, METRICS, Marker
-from drive_leo.evaluation.references import scene_references
+from drive_leo.evaluation.answers.references import scene_references
+from drive_leo.evaluation.metrics.registry import JUDGED, METRICS, Marker
 from drive_leo.inference.interface import Exchange, Predictor, Query, overlapped
 from drive_leo.inference.loading import load_predictor
 from drive_leo.inference.predictor import ScenePredictor
 from drive_leo.predictions import Key, Prediction, key_of
 from drive_leo.progress import notify
 from drive_leo.scenes import Scene
-from drive_leo.training.dealing import naming
 from drive_leo.training.job import Job
+from drive_leo.training.planning.dealing import naming
 from drive_leo.training.recipe import LOSS
 from drive_leo.training.zero import loading_whole
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import read_json
 from drive_leo.presets import shipped_folder
+from drive_leo.storage.files import read_json
 
 _FROM_THE_RECIPE = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from drive_leo.workflows.clips import Answers, Questions, checked_questions, frames_of
-from drive_leo.workflows.workers import AnyModel, as_predictor
+from drive_leo.workflows.predict.workers import AnyModel, as_predictor
 
 
 def ask(

@@ -9,7 +9,6 @@ from typing import Any
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.printout import Block, as_html, one_line
-from drive_leo.files import StrPath
 from drive_leo.inference.interface import Answer, Decoding, Encoded, Engine, Query, SceneView
 from drive_leo.inference.loading import load_predictor
 from drive_leo.inference.pictures import as_frames
@@ -17,6 +16,7 @@ from drive_leo.media.images import image_size
 from drive_leo.progress import counted
 from drive_leo.scenes import MAX_TEXT_LENGTH, Frame
 from drive_leo.spec import DEFAULT_MODEL
+from drive_leo.storage.files import StrPath
 
 Questions = str | Query | Iterable[str | Query]
 

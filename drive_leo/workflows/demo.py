@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 from drive_leo.data_prep.sample import prepare_sample
 from drive_leo.errors import DriveLeoError
+from drive_leo.evaluation.metrics.rules import choices
 from drive_leo.evaluation.results import Result, format_result, one_line
-from drive_leo.evaluation.rules import choices
 from drive_leo.evaluation.scoring import score
-from drive_leo.files import StrPath, cache_folder
 from drive_leo.inference.interface import Predictor
 from drive_leo.progress import notify
 from drive_leo.scenes import fingerprint, read_scenes
+from drive_leo.storage.files import StrPath, cache_folder
 from drive_leo.workflows.predict import predict
-from drive_leo.workflows.workers import as_predictor
+from drive_leo.workflows.predict.workers import as_predictor
 
 _RECIPE = "lingoqa-small"
 # Some of the sample's questions are about motion, so it gets two frames; a tile each keeps the run short.

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from drive_leo.evaluation.judge import Judge
-from drive_leo.evaluation.references import read_references
+from drive_leo.evaluation.answers.references import read_references
+from drive_leo.evaluation.judges.judge import Judge
 from drive_leo.evaluation.report import report
 from drive_leo.evaluation.results import RESULT_FILE, Result, check_result_path, write_result
 from drive_leo.evaluation.scoring import Scoring
-from drive_leo.files import StrPath
+from drive_leo.storage.files import StrPath
 from drive_leo.workflows.predict import predict
-from drive_leo.workflows.workers import AnyModel
+from drive_leo.workflows.predict.workers import AnyModel
 
 PREDICTIONS_FILE = "predictions.csv"
 

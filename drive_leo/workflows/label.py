@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.rules import words
-from drive_leo.files import StrPath
+from drive_leo.evaluation.metrics.rules import words
 from drive_leo.inference.interface import Predictor
 from drive_leo.predictions import Key, Prediction, key_of
 from drive_leo.progress import counted, notify
 from drive_leo.scenes import Question, Scene, fingerprint, iter_scenes, read_scenes, write_scenes
+from drive_leo.storage.files import StrPath
 from drive_leo.tables import clean_text
 from drive_leo.workflows.predict import predict
-from drive_leo.workflows.resuming import sole_writer
+from drive_leo.workflows.predict.resuming import sole_writer
 from drive_leo.workflows.wordings import gather_questions
 
 _FEWEST_TO_LEAN = 20

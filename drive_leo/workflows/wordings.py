@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from drive_leo.data_prep.question_table import read_questions
-from drive_leo.data_prep.questions import check_question
-from drive_leo.data_prep.results import BadInput
+from drive_leo.data_prep.common.question_table import read_questions
+from drive_leo.data_prep.common.questions import check_question
+from drive_leo.data_prep.common.results import BadInput
 from drive_leo.errors import DriveLeoError
-from drive_leo.files import StrPath
 from drive_leo.scenes import Question
+from drive_leo.storage.files import StrPath
 from drive_leo.tables import clean_text
 
 

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from drive_leo.errors import DriveLeoError
+from drive_leo.evaluation.answers.references import read_references
 from drive_leo.evaluation.comparison import compare
-from drive_leo.evaluation.references import read_references
 from drive_leo.evaluation.scoring import score
 from drive_leo.predictions import Prediction, write_predictions
 from tests import places

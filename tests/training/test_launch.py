@@ -16,9 +16,9 @@ from typer.testing import CliRunner
 from drive_leo.apps.cli import app
 from drive_leo.checkpoints.loading import ModelSource, load_model, resolve_model
 from drive_leo.errors import DriveLeoError
+from drive_leo.launch.ranks import run_ranks
 from drive_leo.training.job import prepare_job
 from drive_leo.training.launch import train
-from drive_leo.training.ranks import run_ranks
 from drive_leo.training.recipe import load_recipe
 from drive_leo.training.run_folder import RunFolder
 from drive_leo.workflows.predict import predict

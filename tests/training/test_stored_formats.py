@@ -12,8 +12,8 @@ from drive_leo.inference.loading import load_predictor
 from drive_leo.scenes import read_scenes
 from drive_leo.training.launch import train
 from drive_leo.training.recipe import load_recipe
-from drive_leo.workflows.sweep_file import expand, load_sweep
-from drive_leo.workflows.sweep_table import format_sweep
+from drive_leo.workflows.sweep.file import expand, load_sweep
+from drive_leo.workflows.sweep.table import format_sweep
 from tests import places
 from tests.training.helpers import logged
 

@@ -12,13 +12,13 @@ from drive_leo.apps.cli import app
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.comparison import compare
 from drive_leo.evaluation.scoring import score
+from drive_leo.launch.signals import Stopped
 from drive_leo.presets import shipped_names
 from drive_leo.scenes import read_scenes
 from drive_leo.training.callbacks import Display
-from drive_leo.training.signals import Stopped
-from drive_leo.workflows import sweep as sweeping
+from drive_leo.workflows.sweep import run as sweeping
 from drive_leo.workflows.sweep import sweep
-from drive_leo.workflows.sweep_file import expand, load_sweep
+from drive_leo.workflows.sweep.file import expand, load_sweep
 from tests.tiny import make_scenes, write_yaml
 from tests.training.helpers import logged, rewind
 

@@ -1,0 +1,1 @@
+"""The Replay tab: the player, uploads and the chat."""

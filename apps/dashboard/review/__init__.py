@@ -1,0 +1,1 @@
+"""The Review tab: answers, verdicts and saving."""

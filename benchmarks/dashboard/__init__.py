@@ -1,0 +1,1 @@
+"""How long the dashboard makes people wait."""

@@ -1,0 +1,1 @@
+"""ROSE's cost, and its motive."""

@@ -1,0 +1,1 @@
+"""What every source shares: finding files, gathering questions, and writing the scene files."""

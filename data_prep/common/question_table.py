@@ -1,0 +1,64 @@
+"""A user's own table of questions, each for one moment, one recording or every clip."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from drive_leo.errors import DriveLeoError
+from drive_leo.scenes import Question
+from drive_leo.storage.files import StrPath
+from drive_leo.tables import Row, iter_table
+
+from .questions import check_question, given_answers
+from .results import BadInput
+
+_OPTIONAL = ("file", "time", "answer", "id", "category")
+COLUMN_ALIASES: dict[str, Sequence[str]] = {
+    "question": ("questions", "q", "prompt"),
+    "file": ("video", "recording", "filename", "path", "clip", "video file", "video path", "video name"),
+    "time": ("time (s)", "time (sec)", "time (seconds)", "time (mm:ss)", "seconds", "timestamp", "at", "t"),
+    "answer": ("answers", "a", "reference", "ground truth"),
+    "id": ("question_id",),
+}
+# A comma before exactly three digits could as well mark thousands.
+_SECONDS = r"\d+(?:\.\d+|,(?:\d\d?|\d{4,}))?(?:e[+-]?\d+)?"
+_CLOCK = r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]\d(?:[.,]\d+)?)"
+
+
+def parse_time(text: str) -> float:
+    """Seconds from `83`, `83.5 s`, `1:23` or `0:01:23`."""
+    if seconds := re.fullmatch(rf"\+?({_SECONDS})\s*(?:s|secs?|seconds?)?", text, re.IGNORECASE):
+        return round(float(seconds[1].replace(",", ".")), 3)
+    if clock := re.fullmatch(_CLOCK, text):
+        return round(int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3].replace(",", ".")), 3)
+    raise DriveLeoError(
+        f"the time {text!r} is not clear; write it from the start, as 83, 83.5, 1:23 or 0:01:23."
+    )
+
+
+@dataclass(frozen=True)
+class AskedRow:
+    """`file` is empty, and `time` is None, where the row leaves them open."""
+
+    where: str
+    file: str
+    time: float | None
+    question: Question
+
+
+def row_question(row: Row, numbers: dict[str, int]) -> Question:
+    """Without an id column, each wording is numbered in `numbers`, so it has one id on every clip."""
+    text = row["question"]
+    name = row["id"] or f"q{numbers.setdefault(text, len(numbers) + 1)}"
+    return check_question(Question(name, text, given_answers(row.texts("answer")), row["category"] or None))
+
+
+def read_questions(table: StrPath, bad: BadInput) -> Iterator[AskedRow]:
+    numbers: dict[str, int] = {}
+    rows = iter_table(
+        table, ("question",), _OPTIONAL, aliases=COLUMN_ALIASES, on_bad=bad, say_unused=True, typed=True
+    )
+    for row in rows:
+        with bad.guard(row.where):
+            time = parse_time(row["time"]) if row["time"] else None
+            yield AskedRow(row.where, row["file"], time, row_question(row, numbers))

@@ -1,0 +1,1 @@
+"""Reading answers and references, and lining them up."""

@@ -1,0 +1,1 @@
+"""Models that say whether an answer agrees with a reference."""

@@ -1,0 +1,144 @@
+"""Turn results into a page, a table in Markdown, LaTeX and CSV, and a CSV with a row a question."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from drive_leo.errors import DriveLeoError
+from drive_leo.evaluation.judges.judge import Judge
+from drive_leo.evaluation.metrics.registry import GRADED, JUDGE, chosen_metrics
+from drive_leo.evaluation.report.page import render_page
+from drive_leo.evaluation.report.score_table import score_table
+from drive_leo.evaluation.report.table_forms import as_latex, as_markdown, write_csv
+from drive_leo.evaluation.result_files import RESULT_FILE, Result, is_result_file, read_result
+from drive_leo.evaluation.results import metrics_in
+from drive_leo.evaluation.scoring import Scoring
+from drive_leo.predictions import write_spreadsheet
+from drive_leo.progress import counted
+from drive_leo.storage.files import StrPath, write_text
+
+FAILED_SCENES_SHOWN = 40
+TABLE_CSV = ".table.csv"
+_TEXT_COLUMNS = ("segment_id", "question_id", "kind", "question", "answer")
+
+
+def _stored(source: StrPath | Result) -> Result | None:
+    if isinstance(source, dict):
+        return source
+    is_scored = (Path(source) / RESULT_FILE).is_file() or is_result_file(source)
+    return read_result(source) if is_scored else None
+
+
+def _gather(
+    sources: Sequence[StrPath | Result], references: StrPath | None, scoring: Scoring
+) -> list[Result]:
+    """Take what is scored already unless it lacks what was asked for, and score the rest together."""
+    wanted = [] if scoring.metrics is None else chosen_metrics(scoring.metrics)
+    anew = references is not None or scoring.names_a_judge
+    kept = {
+        place: result
+        for place, result in enumerate(map(_stored, sources))
+        if result and not anew and all(name in result for name in wanted)
+    }
+    unscored = {place: source for place, source in enumerate(sources) if place not in kept}
+    paths = [source for source in unscored.values() if not isinstance(source, dict)]
+    if len(paths) < len(unscored):
+        raise DriveLeoError("These results are scored already; give their files to score them anew.")
+    if paths:
+        fresh = scoring.results(paths, references)
+        scoring.settle(fresh[0])
+        kept.update(zip(unscored, fresh, strict=True))
+    return [kept[place] for place in range(len(sources))]
+
+
+def _named(results: Sequence[Result], names: Sequence[str] | None) -> list[Result]:
+    if names and len(names) != len(results):
+        raise DriveLeoError(
+            f"Got {counted(len(names), 'name')} for {counted(len(results), 'result')}; "
+            "give a --name for each."
+        )
+    chosen = list(names or (result["name"] for result in results))
+    uses = Counter(chosen)
+    return [
+        result | {"name": name if uses[name] == 1 else f"{name} ({place})"}
+        for place, (result, name) in enumerate(zip(results, chosen, strict=True), 1)
+    ]
+
+
+def _write_questions(path: Path, results: Sequence[Result]) -> None:
+    every = [row for result in results for row in result["rows"]]
+    # The judge's own column would repeat `correct`, without saying which judge it was.
+    values = [name for name in metrics_in(*every) if name != JUDGE]
+    values += [n for n in ("judge_probability", "unreadable", "cut_short") if any(n in row for row in every)]
+    labelled = ["references_by"] * any(result.get("model_labelled") for result in results)
+    graded = ["graded_by"] * any(name in GRADED for name in values)
+    rows = (
+        [
+            result["name"],
+            *(row[column] for column in _TEXT_COLUMNS),
+            " | ".join(row["references"]),
+            int(row["correct"]),
+            result["verdicts"] if JUDGE in result else "choice rule",
+            *(None if row.get(name) is None else round(row[name], 4) for name in values),
+            *("model-labelled" if row.get("source") == "model" else "" for _ in labelled),
+            *(
+                f"{result['judge']['name']} (not Lingo-Judge)" if result.keys() & GRADED else ""
+                for _ in graded
+            ),
+        ]
+        for result in results
+        for row in result["rows"]
+    )
+    header = ["model", *_TEXT_COLUMNS, "references", "correct", "verdict_by", *values, *labelled, *graded]
+    write_spreadsheet(path, header, rows)
+
+
+def report(
+    results: StrPath | Result | Sequence[StrPath | Result],
+    out: StrPath = "report.html",
+    *,
+    names: Sequence[str] | None = None,
+    failures: int = FAILED_SCENES_SHOWN,
+    references: StrPath | None = None,
+    metrics: str | Iterable[str] | None = None,
+    judge: StrPath | Judge | None = None,
+    allow_missing: bool = False,
+    allow_duplicates: bool = False,
+    device: str = "auto",
+    judge_prompt: StrPath | None = None,
+    answer_column: str | None = None,
+    columns: str | Iterable[str] | None = None,
+    baseline: str | None = None,
+) -> list[Path]:
+    """Write the page to `out`, a .html file or a folder, with the tables beside it.
+
+    A result is what `score` returns or saves, a folder of `evaluate`, or a predictions file, which is
+    scored as `score` would. `columns` picks the table's, and `baseline` names the result that the others
+    are paired with. Returns the paths of the page, the Markdown, the LaTeX and the CSV of questions; the
+    table's own CSV is the page's name with `.table.csv`.
+    """
+    sources = [results] if isinstance(results, str | os.PathLike | dict) else list(results)
+    if not sources:
+        raise DriveLeoError("There is nothing to report; give a result or a predictions file.")
+    page = Path(out) if Path(out).suffix.lower() in (".html", ".htm") else Path(out) / "report.html"
+    scoring = Scoring(
+        metrics,
+        judge,
+        device,
+        allow_missing,
+        allow_duplicates,
+        judge_prompt=judge_prompt,
+        answer_column=answer_column,
+    )
+    gathered = _named(_gather(sources, references, scoring), names)
+    table = score_table(gathered, columns, baseline)
+    markdown, latex, questions = (
+        page.with_suffix(end) for end in (".table.md", ".table.tex", ".questions.csv")
+    )
+    write_text(page, render_page(gathered, table, failures, baseline))
+    write_text(markdown, as_markdown(table))
+    write_text(latex, as_latex(table))
+    write_csv(page.with_suffix(TABLE_CSV), table)
+    _write_questions(questions, gathered)
+    return [page, markdown, latex, questions]

@@ -1,0 +1,1 @@
+"""Starting ranks with torchrun, Slurm jobs, and stopping on a signal."""

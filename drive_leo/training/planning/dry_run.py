@@ -1,0 +1,180 @@
+"""`train --dry-run`: check a recipe and say what it will cost, with no weights loaded."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from drive_leo.checkpoints.assembly import skeleton
+from drive_leo.checkpoints.blueprint import build_config, shipped_config
+from drive_leo.checkpoints.sources import SourceUnavailableError
+from drive_leo.errors import DriveLeoError
+from drive_leo.progress import counted, notify
+from drive_leo.prompts.chat import ChatFormat, Piece
+from drive_leo.prompts.processor import Processor
+from drive_leo.storage.files import StrPath
+from drive_leo.training.job import prepare_job, uncollected
+from drive_leo.training.parts import unfreeze
+from drive_leo.training.planning.fitting import ways_to_fit
+from drive_leo.training.planning.hours import GPU_TFLOPS, format_hours, training_hours
+from drive_leo.training.planning.memory import (
+    checkpoint_bytes,
+    count_parameters,
+    disk_bytes,
+    format_bytes,
+    gpu_bytes,
+    host_bytes,
+    value_bytes,
+)
+from drive_leo.training.planning.survey import SAMPLE, Pictures, check_job, heaviest_steps, measure_workload
+from drive_leo.training.recipe import Overrides, load_recipe
+
+
+class EstimatedChat(ChatFormat):
+    """Counts ChatML at four characters a token, where the tokenizer is out of reach. Its ids mean nothing."""
+
+    def __init__(self) -> None:
+        self.end_token = 0
+        self._reply = [0] * 5
+        self._next_question = [0] * 4
+        self._answer_lead = ""
+
+    def markup(self, text: str) -> list[Piece]:
+        return [0] if text else []
+
+    def opening(self, system_prompt: str) -> list[Piece]:
+        return [system_prompt, *[0] * (8 if system_prompt else 3)]
+
+    def encode(self, pieces: Iterable[Piece]) -> list[int]:
+        return [0] * sum(-(-len(piece) // 4) if isinstance(piece, str) else 1 for piece in pieces)
+
+
+@uncollected()
+def dry_run(
+    recipe: StrPath,
+    overrides: Overrides = (),
+    *,
+    ranks: int = 1,
+    nnodes: int = 1,
+    gpu_memory: float | None = None,
+    gpu_tflops: float = GPU_TFLOPS,
+) -> dict[str, Any]:
+    """Counts are exact unless `tokens_estimated` or `sampled`. Hours and sizes, in bytes, are estimates.
+
+    `ranks` counts all `nnodes` machines'. `gpu_memory` is one card's, in GiB, and `gpu_tflops` its rate.
+    """
+    if not (0 < gpu_tflops < math.inf and (gpu_memory is None or 0 < gpu_memory < math.inf)):
+        raise DriveLeoError(
+            "--gpu-memory and --gpu-tflops must be above 0; give one card's, such as 80 and 400."
+        )
+    job = prepare_job(load_recipe(recipe, overrides), ranks)
+    folder = job.checked_folder()
+    try:
+        config = job.source.config()
+        processor = job.source.processor(config)
+    except SourceUnavailableError as error:
+        config = build_config(job.source.spec, shipped_config)
+        processor = Processor(job.source.spec, config.layout(), EstimatedChat())
+        notify(f"note: {error} Planning from the shipped shapes, with text at four characters a token.")
+    model = skeleton(config)
+    unfreeze(model, job.recipe)
+    roots = check_job(job, processor)
+    heaviest = heaviest_steps(job, processor, roots) if job.plan.questions > SAMPLE else None
+    work = measure_workload(job, processor, heaviest)
+    every, trained = count_parameters(model)
+    size, checkpoints = value_bytes(job.recipe), folder.checkpoints()
+    plan = {
+        "model": job.recipe.model,
+        "ranks": ranks,
+        "dtype": "bf16" if size == 2 else "fp32",
+        "steps": len(job.plan),
+        "scenes": len(job.scenes),
+        **asdict(work),
+        "sampled": heaviest is not None,
+        "tokens_estimated": isinstance(processor.chat, EstimatedChat),
+        "parameters": every,
+        "trainable_parameters": trained,
+        "checkpoint_disk": checkpoint_bytes(model, job, size),
+        "checkpoint_disk_on_cpu": checkpoint_bytes(model, job, 2 if job.recipe.dtype == "bf16" else 4),
+        "hours": training_hours(model, job, work, gpu_tflops),
+        "gpu_tflops": gpu_tflops,
+        "finished": folder.finished,
+        "resumes_from": checkpoints[-1].name if checkpoints and not folder.finished else None,
+    }
+    memory = gpu_bytes(model, job, work)
+    for name, parts in {
+        "gpu_memory": memory,
+        "host_memory": host_bytes(model, job, work, ranks // nnodes),
+        "disk": disk_bytes(model, job, Pictures.of(roots.values(), processor)),
+    }.items():
+        plan |= {name: sum(parts.values()), f"{name}_parts": parts}
+    if gpu_memory is not None:
+        limit, measure = (
+            int(gpu_memory * 2**30),
+            partial(measure_workload, processor=processor, heaviest=heaviest),
+        )
+        fits = sum(memory.values()) <= limit
+        ways = [] if fits else ways_to_fit(model, job, limit, measure)
+        plan |= {"gpu_memory_limit": limit, "fits": fits, "ways_to_fit": ways}
+    return plan
+
+
+def _fit(plan: dict[str, Any]) -> list[str]:
+    spare = plan["gpu_memory_limit"] - plan["gpu_memory"]
+    if plan["fits"]:
+        return [f"yes, by that estimate, with {format_bytes(spare)} to spare; --rehearse measures it"]
+    lines = [f"no, it is {format_bytes(-spare)} over"]
+    for way in plan["ways_to_fit"]:
+        words = " ".join(f"{key}={str(value).lower()}" for key, value in way["settings"].items())
+        caveat = ", but trains only an adapter of the language model" * ("lora_rank" in way["settings"])
+        lines.append(f"{words} would take {format_bytes(way['gpu_memory'])}{caveat}")
+    if not plan["ways_to_fit"]:
+        lines.append("lower model.max_tiles or model.frames, or take a smaller model or a larger GPU")
+    return lines
+
+
+def format_dry_run(plan: dict[str, Any]) -> str:
+    def estimate(name: str, basis: str) -> list[str]:
+        parts = (f"{part} {format_bytes(count)}" for part, count in plan[f"{name}_parts"].items())
+        return [f"{format_bytes(plan[name])}, estimated {basis}", ", ".join(parts)]
+
+    about, roughly = "about " * (plan["tokens_estimated"] or plan["sampled"]), "about " * plan["sampled"]
+    rows = {
+        "model": [plan["model"]],
+        "ranks": [plan["ranks"]],
+        "steps": [f"{plan['steps']:,}"],
+        "questions": [
+            f"{plan['questions']:,} in {roughly}{counted(plan['sequences'], 'sequence')}, "
+            f"from {counted(plan['scenes'], 'scene')}"
+        ],
+        "tokens": [
+            f"{about}{plan['tokens']:,}, of which {plan['answer_tokens']:,} are answers "
+            f"({plan['tokens_unshared']:,} if each question paid for its frames)",
+            *[f"scaled from a sample of about {SAMPLE:,} questions"] * plan["sampled"],
+        ],
+        "trainable parameters": [f"{plan['trainable_parameters']:,} of {plan['parameters']:,}"],
+        "memory a GPU": estimate("gpu_memory", f"for {plan['dtype']} from the heaviest steps' tensors"),
+        "memory a machine": estimate("host_memory", "from what its ranks hold at once"),
+        "disk a checkpoint": [
+            f"{format_bytes(plan['checkpoint_disk'])}, estimated from the weights and optimizer"
+        ],
+        "disk in all": estimate("disk", "for all that is kept, and a save under way"),
+        "time": [
+            f"{format_hours(plan['hours'])}, estimated from operations at {plan['gpu_tflops']:g} TFLOP/s "
+            "a rank (--gpu-tflops), without saves or validation"
+        ],
+    }
+    if "fits" in plan:
+        rows[f"fits {plan['gpu_memory_limit'] / 2**30:g} GiB"] = _fit(plan)
+    if plan["finished"] or plan["resumes_from"]:
+        rows["output"] = ["already finished" if plan["finished"] else f"resumes from {plan['resumes_from']}"]
+    return format_rows(rows)
+
+
+def format_rows(rows: Mapping[str, Sequence[object]]) -> str:
+    return "\n".join(
+        f"{'' if number else name:<21} {line}"
+        for name, lines in rows.items()
+        for number, line in enumerate(lines)
+    )

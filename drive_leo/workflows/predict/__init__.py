@@ -1,0 +1,5 @@
+"""Answering every question of a scene file."""
+
+from drive_leo.workflows.predict.run import predict
+
+__all__ = ["predict"]

@@ -1,0 +1,183 @@
+import json
+import shutil
+
+import pytest
+
+from drive_leo.data_prep.nuscenes import prepare_nuscenes
+from drive_leo.data_prep.nuscenes.prepare import CAMERAS
+from drive_leo.errors import DriveLeoError
+from drive_leo.scenes import read_scenes
+from tests.data_prep.makers import SHARED, needs_shared, numbers, run, write_image, write_json
+
+pytest.importorskip("nuscenes", reason="the nuscenes extra is not installed")
+
+AT_ORIGIN = {"translation": [0, 0, 0], "rotation": [1, 0, 0, 0]}
+FORWARDS, BACKWARDS = [0.5, -0.5, 0.5, -0.5], [0.5, -0.5, -0.5, 0.5]
+# What stands around the car: its category, metres ahead, visibility and attributes.
+AROUND = [
+    ("vehicle.car", 20, "4", ["vehicle.moving"]),
+    ("vehicle.car", 12, "4", ["vehicle.parked"]),
+    ("vehicle.car", -8, "4", ["vehicle.moving"]),
+    ("human.pedestrian.adult", 15, "4", []),
+    ("human.pedestrian.adult", 15, "1", []),
+    ("vehicle.truck", 60, "4", []),
+]
+
+
+def image_record(sample, sensor, name):
+    links = {"sample_token": sample, "calibrated_sensor_token": sensor, "ego_pose_token": "pose"}
+    links |= {"prev": "", "next": ""}
+    return {"token": name, "filename": name, "is_key_frame": True, "width": 1600, "height": 900, **links}
+
+
+@pytest.fixture
+def root(tmp_path):
+    """Ten key frames at 2 Hz in each of two official scenes. An image carries its key frame's number."""
+    root, names = tmp_path / "nuscenes", {"scene-0061": 0, "scene-0103": 100}
+    samples = [
+        {"token": str(first + n), "scene_token": scene, "timestamp": (first + n) * 500_000 + n % 3 * 40_000}
+        for scene, first in names.items()
+        for n in reversed(range(10))
+    ]
+    lens = {"translation": [0, 0, 1.5], "camera_intrinsic": [[1200, 0, 800], [0, 1200, 450], [0, 0, 1]]}
+    tables = {
+        "attribute": [{"token": name, "name": name} for name in ("vehicle.moving", "vehicle.parked")],
+        "category": [{"token": kind, "name": kind} for kind in {thing[0] for thing in AROUND}],
+        "instance": [{"token": kind, "category_token": kind} for kind in {thing[0] for thing in AROUND}],
+        "visibility": [{"token": "1", "level": "v0-40"}, {"token": "4", "level": "v80-100"}],
+        "sensor": [{"token": camera, "channel": camera, "modality": "camera"} for camera in CAMERAS],
+        "calibrated_sensor": [
+            {
+                "token": name,
+                "sensor_token": name,
+                "rotation": BACKWARDS if "BACK" in name else FORWARDS,
+                **lens,
+            }
+            for name in CAMERAS
+        ],
+        "ego_pose": [{"token": "pose", **AT_ORIGIN}],
+        "log": [{"token": "log"}],
+        "map": [{"token": "map", "log_tokens": ["log"], "filename": "maps/absent.png"}],
+        "scene": [{"token": name, "name": name} for name in names],
+        "sample": [sample | {"prev": "", "next": ""} for sample in samples],
+        "sample_data": [
+            image_record(s["token"], c, f"samples/{c}/{s['token']}.jpg") for s in samples for c in CAMERAS
+        ],
+        "sample_annotation": [
+            {"token": f"box{n}", "sample_token": "9", "instance_token": kind, "visibility_token": visibility}
+            | {"attribute_tokens": states, "size": [1, 1, 1], **AT_ORIGIN, "translation": [ahead, 0, 1]}
+            for n, (kind, ahead, visibility, states) in enumerate(AROUND)
+        ],
+    }
+    for name, rows in tables.items():
+        write_json(root / f"v1.0-mini/{name}.json", rows)
+    for record in tables["sample_data"]:
+        write_image(root / record["filename"], int(record["sample_token"]))
+    return root
+
+
+def derived(scene):
+    assert {question.source for question in scene.questions} == {"derived"}
+    return {q.id.partition("_")[2]: q.answers[0] for q in scene.questions if q.answers[0] not in ("no", "0")}
+
+
+def test_the_front_camera_in_the_official_splits(root, tmp_path):
+    assert "derived by rule" in run("prepare", "nuscenes", root, "--out", tmp_path).stderr
+    train, val = read_scenes(tmp_path / "train.jsonl"), read_scenes(tmp_path / "val.jsonl")
+    assert [scene.drive for scene in train + val] == ["scene-0061"] * 10 + ["scene-0103"] * 10
+    assert [numbers(scene) for scene in (val[0], val[3], val[9])] == [
+        [100],
+        [101, 103],
+        [101, 103, 105, 107, 109],
+    ]
+    assert derived(train[0]) == {}
+    assert derived(train[9]) == {
+        "any-pedestrian": "yes",
+        "count-pedestrian": "1",
+        "any-car": "yes",
+        "count-car": "2",
+    }
+
+
+def test_all_cameras_see_behind_and_count_each_thing_once(root, tmp_path):
+    scene = read_scenes(prepare_nuscenes(root, tmp_path, cameras="all", frames=2)["train"])[9]
+    assert [(round(frame.time), frame.camera) for frame in scene.frames] == [
+        (t, c) for t in (0, 1) for c in CAMERAS
+    ]
+    assert len({frame.time for frame in scene.frames}) == 2
+    assert (derived(scene)["count-car"], derived(scene)["nearest-car-moving"]) == ("3", "yes")
+
+
+def test_nuscenes_qa(root, tmp_path):
+    entry = {
+        "split": "val",
+        "question": "How many cars?",
+        "answer": 2,
+        "num_hop": 0,
+        "template_type": "count",
+    }
+    file = write_json(
+        tmp_path / "qa.json", {"questions": [entry | {"sample_token": t} for t in ("104", "104", "x")]}
+    )
+    result = run("prepare", "nuscenes", root, "--out", tmp_path / "out", "--questions", file)
+    assert "Left out 1 question about samples that v1.0-mini does not hold" in result.stderr
+    (scene,) = read_scenes(tmp_path / "out/val.jsonl")
+    assert numbers(scene) == [104] * 6
+    assert [(q.id, q.answers, q.category, q.source) for q in scene.questions] == [
+        (f"104_{n}", ("2",), "count", None) for n in (0, 1)
+    ]
+
+
+def test_missing_images_tables_and_versions_are_named(root, tmp_path):
+    (root / "samples/CAM_FRONT/109.jpg").unlink()
+    with pytest.raises(DriveLeoError, match="sample 109: 'samples/CAM_FRONT/109"):
+        prepare_nuscenes(root, tmp_path)
+    assert prepare_nuscenes(root, tmp_path, skip_bad=True).files["val"].scenes == 9
+    shutil.copytree(root / "v1.0-mini", root / "v1.0-trainval")
+    with pytest.raises(DriveLeoError, match="choose one with --version"):
+        prepare_nuscenes(root, tmp_path)
+    write_json(root / "v1.0-mini/instance.json", [])
+    with pytest.raises(DriveLeoError, match="are damaged"):
+        prepare_nuscenes(root, tmp_path, version="v1.0-mini")
+
+
+@needs_shared
+def test_the_real_mini_tables_once_their_images_are_listed(tmp_path):
+    with pytest.raises(
+        DriveLeoError, match=r"lacks ego_pose\.json, sample_annotation\.json, sample_data\.json"
+    ):
+        prepare_nuscenes(SHARED / "nuscenes", tmp_path)
+    root = shutil.copytree(SHARED / "nuscenes", tmp_path / "root", copy_function=shutil.copyfile)
+    (root / "v1.0-mini").chmod(0o700)
+    names = ("sample", "sensor", "calibrated_sensor")
+    samples, sensors, calibrated = (
+        json.loads((root / f"v1.0-mini/{name}.json").read_text()) for name in names
+    )
+    channel = {sensor["token"]: sensor["channel"] for sensor in sensors}
+    lens = {channel[sensor["sensor_token"]]: sensor["token"] for sensor in calibrated}
+    records = []
+    for image in root.glob("samples/*/*.jpg"):
+        taken = int(image.stem.rpartition("__")[2])
+        sample = min(samples, key=lambda sample: abs(sample["timestamp"] - taken))
+        records.append(image_record(sample["token"], lens[image.parent.name], str(image.relative_to(root))))
+    for name, rows in {"sample_data": records, "ego_pose": [], "sample_annotation": []}.items():
+        write_json(root / f"v1.0-mini/{name}.json", rows)
+    prepared = prepare_nuscenes(root, tmp_path / "out", cameras="all", skip_bad=True)
+    scenes = read_scenes(prepared["train"]) + read_scenes(prepared["val"])
+    assert [(scene.drive, len(scene.frames), scene.questions) for scene in scenes] == [
+        (name, 6, ()) for name in ("scene-0061", "scene-0103", "scene-0103")
+    ]
+    assert len(prepared.skipped) == 401
+
+
+@needs_shared
+def test_lyfts_tables_give_derived_questions(tmp_path):
+    tables = shutil.copytree(SHARED / "nuscenes/lyft-tables", tmp_path / "root/lyft")
+    for record in json.loads((tables / "sample_data.json").read_text()):
+        if record["fileformat"] == "jpeg":
+            write_image(tmp_path / "root" / record["filename"])
+    (scene,) = read_scenes(prepare_nuscenes(tables, tmp_path / "out", cameras="all")["scenes"])
+    pose = json.loads((tables / "ego_pose.json").read_text())[0]["translation"]
+    boxes = [box["translation"] for box in json.loads((tables / "sample_annotation.json").read_text())]
+    near = sum((x - pose[0]) ** 2 + (y - pose[1]) ** 2 < 40**2 for x, y, _ in boxes)
+    assert (len(scene.frames), derived(scene)["count-car"]) == (6, str(near))

@@ -1,0 +1,159 @@
+"""The rules that give verdicts and kinds without a model."""
+
+import pytest
+
+from drive_leo.evaluation.answers.kinds import kind_of
+from drive_leo.evaluation.metrics.rules import choices, chooses_right, matches
+
+
+@pytest.mark.parametrize(
+    ("answer", "reference", "expected"),
+    [
+        (" The Car. ", "car", True),
+        ("Two", "2", True),
+        ("not\u00a0standing", "Not standing", True),
+        ("traffic-cone", "traffic cone", True),
+        ("don't", "don’t", True),
+        ("Yes, there is.", "Yes.", False),
+        ("1.5", "15", False),
+        ("-3", "3", False),
+        ("A", "The", False),
+        ("", "A", False),
+        ("A, B", "B", False),
+        ("None", "NA", False),
+    ],
+)
+def test_match(answer, reference, expected):
+    assert matches(answer, ["something else", reference]) is expected
+
+
+@pytest.mark.parametrize(
+    ("question", "references", "right", "wrong"),
+    [
+        (
+            "Is there a fence or a wall?",
+            ("No, there is none.", "No."),
+            "There is no fence.",
+            "Yes, no doubt.",
+        ),
+        ("Which side, left or right?", ("On the left.",), "I see them to the left.", "Right, not left."),
+        ("Is it on the left or on the right?", ("Right.",), "It is on the right.", "It is ahead."),
+        ("How many cars are there?", ("2", "There are two."), "I see two cars.", "There are 12."),
+        ("How many bikes?", ("None.", "0"), "There are no bikes.", "One."),
+        ("What is ahead?", ("A bus.", "No idea"), "bus", "A bus is ahead."),
+        ("Is it safe?", ("Yes.", "No, wait."), "No, wait", "No, never."),
+        ("Is a van in the way?", ("No.", "The road is clear."), "No, nothing blocks it.", "Yes, a van."),
+        ("Can we go?", ("We can go.", "Yes the light is green"), "Yes, we can.", "No."),
+        ("Are there any cyclists?", ("No cyclists.", "There are none."), "No, I see none.", "Yes."),
+        ("Can we go?", ("No cars are coming, so go.", "We can."), "We can", "No, wait."),
+        ("What is ahead?", ("A bus.", "No idea"), "bus", "No clue."),
+        ("How many cars?", ("Two.", "A couple."), "I see 2.", "Three."),
+        ("Is it red or green?", ("Green.", "It lets us go."), "It is green.", "Red."),
+        ("Do you see any cars or vans?", ("The cars are gone.", "Nothing."), "Nothing", "Two cars."),
+    ],
+)
+def test_choice(question, references, right, wrong):
+    assert chooses_right(question, references, right)
+    assert not chooses_right(question, references, wrong)
+    assert not chooses_right(question, references, "")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "Options: A. Reversing. B. Waiting. C. Turning left. D. A turn.",
+        "Please select from the following options: A.Reversing. B.Waiting. C.Turning left. D.A turn.",
+        "\n(A) Reversing\n(B) Waiting\n(C) Turning left\n(D) A turn\nAnswer with the letter.",
+        "a) reversing, b) waiting, c) turning left or d) a turn",
+        "A: Reversing; B: Waiting; C: Turning left; D: A turn. Reply with one letter.",
+        "[A] Reversing [B] Waiting [C] Turning left [D] A turn",
+        "A - Reversing\nB - Waiting\nC - Turning left\nD - A turn",
+        "Options: ['A. Reversing', 'B. Waiting', 'C. Turning left', 'D. A turn']",
+        '{"A": "Reversing", "B": "Waiting", "C": "Turning left", "D": "A turn"}',
+        "\n**A.** Reversing\n**B.** Waiting\n**C**. Turning left\n**D**. A turn",
+        "Option A: Reversing Option B: Waiting Option C: Turning left Option D: A turn",
+        "（A）Reversing （B）Waiting （C）Turning left （D）A turn",
+    ],
+)
+def test_lettered_options_take_the_letter_the_words_or_both(options):
+    said = {
+        "A": ["A", "a.", "A. Reversing.\n\nIts lamps are lit.", "The answer is A because of the lamps"],
+        "B": [
+            "(b)",
+            "**B**",
+            "B) Waiting",
+            "b waiting",
+            "Answer: B",
+            "<answer>B</answer>",
+            "I choose option B here.",
+            "A tractor is waiting.",
+            "It is not reversing, it is waiting.",
+            "The correct option is (B).",
+            "It is B.",
+            "A. Reversing would need lamps. So the answer is B.",
+            "B, it waits",
+            "The answer is a waiting tractor",
+            "<think>A. or C.\nThe answer is A. Or not.</think>B",
+            "Ｂ",
+            "It is not A. It is B.",
+        ],
+        "C": ["The answer is C.", "turning left", 'It is "Turning left."', "C\nIt turns."],
+        "D": ["A turn.", "D"],
+        None: [
+            "",
+            "E",
+            "I cannot tell.",
+            "A or B",
+            "A, B",
+            "B/C",
+            "Not B",
+            "Reversing or waiting.",
+            "A tractor.",
+            "A. Reversing. B. Waiting. C. Turning left. D. A turn.",
+        ],
+    }
+    question = f"What is tractor A. doing at 6 a.m.? How many turns? {options}"
+    for reference in ("B", "B. Waiting.", "Waiting."):
+        picks = {text: choices(question, [reference], text) for texts in said.values() for text in texts}
+        assert picks == {text: ("B", letter) for letter, texts in said.items() for text in texts}
+
+
+def test_options_that_share_words_are_told_apart():
+    question = (
+        "Predict the behavior. A. It goes straight. It is fast. B. It goes straight. It is slow. "
+        "C. It goes straight. D. Not stopped."
+    )
+    answers = (
+        "It goes straight. It is slow.",
+        "I think it goes straight.",
+        "It is not stopped",
+        "It is slow.",
+    )
+    assert [choices(question, ["A"], answer)[1] for answer in answers] == ["B", "C", "D", None]
+    question = "Predict. A. The car is turning. The car is fast. B. The car is turning. The car is slow."
+    answers = ("The car is turning, and it is slow.", "The car is turning and very fast.")
+    assert [choices(question, ["A"], answer)[1] for answer in answers] == ["B", None]
+
+
+@pytest.mark.parametrize(
+    ("question", "kind"),
+    [
+        (
+            "What is the current action and its justification? Answer in the form “action, justification”.",
+            "action",
+        ),
+        ("Are there any pedestrians? If yes, how many?", "counting"),
+        ("Why did you stop?", "reason"),
+        ("Which fills more of the view, trees or buildings?", "either-or"),
+        ("Is the light red or green?", "either-or"),
+        ("Is there a fence or a railing?", "yes or no"),
+        ("What COLOR is the light?", "colour"),
+        ("What should you do next?", "plan"),
+        ("Where is the van?", "place"),
+        ("Describe the road.", "description"),
+        ("Name the street.", "other"),
+        ("What is it doing? A. Waiting. B. Turning.", "lettered options"),
+    ],
+)
+def test_kinds(question, kind):
+    assert kind_of(question) == kind
