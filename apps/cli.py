@@ -8,7 +8,7 @@ import typer
 from drive_leo.data_prep.commands import app as data_commands
 from drive_leo.errors import DriveLeoError
 
-from .commands import answering, dashboard, exporting, footage, scoring, serving, training
+from .commands import answering, dashboard, exporting, footage, labelling, scoring, serving, training
 
 app = typer.Typer(
     help="Teach a model to answer questions about driving video.",
@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(data_commands)
-for commands in (footage, training, exporting, answering, serving, scoring, dashboard):
+for commands in (footage, labelling, training, exporting, answering, serving, scoring, dashboard):
     app.add_typer(commands.app)
 
 
