@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from drive_leo.apps.commands.footage import app
+from drive_leo.apps.cli import app
 
 
 @pytest.fixture(scope="session")
