@@ -18,6 +18,12 @@ ARCHITECTURES: dict[str, type[SceneModel]] = {"leo": Leo, "rose": Rose}
 _ORDINALS = ("first", "second", "third")
 
 
+def new_model(config: DriveLeoConfig, dtype: torch.dtype = torch.float32) -> SceneModel:
+    """With random weights."""
+    model: SceneModel = ARCHITECTURES[config.architecture]._from_config(config, dtype=dtype)
+    return model
+
+
 @_building_alone()
 def skeleton(config: DriveLeoConfig) -> SceneModel:
     """The model on the meta device: its shapes, and no memory."""

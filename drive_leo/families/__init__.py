@@ -4,6 +4,10 @@ from typing import Any
 
 from drive_leo.families import internvl, qwen2_5_vl, qwen3_5, qwen3_vl, smolvlm, text
 from drive_leo.families.family import Family as Family
+from drive_leo.model.config import DriveLeoConfig
+from drive_leo.prompts.chat import ChatFormat
+from drive_leo.prompts.processor import Processor
+from drive_leo.spec import ModelSpec
 
 FAMILIES: dict[str, Family] = {
     "internvl": internvl.FAMILY,
@@ -21,6 +25,10 @@ BY_NAME = {family.name: family for family in (*FAMILIES.values(), text.FAMILY)}
 
 def family_of(config: Any) -> Family:
     return FAMILIES.get(config.model_type, text.FAMILY)
+
+
+def processor_for(spec: ModelSpec, config: DriveLeoConfig, chat: ChatFormat) -> Processor:
+    return Processor(spec, config.layout(), chat)
 
 
 def known_bases() -> str:

@@ -89,6 +89,10 @@ class SceneModel(PreTrainedModel):
             ]
         return beside_first(self.encoders[0], found, tiles)
 
+    def embed(self, row: Row, store: FeatureStore | None = None) -> tuple[Tensor, Conditioning]:
+        """All that the language model is given of a row: [tokens, width], and the conditioning."""
+        return self.see(row.ids, row.tiles, row.tile_frames, row.tile_counts, store)
+
     def see(
         self,
         input_ids: Tensor,

@@ -65,6 +65,10 @@ class Processor:
         self.chat = chat
         self._opening = tuple(chat.opening(spec.system_prompt))
 
+    def with_spec(self, spec: ModelSpec) -> "Processor":
+        """The same model's processor under other settings."""
+        return Processor(spec, self.layout, self.chat)
+
     @property
     def _family(self) -> Framing:
         family: Framing = families()[self.layout.family]
