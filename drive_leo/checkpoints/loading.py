@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from drive_leo.checkpoints.assembly import ARCHITECTURES, _reread_encoders, assemble, weights_fingerprint
 from drive_leo.checkpoints.blueprint import build_config, check_settings
 from drive_leo.checkpoints.exclusive import _building_alone
-from drive_leo.checkpoints.faults import FAULTS, faults_in
+from drive_leo.checkpoints.faults import FAULTS
 from drive_leo.checkpoints.lora import LoraSpec, add_adapter, carry_adapter, fold_adapter
 from drive_leo.checkpoints.manifest import MANIFEST_NAME, Manifest, Origin, read_manifest
 from drive_leo.checkpoints.sources import read_model, read_tokenizer, reading
@@ -58,7 +58,7 @@ class ModelSource:
         tokenizer = (
             read_tokenizer(str(self.folder), config) if self.folder else read_tokenizer(self.spec.base)
         )
-        apart = bool(self.manifest and "prompt" in faults_in(self.manifest, config, tokenizer))
+        apart = bool(self.manifest and "prompt" in self.manifest.faults)
         chat = ChatFormat(tokenizer, start_token=BY_NAME[config.family].sees, pieces_apart=apart)
         return Processor(self.spec, config.layout(), chat)
 
@@ -172,7 +172,7 @@ def _load(source: ModelSource, dtype: torch.dtype, fold: bool, carry: bool) -> L
             (carry_adapter if carry and dtype != torch.float32 else fold_adapter)(model)
     model.requires_grad_(False).eval()
     origin = Origin(folder=source.hub_name or str(source.folder), weights=manifest.weights)
-    faults = tuple(FAULTS[key] for key in faults_in(manifest, config, processor.chat.tokenizer))
+    faults = tuple(FAULTS[key] for key in manifest.faults)
     lora = None if fold else manifest.lora
     return LoadedModel(model, processor, manifest.weights, origin, manifest.untrained, lora, faults)
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from drive_leo.checkpoints.faults import found_faults
 from drive_leo.checkpoints.lora import LoraSpec
 from drive_leo.errors import DriveLeoError
 from drive_leo.spec import ModelSpec, Strict, validated
@@ -22,7 +23,7 @@ class Origin(Strict):
 class Manifest(Strict):
     """With `lora`, the folder holds only the adapter and the other parts that are not the origin's.
 
-    `faults` names those of `faults.FAULTS` that it was trained with. Older folders lack it.
+    `faults` names those of `faults.FAULTS` that it was trained with.
     """
 
     version: int = MODEL_FORMAT_VERSION
@@ -31,10 +32,11 @@ class Manifest(Strict):
     untrained: tuple[str, ...] = ()
     lora: LoraSpec | None = None
     origin: Origin | None = None
-    faults: tuple[str, ...] | None = None
+    faults: tuple[str, ...] = ()
 
 
 def read_manifest(folder: Path) -> Manifest:
+    """In today's form, whichever release wrote it."""
     path = folder / MANIFEST_NAME
     if not path.is_file():
         advice = f"give a run's folder, or use hf:{folder} for one of transformers' models"
@@ -44,4 +46,7 @@ def read_manifest(folder: Path) -> Manifest:
         raise DriveLeoError(f"{folder} has no {MANIFEST_NAME}; {advice}.")
     values = read_json(path)
     check_version(values.get("version") if isinstance(values, dict) else None, MODEL_FORMAT_VERSION, path)
-    return validated(Manifest, values, str(path))
+    manifest = validated(Manifest, values, str(path))
+    if "faults" not in values:
+        manifest = manifest.model_copy(update={"faults": found_faults(folder, manifest.spec.base)})
+    return manifest
