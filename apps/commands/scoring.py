@@ -143,10 +143,8 @@ def report(
 ) -> None:
     """Write one page of scores, plots and failures, with Markdown, LaTeX and CSV tables beside it."""
     from drive_leo.evaluation.report import report as run
-    from drive_leo.evaluation.report.writing import TABLE_CSV
 
     written = run(results, out, names=names, columns=columns, baseline=baseline, failures=failures, **marking)
-    written.insert(3, written[0].with_suffix(TABLE_CSV))
     print("\n".join(f"Wrote {path}" for path in written))
 
 

@@ -4,18 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from drive_leo.evaluation.bootstrap import RESAMPLES, Bootstrap, Measure, difference
-from drive_leo.evaluation.judges.judge import Judge
+from drive_leo.evaluation.judges.interface import Judge
 from drive_leo.evaluation.metrics.registry import Marker
-from drive_leo.evaluation.printout import Block, as_text
-from drive_leo.evaluation.results import (
-    Result,
-    Scores,
-    extent,
-    metric_label,
-    metrics_in,
-    one_line,
-    verdict_metric,
-)
+from drive_leo.evaluation.printout import Block, as_text, one_line
+from drive_leo.evaluation.result_files import Result
+from drive_leo.evaluation.results import Scores, extent, metric_label, metrics_in, verdict_metric
 from drive_leo.evaluation.scoring import Scoring, described_run, rows_by_kind
 from drive_leo.storage.files import StrPath
 

@@ -4,22 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.storage.files import StrPath, check_version, read_json, write_json
+from drive_leo.storage.files import StrPath, check_version, read_json
 
 RESULT_FORMAT_VERSION = 1
 RESULT_FILE = "result.json"
-_REQUIRED = {
-    "version",
-    "name",
-    "intervals",
-    "by_kind",
-    "references",
-    "judge",
-    "verdicts",
-    "run",
-    "rows",
-    "frames",
-}
+PREDICTIONS_FILE = "predictions.csv"
+_REQUIRED = {"version", "name", "intervals", "by_kind", "references", "judge", "run", "rows", "frames"}
 
 Result = dict[str, Any]
 
@@ -47,10 +37,6 @@ def check_result_path(path: StrPath) -> None:
         raise DriveLeoError(f"--out {path} must be a new .json file or an earlier result; give another name.")
 
 
-def write_result(path: StrPath, result: Result) -> None:
-    write_json(path, result)
-
-
 def read_result(path: StrPath) -> Result:
     """From a file that `score --out` wrote, or from the folder of `evaluate`."""
     path = Path(path) / RESULT_FILE if Path(path).is_dir() else Path(path)
@@ -59,4 +45,5 @@ def read_result(path: StrPath) -> Result:
         check_version(result["version"], RESULT_FORMAT_VERSION, path)
     if not _is_whole(result):
         raise DriveLeoError(f"{path} is not a whole result; write one with `drive-leo score --out`.")
-    return result
+    # The first releases wrote none of these.
+    return {"model_labelled": 0, "cut_short": None, "statistics": {}} | result

@@ -4,38 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from drive_leo.evaluation.metrics.registry import JUDGE, METRICS, PROBES
-from drive_leo.evaluation.printout import Block, aligned, as_html, as_text, one_line
-from drive_leo.evaluation.result_files import (
-    RESULT_FILE,
-    RESULT_FORMAT_VERSION,
-    Result,
-    check_result_path,
-    read_result,
-    write_result,
-)
+from drive_leo.evaluation.printout import Block, as_html, as_text, one_line
+from drive_leo.evaluation.result_files import Result
 from drive_leo.progress import counted
-
-__all__ = [
-    "MODEL_LABELLED",
-    "RESULT_FILE",
-    "RESULT_FORMAT_VERSION",
-    "Result",
-    "Scores",
-    "aligned",
-    "check_result_path",
-    "extent",
-    "format_result",
-    "judge_note",
-    "labelled_note",
-    "metric_label",
-    "metrics_in",
-    "one_line",
-    "read_result",
-    "verdict_metric",
-    "with_interval",
-    "without_rows",
-    "write_result",
-]
 
 MODEL_LABELLED = "against model-labelled answers"
 _BULKY = ("rows", "frames", "statistics")
@@ -76,7 +47,7 @@ def with_interval(scores: Mapping[str, Any], name: str) -> str:
 def extent(result: Mapping[str, Any]) -> str:
     """What was scored, and whether a model wrote the references."""
     size = f"{counted(result['questions'], 'question')} on {counted(result['scenes'], 'scene')}"
-    if not (labelled := result.get("model_labelled")):
+    if not (labelled := result["model_labelled"]):
         return size
     return f"{size}, {'' if labelled == result['questions'] else f'{labelled:,} of them '}{MODEL_LABELLED}"
 
@@ -88,7 +59,7 @@ def _blocks(result: Result) -> list[Block]:
         interval = f"{bounds['low']:.2f} to {bounds['high']:.2f}" if bounds else ""
         rows.append((metric_label(name, result), f"{result[name]:.2f}", interval))
     title = f"{one_line(result['name'])}: {extent(result)}"
-    if result.get("cut_short") is not None:
+    if result["cut_short"] is not None:
         title += f"; {counted(result['cut_short'], 'answer')} cut short"
     blocks: list[Block] = [title, rows]
     if (main := verdict_metric(result)) and len(result["by_kind"]) > 1:

@@ -11,8 +11,9 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.answers.answer_files import read_answers
 from drive_leo.evaluation.answers.references import Reference, References, line_up, read_references
 from drive_leo.evaluation.bootstrap import RESAMPLES, Bootstrap, Measure
-from drive_leo.evaluation.judges.chat_judge import ChatJudge
-from drive_leo.evaluation.judges.judge import Judge, is_language_model, is_no_judge, open_judge
+from drive_leo.evaluation.judges.chat import ChatJudge
+from drive_leo.evaluation.judges.interface import Judge
+from drive_leo.evaluation.judges.loading import is_language_model, is_no_judge, load_judge
 from drive_leo.evaluation.metrics.registry import (
     COMBINED,
     DRIVELM,
@@ -23,18 +24,11 @@ from drive_leo.evaluation.metrics.registry import (
     chosen_metrics,
 )
 from drive_leo.evaluation.metrics.rules import CHOICE_RULE
-from drive_leo.evaluation.results import (
-    RESULT_FORMAT_VERSION,
-    Result,
-    Scores,
-    check_result_path,
-    judge_note,
-    labelled_note,
-    write_result,
-)
+from drive_leo.evaluation.result_files import RESULT_FORMAT_VERSION, Result, check_result_path
+from drive_leo.evaluation.results import Scores, judge_note, labelled_note
 from drive_leo.predictions import versions
 from drive_leo.progress import notify
-from drive_leo.storage.files import StrPath
+from drive_leo.storage.files import StrPath, write_json
 
 FEW_SCENES = 30
 
@@ -69,7 +63,7 @@ class Scoring:
         metrics = None if self.metrics is None else chosen_metrics(self.metrics)
         if not self.names_a_judge:
             return replace(self, metrics=metrics)
-        judge = open_judge(self.judge, self.device, self.judge_prompt)
+        judge = load_judge(self.judge, self.device, self.judge_prompt)
         return replace(self, metrics=metrics, judge=judge, judge_prompt=None)
 
     def _names(self, items: Sequence[Reference]) -> list[str]:
@@ -271,5 +265,5 @@ def score(
     )
     (result,) = scoring.results([predictions], references)
     if out is not None:
-        write_result(out, result)
+        write_json(out, result)
     return scoring.settle(result)

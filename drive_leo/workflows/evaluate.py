@@ -5,15 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from drive_leo.evaluation.answers.references import read_references
-from drive_leo.evaluation.judges.judge import Judge
+from drive_leo.evaluation.judges.interface import Judge
 from drive_leo.evaluation.report import report
-from drive_leo.evaluation.results import RESULT_FILE, Result, check_result_path, write_result
+from drive_leo.evaluation.result_files import PREDICTIONS_FILE, RESULT_FILE, Result, check_result_path
 from drive_leo.evaluation.scoring import Scoring
-from drive_leo.storage.files import StrPath
+from drive_leo.storage.files import StrPath, write_json
 from drive_leo.workflows.predict import predict
 from drive_leo.workflows.predict.workers import AnyModel
-
-PREDICTIONS_FILE = "predictions.csv"
 
 
 def evaluate(
@@ -65,6 +63,6 @@ def evaluate(
     if not answers:
         return {}
     (result,) = scoring.results([predictions], scenes)
-    write_result(out / RESULT_FILE, result)
+    write_json(out / RESULT_FILE, result)
     report(result, out / "report.html")
     return scoring.settle(result)

@@ -11,10 +11,7 @@ from drive_leo.predictions import (
     write_record,
 )
 from drive_leo.scenes import Question, Scene, fingerprint, read_scenes, write_scenes
-from tests import places
-
-FIXTURES = places.FIXTURES / "evaluation"
-SHARED = places.SHARED
+from tests.places import FIXTURES
 
 
 @pytest.fixture
@@ -63,7 +60,7 @@ def write_predicted(write_run):
         scenes, path = read_scenes(references), write_run(answers, name)
         rows = read_predictions(path)
         write_predictions(path, [replace(row, cut_short=n < cut_short) for n, row in enumerate(rows)])
-        record = read_record(FIXTURES / "v1.csv") | {"digest": None}
+        record = read_record(FIXTURES / "evaluation/v1.csv") | {"digest": None}
         record["scenes"] |= {"path": str(references), "fingerprint": fingerprint(scenes)}
         record["method"]["control"], record["model"]["weights"] = control, weights
         write_record(path, record | ({} if older else {"questions": question_digests(scenes)}))

@@ -10,11 +10,11 @@ import pytest
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.comparison import compare
 from drive_leo.evaluation.report import report
-from drive_leo.evaluation.results import read_result
+from drive_leo.evaluation.result_files import read_result
 from drive_leo.evaluation.scoring import score
 from drive_leo.predictions import Prediction, read_predictions, read_record
 from drive_leo.scenes import read_scenes
-from tests.evaluation.conftest import FIXTURES
+from tests.places import FIXTURES
 
 MARKUP = "<b>bold</b> <c1,CAM_FRONT,1.0,2.0> {{ 7 * 7 }} $x$"
 
@@ -150,7 +150,7 @@ def test_model_labelled_references_are_marked_in_every_table(cli, write_referenc
 
 
 def test_the_csv_has_a_row_a_question_and_no_formula(written):
-    rows = read_csv(written[3])
+    rows = read_csv(written[4])
     assert [row["correct"] for row in rows] == ["0"] * 8 + ["0", "1"] * 4
     assert (rows[8]["model"], rows[8]["references"], rows[8]["answer"]) == (
         "'=tuned",
@@ -215,17 +215,17 @@ def test_evaluate_finds_what_would_stop_the_scoring_before_it_answers(cli, write
 
 
 def test_version_1_files_still_open(tmp_path):
-    run = FIXTURES / "v1.csv"
+    run = FIXTURES / "evaluation/v1.csv"
     assert read_predictions(run) == [
         Prediction("s0", "q0", "Yes, it is.", 0.9, False, 1.5, ("Yes.", "No.")),
         Prediction("s1", "q0", "It is", None, True, -0.5, ("No.", "No.")),
     ]
     assert read_record(run)["model"]["prompt"]["frames"] == 2
-    assert read_result(FIXTURES / "v1.result.json")["cra"] == 75
-    page = report(FIXTURES / "v1.result.json", tmp_path)[0].read_text()
+    assert read_result(FIXTURES / "evaluation/v1.result.json")["cra"] == 75
+    page = report(FIXTURES / "evaluation/v1.result.json", tmp_path)[0].read_text()
     assert "leo-small (weights 0123456789abcdef)" in page
     assert "does not exist" in page
-    older = FIXTURES / "v1.result.json"
+    older = FIXTURES / "evaluation/v1.result.json"
     assert score(older, metrics="match")["match"] == read_result(older)["match"]
     assert "| b − a |  | +0.0 [+0.0, +0.0] |" in report([older] * 2, tmp_path, names="ab")[1].read_text()
 

@@ -15,9 +15,9 @@ from drive_leo.evaluation.answers.references import read_references
 from drive_leo.evaluation.comparison import compare
 from drive_leo.evaluation.scoring import score
 from drive_leo.predictions import Prediction, write_predictions
-from tests import places
+from tests.places import SHARED
 
-CAMVID = places.SHARED / "data/camvid-qa"
+CAMVID = SHARED / "data/camvid-qa"
 SCENE = [("Is it red?", ("Yes, it is.", "Yes.")), ("How many cars?", ("1", "One"))]
 
 

@@ -10,7 +10,13 @@ from typing import Any
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.answers.lettered import options_in
-from drive_leo.evaluation.result_files import RESULT_FILE, Result, is_result_file, read_result
+from drive_leo.evaluation.result_files import (
+    PREDICTIONS_FILE,
+    RESULT_FILE,
+    Result,
+    is_result_file,
+    read_result,
+)
 from drive_leo.predictions import (
     OFFICIAL_COLUMNS,
     Key,
@@ -26,7 +32,6 @@ from drive_leo.progress import notify
 from drive_leo.storage.files import StrPath, file_digest
 from drive_leo.tables import iter_table, table_header
 
-PREDICTIONS_FILE = "predictions.csv"
 _PICTURE_TAG = re.compile(r"</?(?:image|img|video)[_ ]?\d*>", re.IGNORECASE)
 _LONGEST_QUOTE = 200
 

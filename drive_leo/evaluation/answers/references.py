@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.answers.answer_files import AnswerFile, quoted, read_answers
+from drive_leo.evaluation.answers.answer_files import AnswerFile, quoted
 from drive_leo.evaluation.answers.kinds import kind_of
 from drive_leo.evaluation.metrics.rules import matches
 from drive_leo.evaluation.result_files import is_result_file, read_result
@@ -217,14 +217,13 @@ def _check_not_copied(answers: AnswerFile, references: References, run: Sequence
 
 
 def line_up(
-    path: StrPath | AnswerFile,
+    answers: AnswerFile,
     references: References,
     *,
     allow_missing: bool = False,
     allow_duplicates: bool = False,
 ) -> list[Prediction | None]:
     """Each reference's prediction, or None where it has none and that is allowed."""
-    answers = path if isinstance(path, AnswerFile) else read_answers(path)
     wanted = [item.key for item in references.items]
     known = [*wanted, *references.unscored]
     rows = _fill_scene_ids(answers.source, answers.rows, known)

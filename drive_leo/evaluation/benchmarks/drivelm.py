@@ -10,7 +10,7 @@ import numpy as np
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.answers.references import Reference
 from drive_leo.evaluation.bootstrap import Array, Measure, mean_of, weighted_mean
-from drive_leo.evaluation.judges.chat_judge import ChatJudge
+from drive_leo.evaluation.judges.chat import ChatJudge
 from drive_leo.evaluation.metrics.captions import Captions, bleu_orders
 from drive_leo.predictions import Prediction
 

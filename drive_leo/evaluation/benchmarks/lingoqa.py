@@ -51,6 +51,4 @@ def is_lingoqa(result: Mapping[str, Any]) -> bool:
     common = sum(
         " ".join(row["question"].casefold().split()).startswith(_COMMON_QUESTION) for row in result["rows"]
     )
-    return (result["questions"], result["scenes"], common) == (500, 100, 100) and not result.get(
-        "model_labelled"
-    )
+    return (result["questions"], result["scenes"], common) == (500, 100, 100) and not result["model_labelled"]

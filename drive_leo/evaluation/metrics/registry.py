@@ -14,8 +14,10 @@ from drive_leo.evaluation.answers.answer_files import AnswerFile
 from drive_leo.evaluation.answers.references import Reference
 from drive_leo.evaluation.benchmarks import drivelm
 from drive_leo.evaluation.bootstrap import Array, Measure, mean_of
-from drive_leo.evaluation.judges.chat_judge import ChatJudge
-from drive_leo.evaluation.judges.judge import MAX_TOKENS, Case, Judge, is_language_model, open_judge
+from drive_leo.evaluation.judges.chat import ChatJudge
+from drive_leo.evaluation.judges.classifier import MAX_TOKENS
+from drive_leo.evaluation.judges.interface import Case, Judge
+from drive_leo.evaluation.judges.loading import is_language_model, load_judge
 from drive_leo.evaluation.metrics import rules
 from drive_leo.evaluation.metrics.captions import Captions, bleu_score, meteor_score
 from drive_leo.predictions import Prediction
@@ -204,7 +206,7 @@ class Marker:
         return [row is not None and rule(item.question, item.answers, row.answer) for item, row in pairs]
 
     def _judged(self, named: StrPath | Judge | None, device: str) -> list[Measure]:
-        judge = open_judge(named, device)
+        judge = load_judge(named, device)
         if judge is None:
             raise DriveLeoError("It needs a judge; leave out --judge none.")
         given = []
@@ -234,7 +236,7 @@ class Marker:
         named: StrPath | Judge | None,
         part: Callable[[drivelm.Challenge, ChatJudge], Measure],
     ) -> list[Measure]:
-        judge = self.grader or (open_judge(named) if is_language_model(named) else None)
+        judge = self.grader or (load_judge(named) if is_language_model(named) else None)
         if not isinstance(judge, ChatJudge):
             raise DriveLeoError(f"These can't be had without a language model; give --judge {PREFIX}NAME.")
         measures = [part(challenge, judge) for challenge in challenges]

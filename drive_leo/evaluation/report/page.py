@@ -14,7 +14,8 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.metrics.registry import JUDGE
 from drive_leo.evaluation.report.pairing import paired_intervals, pairs
 from drive_leo.evaluation.report.table_forms import ScoreTable
-from drive_leo.evaluation.results import Result, extent, metric_label, metrics_in, verdict_metric
+from drive_leo.evaluation.result_files import Result
+from drive_leo.evaluation.results import extent, metric_label, metrics_in, verdict_metric
 from drive_leo.media.images import read_image
 from drive_leo.progress import counted, track
 

@@ -52,7 +52,7 @@ def by_question(result: Result, name: str, order: Result) -> Measure | None:
     """A metric, or `correct`, with its questions as `order` has them. Older results keep only the means."""
     if name not in COMBINED:
         measure = mean_of([row[name] for row in result["rows"]], scale=100 if name == "correct" else 1)
-    elif lines := result.get("statistics", {}).get(name):
+    elif lines := result["statistics"].get(name):
         measure = Measure(np.array([line.split() for line in lines], dtype=np.float64), COMBINED[name])
     else:
         return None

@@ -9,20 +9,12 @@ from typing import Any
 
 from drive_leo.errors import DriveLeoError, did_you_mean
 from drive_leo.evaluation.benchmarks import lingoqa
-from drive_leo.evaluation.benchmarks.lingoqa import PUBLISHED, PUBLISHED_TITLE
 from drive_leo.evaluation.bootstrap import Interval
 from drive_leo.evaluation.metrics.registry import GRADED, JUDGE, METRICS, PROBES
 from drive_leo.evaluation.report.pairing import control_of, paired_intervals, pairs
-from drive_leo.evaluation.report.table_forms import Cell, Row, ScoreTable, as_latex, as_markdown
-from drive_leo.evaluation.results import (
-    Result,
-    judge_note,
-    labelled_note,
-    metric_label,
-    metrics_in,
-)
-
-__all__ = ["PUBLISHED", "PUBLISHED_TITLE", "Cell", "ScoreTable", "as_latex", "as_markdown", "score_table"]
+from drive_leo.evaluation.report.table_forms import Cell, Row, ScoreTable
+from drive_leo.evaluation.result_files import Result
+from drive_leo.evaluation.results import judge_note, labelled_note, metric_label, metrics_in
 
 
 def _frames_shown(result: Result) -> str:
@@ -36,8 +28,8 @@ def _frames_shown(result: Result) -> str:
 _FACTS: dict[str, tuple[str, Callable[[Result], str]]] = {
     "frames": ("Frames", _frames_shown),
     "control": ("Control", control_of),
-    "cut_short": ("Cut short", lambda r: "" if r.get("cut_short") is None else str(r["cut_short"])),
-    "references": ("References", lambda r: "model-labelled" if r.get("model_labelled") else ""),
+    "cut_short": ("Cut short", lambda r: "" if r["cut_short"] is None else str(r["cut_short"])),
+    "references": ("References", lambda r: "model-labelled" if r["model_labelled"] else ""),
 }
 """The columns that are not scores."""
 
@@ -51,7 +43,7 @@ def _chosen(results: Sequence[Result], columns: str | Iterable[str] | None) -> l
     if columns is None:
         facts = ["frames"] * any(result["run"] for result in results)
         facts += ["control"] * any(map(control_of, results))
-        names = [*facts, *scored, *["cut_short"] * any(result.get("cut_short") for result in results)]
+        names = [*facts, *scored, *["cut_short"] * any(result["cut_short"] for result in results)]
         if _beside_published(results):
             theirs = metrics_in(*results, *(row.scores for row in lingoqa.ROWS))
             names = ["frames", *facts, *theirs, *names]
@@ -68,7 +60,7 @@ def _chosen(results: Sequence[Result], columns: str | Iterable[str] | None) -> l
                     f"There is no column {name!r}{ending} --columns takes {', '.join(known)}."
                 )
     # Whatever was picked, a reader must see which rows a model's labels decided.
-    return list(dict.fromkeys(names + ["references"] * any(r.get("model_labelled") for r in results)))
+    return list(dict.fromkeys(names + ["references"] * any(r["model_labelled"] for r in results)))
 
 
 def _judged_by(result: Result, name: str) -> dict[str, Any]:
@@ -132,9 +124,9 @@ def _notes(results: Sequence[Result], names: Sequence[str]) -> list[str]:
     for result in results:
         if result["judge"] and not result["judge"]["is_lingo_judge"]:
             notes.append(judge_note(result["judge"]))
-        if labelled := result.get("model_labelled"):
+        if labelled := result["model_labelled"]:
             notes.append(labelled_note(labelled))
-        if (cut := result.get("cut_short")) and "cut_short" not in names:
+        if (cut := result["cut_short"]) and "cut_short" not in names:
             notes.append(f"Answers of {result['name']} that were cut short: {cut:,}.")
     return list(dict.fromkeys(notes))
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from drive_leo.evaluation.benchmarks.lingoqa import PUBLISHED_TITLE
 from drive_leo.evaluation.printout import one_line
@@ -47,7 +47,7 @@ class ScoreTable:
     measured: list[Row]
     published: list[Row]
     notes: list[str]
-    differences: list[Row] = field(default_factory=list)
+    differences: list[Row]
 
     @property
     def sections(self) -> list[tuple[str, list[Row]]]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.judges.judge import Judge
+from drive_leo.evaluation.judges.interface import Judge
 from drive_leo.evaluation.metrics.registry import GRADED, JUDGE, chosen_metrics
 from drive_leo.evaluation.report.page import render_page
 from drive_leo.evaluation.report.score_table import score_table
@@ -19,7 +19,6 @@ from drive_leo.progress import counted
 from drive_leo.storage.files import StrPath, write_text
 
 FAILED_SCENES_SHOWN = 40
-TABLE_CSV = ".table.csv"
 _TEXT_COLUMNS = ("segment_id", "question_id", "kind", "question", "answer")
 
 
@@ -71,7 +70,7 @@ def _write_questions(path: Path, results: Sequence[Result]) -> None:
     # The judge's own column would repeat `correct`, without saying which judge it was.
     values = [name for name in metrics_in(*every) if name != JUDGE]
     values += [n for n in ("judge_probability", "unreadable", "cut_short") if any(n in row for row in every)]
-    labelled = ["references_by"] * any(result.get("model_labelled") for result in results)
+    labelled = ["references_by"] * any(result["model_labelled"] for result in results)
     graded = ["graded_by"] * any(name in GRADED for name in values)
     rows = (
         [
@@ -115,8 +114,8 @@ def report(
 
     A result is what `score` returns or saves, a folder of `evaluate`, or a predictions file, which is
     scored as `score` would. `columns` picks the table's, and `baseline` names the result that the others
-    are paired with. Returns the paths of the page, the Markdown, the LaTeX and the CSV of questions; the
-    table's own CSV is the page's name with `.table.csv`.
+    are paired with. Returns the paths of the page, of the table in Markdown, LaTeX and CSV, and of the
+    CSV of questions.
     """
     sources = [results] if isinstance(results, str | os.PathLike | dict) else list(results)
     if not sources:
@@ -133,12 +132,12 @@ def report(
     )
     gathered = _named(_gather(sources, references, scoring), names)
     table = score_table(gathered, columns, baseline)
-    markdown, latex, questions = (
-        page.with_suffix(end) for end in (".table.md", ".table.tex", ".questions.csv")
+    markdown, latex, numbers, questions = (
+        page.with_suffix(end) for end in (".table.md", ".table.tex", ".table.csv", ".questions.csv")
     )
     write_text(page, render_page(gathered, table, failures, baseline))
     write_text(markdown, as_markdown(table))
     write_text(latex, as_latex(table))
-    write_csv(page.with_suffix(TABLE_CSV), table)
+    write_csv(numbers, table)
     _write_questions(questions, gathered)
-    return [page, markdown, latex, questions]
+    return [page, markdown, latex, numbers, questions]

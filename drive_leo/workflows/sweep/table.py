@@ -9,7 +9,8 @@ import numpy as np
 
 from drive_leo.checkpoints.loading import load_processor
 from drive_leo.evaluation.bootstrap import Measure, Metric, difference
-from drive_leo.evaluation.results import MODEL_LABELLED, aligned, metric_label, one_line
+from drive_leo.evaluation.printout import aligned, one_line
+from drive_leo.evaluation.results import MODEL_LABELLED, metric_label
 from drive_leo.evaluation.scoring import Scoring
 from drive_leo.predictions import read_record, versions, write_spreadsheet
 from drive_leo.progress import counted
@@ -21,6 +22,7 @@ from drive_leo.workflows.sweep.file import Run, Setting, Sweep
 SWEEP_FORMAT_VERSION = 1
 HELD_OUT, BENCHMARK = "held_out", "benchmark"
 _LABELS = {HELD_OUT: "Held out", BENCHMARK: "Benchmark"}
+_DESCRIBES_A_PART = ("scenes", "questions", "references", "judge", "bootstrap", "model_labelled")
 
 
 def _mean_over_seeds(measures: Sequence[Measure]) -> Metric:
@@ -102,9 +104,7 @@ def summarise(
         "chosen": chosen["name"],
         "rows": rows,
         "parts": {
-            part: {key: summary[key] for key in ("scenes", "questions", "references", "judge", "bootstrap")}
-            | {"model_labelled": summary.get("model_labelled", 0)}
-            for part, summary in summaries.items()
+            part: {key: summary[key] for key in _DESCRIBES_A_PART} for part, summary in summaries.items()
         },
         "notes": notes,
         "versions": versions(),
@@ -117,7 +117,7 @@ def _bracketed(estimate: Mapping[str, Any], sign: str = "") -> str:
 
 
 def _measure_name(result: Mapping[str, Any]) -> str:
-    labelled = any(part.get("model_labelled") for part in result["parts"].values())
+    labelled = any(part["model_labelled"] for part in result["parts"].values())
     return f"{result['metric']}, {MODEL_LABELLED}" if labelled else str(result["metric"])
 
 

@@ -11,7 +11,7 @@ from drive_leo.evaluation.report import report
 from drive_leo.evaluation.results import format_result
 from drive_leo.evaluation.scoring import score
 from drive_leo.predictions import Prediction, read_predictions, write_predictions
-from tests.evaluation.conftest import FIXTURES, SHARED
+from tests.places import FIXTURES, SHARED
 
 SCENE = [("Is the gate open?", ("No.",)), ("How many vans?", ("Two.",))]
 RIGHT, WRONG = ("No.", "Two."), ("Yes.", "Five.")
@@ -163,7 +163,7 @@ def test_a_question_edited_after_predict_is_named_and_a_changed_reference_is_fin
 
 
 def test_a_stored_record_identifies_its_questions_as_it_did(write_references):
-    run = FIXTURES / "v1-questions.csv"
+    run = FIXTURES / "evaluation/v1-questions.csv"
     assert score(run, write_references([SCENE]), "match")["match"] == 50
     with pytest.raises(DriveLeoError, match="not what predict asked"):
         score(run, write_references([SCENE[::-1]]), "match")

@@ -13,10 +13,10 @@ from drive_leo.evaluation.benchmarks.drivelm import matched
 from drive_leo.evaluation.report import report
 from drive_leo.evaluation.scoring import IncompleteScores, score
 from drive_leo.scenes import Question, Scene, write_scenes
-from tests.evaluation.conftest import SHARED
-from tests.evaluation.judges.test_chat_judge import judged
+from tests.evaluation.judges.test_chat import judged
 from tests.evaluation.metrics.test_captions import coco_tokens, needs_java
 from tests.mock_endpoint import mock_endpoint
+from tests.places import SHARED
 
 pytestmark = pytest.mark.usefixtures("verdict_cache")
 

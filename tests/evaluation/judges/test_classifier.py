@@ -8,11 +8,11 @@ import torch
 import transformers as hf
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.judges import judge as judging
-from drive_leo.evaluation.judges.judge import load_judge
+from drive_leo.evaluation.judges import classifier as judging
+from drive_leo.evaluation.judges.loading import load_judge
 from drive_leo.evaluation.report import report
 from drive_leo.evaluation.scoring import score
-from tests.evaluation.conftest import SHARED
+from tests.places import SHARED
 from tests.tiny import VIT, make_language_model
 
 CASES = [

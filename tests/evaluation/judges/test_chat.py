@@ -6,7 +6,7 @@ import re
 import pytest
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.judges.judge import open_judge
+from drive_leo.evaluation.judges.loading import load_judge
 from drive_leo.evaluation.report import report
 from drive_leo.evaluation.scoring import IncompleteScores, Scoring, score
 from tests.mock_endpoint import KEY, failure, mock_endpoint
@@ -79,7 +79,7 @@ def test_replies_are_read_in_their_usual_forms_or_not_at_all(monkeypatch):
         None: ["", "101", "8/10", "-5", "yes", "2 cars are missing", "60 or 70"],
     }
     with mock_endpoint(monkeypatch, judged):
-        judge = open_judge("openai:echo")
+        judge = load_judge("openai:echo")
         for expected, replies in verdicts.items():
             given = judge.verdicts([("Q", ["R"], reply) for reply in replies])
             assert [(v.correct, v.unreadable) for v in given] == [(bool(expected), expected is None)] * len(

@@ -12,7 +12,7 @@ from typing import Any
 
 from drive_leo.endpoint import PREFIX, Endpoint, EndpointError
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.judges.judge import Case, Judge, Verdict
+from drive_leo.evaluation.judges.interface import Case, Judge, Verdict
 from drive_leo.progress import notify, progress_bar
 from drive_leo.storage.files import StrPath, cache_folder, write_text
 
@@ -95,18 +95,11 @@ def _filled(prompt: str, case: Case) -> str:
 class ChatJudge(Judge):
     """`prompt` is a file that replaces both of our prompts. What can be read of its replies is cached."""
 
-    gives_probabilities = False
-
     def __init__(self, name: str, prompt: StrPath | None = None) -> None:
         self.own_prompt = None if prompt is None else _read_prompt(prompt)
         self._endpoint = Endpoint(name, "questions, references and answers")
         self._options = {"temperature": 0}
         self.name = PREFIX + self._endpoint.name
-        self.is_lingo_judge = False
-        self.label = f"{self.name} (not Lingo-Judge)"
-
-    def check_value(self) -> float:
-        raise DriveLeoError(f"{self.name} gives no probabilities, so it has no check value.")
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {
