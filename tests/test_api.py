@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import nbformat
@@ -43,8 +44,8 @@ def test_an_editor_sees_each_name_where_it_really_is():
         if isinstance(node, ast.ImportFrom) and node.module.startswith("drive_leo.")
         for alias in node.names
     }
-    assert typed == {
-        name: getattr(drive_leo, name).__module__ for name in drive_leo.__all__ if name[0] != "_"
+    assert {name: getattr(import_module(module), name) for name, module in typed.items()} == {
+        name: getattr(drive_leo, name) for name in drive_leo.__all__ if name[0] != "_"
     }
     assert {"load", "ask", "train", "predict", "score", "compare", "evaluate", "Scene"} < typed.keys()
     assert typed.keys() < set(dir(drive_leo))

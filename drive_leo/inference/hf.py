@@ -30,10 +30,8 @@ _UNSTATED_CONTEXT = 2048
 _THINK, _THOUGHT = "<think>", "</think>"
 
 
-class _HubPredictor:
+class _HubEngine(Engine):
     """Threads may share it: one question runs at a time, since these models keep state as they decode."""
-
-    concurrency = 1
 
     def __init__(self, name: str, model: Any, processor: Any, settings: Settings) -> None:
         self._name, self._model, self._settings = name, model, settings
@@ -217,11 +215,6 @@ class _HubPredictor:
         with closing(self._tokens(inputs, settings)) as tokens:
             yield from answers_so_far(tokens, self._text, *counts, decoding)
 
-    def answer(
-        self, scene: Encoded, queries: Sequence[str | Query], decoding: Decoding | None = None
-    ) -> list[Answer]:
-        return [list(self.generate(scene, query, decoding))[-1] for query in queries]
-
     def stream(self, scene: Encoded, query: str | Query) -> Iterator[str]:
         with closing(self.generate(scene, query)) as answers:
             yield from (answer.text for answer in answers)
@@ -253,7 +246,7 @@ class _HubPredictor:
         ]
 
 
-def load_hf_predictor(name: str, device: str, settings: Settings, dtype: str = "auto") -> Engine:
+def load_hf_engine(name: str, device: str, settings: Settings, dtype: str = "auto") -> Engine:
     """`name` is a model on the Hugging Face hub or a folder. No code from either is run."""
     if not name.strip():
         raise DriveLeoError("hf: needs a name after it, as in hf:HuggingFaceTB/SmolVLM-256M-Instruct.")
@@ -266,4 +259,4 @@ def load_hf_predictor(name: str, device: str, settings: Settings, dtype: str = "
         raise DriveLeoError(f"hf:{name} is a {config.model_type} model; give an image-text-to-text one.")
     processor = read_processor(name, config)
     model = read_model(AutoModelForImageTextToText, name, precision, trust_remote_code=False)
-    return _HubPredictor(name, model.to(place).eval(), processor, settings)
+    return _HubEngine(name, model.to(place).eval(), processor, settings)

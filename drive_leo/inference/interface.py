@@ -1,31 +1,16 @@
 """What every model offers its callers: encode a scene once, then ask about it. No torch here."""
 
 import threading
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
-from drive_leo.media.images import Picture
-from drive_leo.scenes import Frame
-from drive_leo.views import Box, FrameView, SceneView
-
-__all__ = [
-    "Answer",
-    "Box",
-    "Decoding",
-    "Encoded",
-    "Engine",
-    "Exchange",
-    "FrameView",
-    "Picture",
-    "Predictor",
-    "Query",
-    "SceneView",
-    "abandoned",
-    "overlapped",
-]
+from drive_leo.media.images import Picture as Picture
+from drive_leo.prompts.frames import AnyFrame
+from drive_leo.views import SceneView
 
 Item = TypeVar("Item")
 Done = TypeVar("Done")
@@ -40,6 +25,10 @@ class Query:
 
     question: str
     history: tuple[Exchange, ...] = ()
+
+
+def as_query(query: str | Query) -> Query:
+    return Query(query) if isinstance(query, str) else query
 
 
 @dataclass(frozen=True)
@@ -81,62 +70,41 @@ class Encoded(Protocol):
     def nbytes(self) -> int: ...
 
 
-class Predictor(Protocol):
-    """Methods take all of a scene's frames, and choose among them by the model's settings.
+class Engine(ABC):
+    """What `load_engine` gives. Call it from any number of threads, with no cache, lock or queue of yours.
 
-    No frames at all is the blind prompt. A question that overruns the context raises DriveLeoError.
+    Methods take all of a scene's frames, and choose among them by the model's settings. No frames at all is
+    the blind prompt. `settings` holds any of `frames`, `max_tiles` and `system_prompt`, for that scene alone.
     """
 
+    concurrency = 1
+    """How many scenes at once keep it busy."""
+    remote = False
+    """It asks a server, whose weights and context cannot be seen, and which gives no `log_prob`."""
+
+    @abstractmethod
     def describe(self) -> dict[str, Any]:
         """All that decides an answer, as JSON: `model`, `weights` (a fingerprint), `prompt`, `decoding`."""
 
-    def view(self, frames: Sequence[Frame]) -> SceneView:
+    @abstractmethod
+    def view(self, frames: Sequence[AnyFrame], *, settings: Mapping[str, Any] | None = None) -> SceneView:
         """Runs no network, and reads only the images' headers."""
 
+    @abstractmethod
     def count_tokens(self, query: str | Query) -> int:
         """The tokens that a question and its history add to the scene's."""
 
-    def encode(self, frames: Sequence[Frame], *, last_only: bool = False) -> Encoded:
-        """With `last_only`, keep the last chosen moment alone, with the tiles that it had."""
-
-    def answer(self, scene: Encoded, queries: Sequence[str | Query]) -> list[Answer]:
-        """Answer independent questions together; each gets what it would get alone."""
-
-    def stream(self, scene: Encoded, query: str | Query) -> Iterator[str]:
-        """Yield the answer so far, once a token. Closing the iterator stops the work."""
-
-    def log_prob(self, scene: Encoded, queries: Sequence[str | Query], answers: Sequence[str]) -> list[float]:
-        """The natural log of each answer's probability, summed over its tokens and the end token."""
-
-
-class Engine(Predictor, Protocol):
-    """What `load_predictor` gives. Call it from any number of threads, with no cache, lock or queue of yours.
-
-    It finds frames and scenes by their content, so encoding one again costs next to nothing, and the
-    questions of calls that overlap are decoded together. `settings` holds any of `frames`, `max_tiles`
-    and `system_prompt`, for that scene alone.
-    """
-
-    @property
-    def concurrency(self) -> int:
-        """How many scenes at once keep it busy."""
-
-    def view(
-        self, frames: Sequence[Frame | Picture], *, settings: Mapping[str, Any] | None = None
-    ) -> SceneView: ...
-
+    @abstractmethod
     def encode(
         self,
-        frames: Sequence[Frame | Picture],
+        frames: Sequence[AnyFrame],
         *,
         last_only: bool = False,
         settings: Mapping[str, Any] | None = None,
-    ) -> Encoded: ...
+    ) -> Encoded:
+        """With `last_only`, keep the last chosen moment alone, with the tiles that it had."""
 
-    def answer(
-        self, scene: Encoded, queries: Sequence[str | Query], decoding: Decoding | None = None
-    ) -> list[Answer]: ...
-
+    @abstractmethod
     def generate(
         self, scene: Encoded, query: str | Query, decoding: Decoding | None = None
     ) -> Generator[Answer, None, None]:
@@ -145,8 +113,22 @@ class Engine(Predictor, Protocol):
         Each text starts with the one before it. A question that cannot be asked raises at the first `next`.
         """
 
+    def answer(
+        self, scene: Encoded, queries: Sequence[str | Query], decoding: Decoding | None = None
+    ) -> list[Answer]:
+        """Answer independent questions; each gets what it would get alone."""
+        return [list(self.generate(scene, query, decoding))[-1] for query in queries]
+
+    @abstractmethod
     def yes_probabilities(self, scene: Encoded, queries: Sequence[str | Query]) -> list[float]:
         """P(yes) / (P(yes) + P(no)) at the first token, whatever the answer would be, with no decoding."""
+
+    @abstractmethod
+    def log_prob(self, scene: Encoded, queries: Sequence[str | Query], answers: Sequence[str]) -> list[float]:
+        """The natural log of each answer's probability, summed over its tokens and the end token."""
+
+
+Predictor = Engine
 
 
 _thread = threading.local()
@@ -159,13 +141,13 @@ def abandoned() -> threading.Event:
 
 
 def overlapped(
-    predictor: Predictor, work: Callable[[Item], Done], items: Iterable[Item], *, ordered: bool = True
+    engine: Engine, work: Callable[[Item], Done], items: Iterable[Item], *, ordered: bool = True
 ) -> Generator[Done, None, None]:
-    """`map`, with as many items under way as keep the predictor busy. Closing it abandons those.
+    """`map`, with as many items under way as keep the engine busy. Closing it abandons those.
 
     Unless `ordered`, each result comes as soon as it is there.
     """
-    width = getattr(predictor, "concurrency", 1)
+    width = getattr(engine, "concurrency", 1)
     if width == 1:
         yield from map(work, items)
         return

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, Literal
 
 from drive_leo.checkpoints.exclusive import _building_alone
 from drive_leo.errors import DriveLeoError
@@ -13,8 +13,14 @@ from drive_leo.spec import DEFAULT_MODEL, Settings, validated
 from drive_leo.storage.files import StrPath
 
 
+def engine_kind(model: StrPath) -> Literal["ours", "hf", "openai"]:
+    """Which engine a name would load. Only ours can be trained, or keep a feature cache."""
+    name = str(model)
+    return "hf" if name.startswith("hf:") else "openai" if name.startswith("openai:") else "ours"
+
+
 @_building_alone()
-def load_predictor(
+def load_engine(
     model: StrPath = DEFAULT_MODEL,
     *,
     device: str = "auto",
@@ -28,21 +34,24 @@ def load_predictor(
     `cache_megabytes` bounds the frames, scenes and conversations that are kept in memory.
     """
     name = str(model)
-    kind, _, inner = name.partition(":")
-    if kind not in ("hf", "openai"):
+    kind, inner = engine_kind(name), name.partition(":")[2]
+    if kind == "ours":
         return _load_our_own(name, device, settings, warn_untrained, dtype, cache_megabytes)
     if "base" in (settings or {}):
         raise DriveLeoError(f"--base says where a LoRA run's base is; leave it out for {name}.")
     chosen = validated(Settings, settings or {}, name)
     if kind == "hf":
-        from drive_leo.inference.hf import load_hf_predictor
+        from drive_leo.inference.hf import load_hf_engine
 
-        return load_hf_predictor(inner, device, chosen, dtype)
+        return load_hf_engine(inner, device, chosen, dtype)
     if dtype.lower() != "auto":
         raise DriveLeoError(f"The server of {name} chooses its precision; leave --dtype out.")
     from drive_leo.inference.openai import load_openai_predictor
 
     return load_openai_predictor(inner, chosen)
+
+
+load_predictor = load_engine
 
 
 def _load_our_own(
@@ -59,7 +68,7 @@ def _load_our_own(
     from drive_leo.checkpoints.loading import load_model, resolve_model
     from drive_leo.checkpoints.sources import _unmapped
     from drive_leo.inference.fixed_steps import cuda_graph
-    from drive_leo.inference.predictor import ScenePredictor
+    from drive_leo.inference.scene_engine import SceneEngine
     from drive_leo.model.cpu_linear import can_pack_bf16, pack_linears
 
     where, precision = choose_device(device, dtype)
@@ -82,6 +91,4 @@ def _load_our_own(
                 "untrained; fine-tune it with `drive-leo train`."
             )
     graphs = where.type == "cuda" and os.environ.get("DRIVE_LEO_CUDA_GRAPHS") == "1"
-    return ScenePredictor(
-        loaded, name, cache_megabytes=cache_megabytes, capture=cuda_graph if graphs else None
-    )
+    return SceneEngine(loaded, name, cache_megabytes=cache_megabytes, capture=cuda_graph if graphs else None)

@@ -16,7 +16,7 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.inference import scheduler
 from drive_leo.inference.decoding import Batch, Branches, EncodedScene
 from drive_leo.inference.fixed_steps import Capture, FixedBatch
-from drive_leo.inference.interface import Answer, Decoding, Encoded, Query
+from drive_leo.inference.interface import Answer, Decoding, Encoded, Engine, Query, as_query
 from drive_leo.inference.scheduler import BRANCH_TOKENS as BRANCH_TOKENS
 from drive_leo.inference.scheduler import Job, Scheduler
 from drive_leo.inference.writing import answers_so_far, for_call, for_scene
@@ -46,13 +46,9 @@ _PROMPT_KEYS = {
 _DECODING_KEYS = {"max_new_tokens", "temperature", "top_p", "seed"}
 
 
-def _as_query(query: str | Query) -> Query:
-    return Query(query) if isinstance(query, str) else query
-
-
 def _own(scene: Encoded) -> EncodedScene:
     if not isinstance(scene, EncodedScene):
-        raise TypeError("Pass what this predictor's encode() returned.")
+        raise TypeError("Pass what this engine's encode() returned.")
     return scene
 
 
@@ -84,8 +80,8 @@ def _cache_bytes(device: torch.device, megabytes: float | None) -> float:
     return (CPU_CACHE_MEGABYTES if megabytes is None else megabytes) * 2**20
 
 
-class ScenePredictor:
-    """An `Engine`. It remembers what it has encoded, so make another once the weights have changed.
+class SceneEngine(Engine):
+    """It finds frames and scenes by their content, so make another once the weights have changed.
 
     `fixed_steps` is the default on a GPU, and `capture`, such as `cuda_graph`, records those steps.
     """
@@ -112,11 +108,8 @@ class ScenePredictor:
         batch = partial(FixedBatch, capture=capture) if fixed and self.spec.architecture != "rose" else Batch
         yes, no = chat.first_tokens("yes"), chat.first_tokens("no")
         self._scheduler = Scheduler(partial(batch, model), chat.end_token, yes, no, cache / 4)
-
-    @property
-    def concurrency(self) -> int:
         usual = self.spec.max_tiles * self.processor.layout.tokens_per_tile
-        return max(2, min(scheduler.MOST_SCENES, scheduler.SCENE_TOKENS // max(usual, 1)))
+        self.concurrency = max(2, min(scheduler.MOST_SCENES, scheduler.SCENE_TOKENS // max(usual, 1)))
 
     def describe(self) -> dict[str, Any]:
         in_bf16 = any(weight.dtype == torch.bfloat16 for weight in self.model.parameters())
@@ -136,7 +129,7 @@ class ScenePredictor:
         return self._processor(settings).view(frames)
 
     def count_tokens(self, query: str | Query) -> int:
-        query = _as_query(query)
+        query = as_query(query)
         return len(self.processor.prompt("", query.question, query.history))
 
     def encode(
@@ -183,7 +176,7 @@ class ScenePredictor:
         scene, settings = _own(scene), for_call(self.spec, decoding)
         jobs = [
             Job(scene, self._prompt(scene, query, settings.max_new_tokens), settings, bool(query.history))
-            for query in map(_as_query, queries)
+            for query in map(as_query, queries)
         ]
         try:
             self._scheduler.submit(jobs)
@@ -223,7 +216,7 @@ class ScenePredictor:
     def log_prob(self, scene: Encoded, queries: Sequence[str | Query], answers: Sequence[str]) -> list[float]:
         scene = _own(scene)
         targets = [self._chat.answer(answer) for answer in answers]
-        pairs = zip(map(_as_query, queries), targets, strict=True)
+        pairs = zip(map(as_query, queries), targets, strict=True)
         paths = [self._prompt(scene, query, len(ids)) + ids[:-1] for query, ids in pairs]
         return [
             log_prob

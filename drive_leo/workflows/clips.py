@@ -9,14 +9,15 @@ from typing import Any
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.printout import Block, as_html, one_line
-from drive_leo.inference.interface import Answer, Decoding, Encoded, Engine, Query, SceneView
-from drive_leo.inference.loading import load_predictor
+from drive_leo.inference.interface import Answer, Decoding, Encoded, Engine, Query
+from drive_leo.inference.loading import load_engine
 from drive_leo.inference.pictures import as_frames
 from drive_leo.media.images import image_size
 from drive_leo.progress import counted
 from drive_leo.scenes import MAX_TEXT_LENGTH, Frame
 from drive_leo.spec import DEFAULT_MODEL
 from drive_leo.storage.files import StrPath
+from drive_leo.views import SceneView
 
 Questions = str | Query | Iterable[str | Query]
 
@@ -206,4 +207,4 @@ def load(
         key: str(value) if isinstance(value, Path) else value
         for key, value in {**(settings or {}), **more_settings}.items()
     }
-    return Model(load_predictor(model, device=device, dtype=dtype, settings=chosen))
+    return Model(load_engine(model, device=device, dtype=dtype, settings=chosen))
