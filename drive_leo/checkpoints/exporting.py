@@ -13,7 +13,7 @@ from transformers import AutoModelForImageTextToText, GenerationConfig
 from transformers.utils import cached_file
 
 from drive_leo.checkpoints.exclusive import _building_alone
-from drive_leo.checkpoints.faults import FAULTS, stored_faults
+from drive_leo.checkpoints.faults import FAULTS
 from drive_leo.checkpoints.loading import ModelSource, load_model, resolve_model
 from drive_leo.checkpoints.lora import adapted_layers
 from drive_leo.checkpoints.manifest import ADAPTER_NAME
@@ -21,7 +21,8 @@ from drive_leo.checkpoints.model_card import model_card, usual_budget
 from drive_leo.checkpoints.saving import new_folder, staged
 from drive_leo.checkpoints.sources import Weights, quiet_loading, read_config, reading
 from drive_leo.errors import DriveLeoError
-from drive_leo.families import BY_NAME, Family, family_of
+from drive_leo.families import BY_NAME, family_of
+from drive_leo.families.family import Family
 from drive_leo.progress import notify
 from drive_leo.prompts.processor import Processor
 from drive_leo.spec import BASE_ENCODER
@@ -100,9 +101,9 @@ def _refuse_what_has_no_class(source: ModelSource, run: StrPath) -> None:
             f"{run} {design}, and transformers has no class for that; let other tools reach it through "
             f"`drive-leo serve --model {run}`."
         )
-    if source.folder is None:
+    if source.manifest is None:
         raise DriveLeoError(f"{run} is not a run; give the folder that `drive-leo train` wrote.")
-    if FAULTS["prompt"] in stored_faults(source.folder):
+    if "prompt" in source.manifest.faults:
         raise DriveLeoError(
             f"{run} would answer otherwise in transformers, since {FAULTS['prompt']}; train it again."
         )
@@ -137,7 +138,7 @@ def _write_adapter(source: ModelSource, family: Family, base: str, dtype: torch.
     assert manifest and run
     if manifest.lora is None:
         raise DriveLeoError(f"{run} was not trained with LoRA, so it has no adapter; {instead}.")
-    if (manifest.origin and manifest.origin.folder) or stored_faults(run):
+    if (manifest.origin and manifest.origin.folder) or manifest.faults:
         raise DriveLeoError(f"{run} is an adapter for other weights than its base's own; {instead}.")
     with reading(str(run)):
         ours = load_file(run / ADAPTER_NAME)

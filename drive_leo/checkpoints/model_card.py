@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from drive_leo.families import Family
+from drive_leo.families.family import Family
 from drive_leo.prompts.processor import Processor
 from drive_leo.spec import ModelSpec
 

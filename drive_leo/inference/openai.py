@@ -22,13 +22,13 @@ from drive_leo.inference.interface import (
     Decoding,
     Encoded,
     Engine,
-    Picture,
     Query,
     abandoned,
+    as_query,
     overlapped,
 )
 from drive_leo.inference.writing import for_call, for_scene
-from drive_leo.media.images import read_image
+from drive_leo.media.images import Picture, read_image
 from drive_leo.prompts.frames import choose_frames, frame_labels, moments
 from drive_leo.scenes import Frame
 from drive_leo.spec import Settings
@@ -52,7 +52,7 @@ class _Opening:
         return sum(len(url) for _, url in self.frames)
 
     def messages(self, query: str | Query) -> list[dict[str, Any]]:
-        query = Query(query) if isinstance(query, str) else query
+        query = as_query(query)
         if not query.question.strip():
             raise DriveLeoError("The question is empty; type one.")
         said = [*(text for exchange in query.history for text in exchange), query.question]
@@ -99,7 +99,7 @@ def _frame_url(frame: Frame | Picture) -> str:
 
 def _own(scene: Encoded) -> _Opening:
     if not isinstance(scene, _Opening):
-        raise TypeError("Pass what this predictor's encode() returned.")
+        raise TypeError("Pass what this engine's encode() returned.")
     return scene
 
 
@@ -130,7 +130,7 @@ def _unless(request: Callable[[], Reply], *gone: threading.Event) -> Reply:
     return reply.result()
 
 
-class _EndpointPredictor:
+class _EndpointEngine(Engine):
     """Each question is one request, which carries the frames anew."""
 
     remote = True
@@ -138,10 +138,7 @@ class _EndpointPredictor:
     def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
         self._endpoint, self._settings = endpoint, settings
         self._name = PREFIX + endpoint.name
-
-    @property
-    def concurrency(self) -> int:
-        return self._endpoint.concurrency
+        self.concurrency = endpoint.concurrency
 
     def describe(self) -> dict[str, Any]:
         """An endpoint's weights are known only by their name."""
@@ -209,10 +206,6 @@ class _EndpointPredictor:
         ) as replies:
             yield from map(_answer, replies)
 
-    def stream(self, scene: Encoded, query: str | Query) -> Iterator[str]:
-        with closing(self.generate(scene, query)) as answers:
-            yield from (answer.text for answer in answers)
-
     def yes_probabilities(self, scene: Encoded, queries: Sequence[str | Query]) -> list[float]:
         """From the 20 likeliest first tokens. A word that is not among them counts as never said."""
         chances = []
@@ -236,9 +229,12 @@ class _EndpointPredictor:
         raise EndpointError("An endpoint gives no odds of a set answer; use a model that runs here.")
 
 
-def load_openai_predictor(name: str, settings: Settings) -> Engine:
+def load_openai_engine(name: str, settings: Settings) -> Engine:
     """The model `name` at OPENAI_BASE_URL. Nothing is sent until a question is asked."""
     for key in _ENDPOINTS_AFFAIR:
         if key in settings.model_fields_set:
             raise DriveLeoError(f"An endpoint tiles and encodes frames itself; leave out {key}.")
-    return _EndpointPredictor(Endpoint(name, "frames and questions"), settings)
+    return _EndpointEngine(Endpoint(name, "frames and questions"), settings)
+
+
+load_openai_predictor = load_openai_engine

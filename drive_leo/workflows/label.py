@@ -10,7 +10,7 @@ from typing import Any
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.metrics.rules import words
-from drive_leo.inference.interface import Predictor
+from drive_leo.inference.interface import Engine
 from drive_leo.predictions import Key, Prediction, key_of
 from drive_leo.progress import counted, notify
 from drive_leo.scenes import Question, Scene, fingerprint, iter_scenes, read_scenes, write_scenes
@@ -47,7 +47,7 @@ class Labelled:
 
 def label(
     scenes: StrPath,
-    model: StrPath | Predictor,
+    model: StrPath | Engine,
     out: StrPath,
     *,
     questions: str | Sequence[str] = (),

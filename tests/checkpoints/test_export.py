@@ -18,7 +18,7 @@ from drive_leo.checkpoints.saving import save_model
 from drive_leo.checkpoints.sources import read_config, read_processor
 from drive_leo.errors import DriveLeoError
 from drive_leo.inference.pictures import as_frames
-from drive_leo.inference.predictor import ScenePredictor
+from drive_leo.inference.scene_engine import SceneEngine
 from drive_leo.prompts.trees import Tree, Turn
 from tests import bases, tiny
 from tests.model.helpers import TINY_ROSE, load, picture, run, save_adapter, stir
@@ -58,8 +58,8 @@ def assert_gives_our_answers(trained, folder, monkeypatch, capsys):
     expected = run(ours.model, Tree(prompts.root(plan), [Turn(prompts.prompt(plan.lead, QUESTION), [0])]))
     found = theirs["model"](**theirs["inputs"], logits_to_keep=1).logits[0]
     torch.testing.assert_close(found, expected.logits, atol=5e-4, rtol=0)
-    predictor = ScenePredictor(ours, "ours")
-    assert printed == predictor.answer(predictor.encode(plan.frames), [QUESTION])[0].text + "\n"
+    engine = SceneEngine(ours, "ours")
+    assert printed == engine.answer(engine.encode(plan.frames), [QUESTION])[0].text + "\n"
     return theirs
 
 

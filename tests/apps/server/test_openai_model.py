@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 from drive_leo.apps.cli import app
 from drive_leo.endpoint import EndpointError
 from drive_leo.errors import DriveLeoError
-from drive_leo.inference.loading import load_predictor
+from drive_leo.inference.loading import load_engine
 from drive_leo.predictions import read_predictions, read_record
 from drive_leo.scenes import Question, read_scenes, write_scenes
 from drive_leo.workflows.ask import ask
@@ -64,8 +64,8 @@ def test_evaluate_through_our_server_equals_the_model_itself(start, engine, tiny
     predict(tmp_path / "scenes.jsonl", engine, tmp_path / "own.csv")
     assert (tmp_path / "run/predictions.csv").read_bytes() == (tmp_path / "own.csv").read_bytes()
 
-    remote = load_predictor("openai:tiny", settings={"max_new_tokens": 8})
-    *earlier, last = remote.stream(remote.encode(second.frames), "Why?")
+    remote = load_engine("openai:tiny", settings={"max_new_tokens": 8})
+    *earlier, last = (answer.text for answer in remote.generate(remote.encode(second.frames), "Why?"))
     assert last == engine.answer(engine.encode(second.frames), ["Why?"])[0].text
     assert earlier and all(map(last.startswith, earlier))
 
@@ -154,7 +154,7 @@ def test_p_yes_comes_from_the_likeliest_first_tokens(monkeypatch):
     with mock_endpoint(
         monkeypatch, lambda request: (status, body) if question_of(request) == "Is it?" else "No"
     ):
-        model = load_predictor("openai:big")
+        model = load_engine("openai:big")
         assert model.yes_probabilities(model.encode(()), ["Is it?"]) == pytest.approx([0.75])
         with pytest.raises(EndpointError, match="gives no logprobs"):
             model.yes_probabilities(model.encode(()), ["Without?"])
