@@ -67,7 +67,7 @@ def search(
     ] = None,
     keep_features: Annotated[
         bool, typer.Option(help="Keep the encoders' outputs in DIR/features: several MB a moment.")
-    ] = True,
+    ] = False,
     footage: options.Values,
     skip_bad: data_commands.SkipBad = False,
     device: options.Device = "auto",

@@ -52,7 +52,7 @@ def search(
     every: float = 1.0,
     clip_frames: int | None = None,
     cutting: Cutting | None = None,
-    keep_features: bool = True,
+    keep_features: bool = False,
     skip_bad: bool = False,
     device: str = "auto",
     dtype: str = "auto",
@@ -69,8 +69,8 @@ def search(
     _check_arguments(footage, folder, texts, threshold, gap, clip_frames)
     cutting, bad = replace(cutting or Cutting(), every=every), BadInput(skip_bad)
     settings = dict(settings or {})
-    if isinstance(model, str | Path) and not str(model).startswith(("hf:", "openai:")):
-        settings.setdefault("feature_cache", str(folder / layout.FEATURES) if keep_features else None)
+    if keep_features:
+        settings.setdefault("feature_cache", str(folder / layout.FEATURES))
     with sole_writer(folder / layout.EVENTS):
         layout.claim(folder, footage)
         engine = cast(Engine, as_predictor(model, device, settings, dtype=dtype))
@@ -199,10 +199,7 @@ def _estimate(left: int, seconds: float, features: Path | None, size: float) -> 
     elif size > (free := disk_usage(features).free):
         raise DriveLeoError(
             f"Keeping the encoders' outputs needs about {readable_size(size)} more, but {features} has "
-            f"{readable_size(free)} free; add --no-keep-features, or --feature-cache on another disk."
+            f"{readable_size(free)} free; leave out --keep-features, or give --feature-cache on another disk."
         )
     else:
-        notify(
-            f"{wait}, and {readable_size(size)} in {features}, which spares later questions the encoders; "
-            "--no-keep-features does without."
-        )
+        notify(f"{wait}, and {readable_size(size)} in {features}, which spares later questions the encoders.")

@@ -46,7 +46,7 @@ def footage(tmp_path_factory):
 def searched(footage, tiny_model, run, tmp_path_factory):
     """A search whose threshold lets about half of the first question's moments through."""
     out = tmp_path_factory.mktemp("found")
-    words = ["search", footage, "-q", CAR, "-q", ODD, "--model", tiny_model, "--out", out]
+    words = ["search", footage, "-q", CAR, "-q", ODD, "--model", tiny_model, "--out", out, "--keep-features"]
     first = run(*words)
     scores = {
         (r["question"], r["recording"], float(r["time"])): float(r["score"])
@@ -131,10 +131,10 @@ def test_a_later_question_runs_no_encoder_and_leaves_no_old_video(
     out = shutil.copytree(searched.out, tmp_path / "found")
     mine = shutil.copy(footage / "a.mp4", out / "clips/mine.mp4")
     encoded = interrupt(VisionEncoder, "forward")
-    search(footage, "Is there one on the left?", tiny_model, out)
+    search(footage, "Is there one on the left?", tiny_model, out, keep_features=True)
     assert not encoded
     assert list((out / "clips").iterdir()) == [mine]
-    search(footage / "a.mp4", CAR, tiny_model, tmp_path / "other", keep_features=False, every=5)
+    search(footage / "a.mp4", CAR, tiny_model, tmp_path / "other", every=5)
     assert encoded
     assert not (tmp_path / "other/features").exists()
 
@@ -196,9 +196,9 @@ def test_features_that_would_fill_the_disk_are_refused_early(
     footage, tiny_model, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.setattr(workflow, "disk_usage", lambda path: SimpleNamespace(free=100))
-    with pytest.raises(DriveLeoError, match="--no-keep-features"):
-        search(footage, CAR, tiny_model, tmp_path)
-    search(footage, CAR, tiny_model, tmp_path, keep_features=False)
+    with pytest.raises(DriveLeoError, match="--keep-features"):
+        search(footage, CAR, tiny_model, tmp_path, keep_features=True)
+    search(footage, CAR, tiny_model, tmp_path)
     assert "10 of 14 moments are scored" in capsys.readouterr().err
 
 
