@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness.measuring import show
-from drive_leo.inference.loading import load_predictor
+from drive_leo.inference.loading import load_engine
 from drive_leo.model.encoders import VisionEncoder
 
 FIRST, SECOND, LATER = "Is there a green traffic light?", "Are there parked cars?", "Is there a cyclist?"
@@ -34,7 +34,7 @@ def timed(given: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     def load() -> Any:
         settings = {"feature_cache": str(scratch / "features")}
         settings |= {name: value for name in ("frames", "max_tiles") if (value := getattr(given, name))}
-        engine: Any = load_predictor(given.model, dtype=given.dtype, settings=settings)
+        engine: Any = load_engine(given.model, dtype=given.dtype, settings=settings)
         for encoder in (part for part in engine.model.modules() if isinstance(part, VisionEncoder)):
             encoder.register_forward_pre_hook(lambda _, inputs: tiles.append(len(inputs[0])))
         return engine

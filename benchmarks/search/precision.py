@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.harness.measuring import show
 from drive_leo.evaluation.metrics.rules import words
-from drive_leo.inference.loading import load_predictor
+from drive_leo.inference.loading import load_engine
 from drive_leo.scenes import read_scenes
 
 Truth = dict[str, dict[int, bool]]
@@ -101,7 +101,7 @@ def main() -> None:
     notes = {text: {place: place + 1 in named for place in places} for text, named in NOTES.items()}
     sets = {"camvid": camvid(given.data / "camvid-qa", given.out), "suburb": (suburb, notes)}
     settings = {"frames": 1, "max_tiles": 1, "feature_cache": given.feature_cache}
-    engine = load_predictor(given.model, device=given.device, dtype=given.dtype, settings=settings)
+    engine = load_engine(given.model, device=given.device, dtype=given.dtype, settings=settings)
     results = {}
     for name, (folder, truth) in sets.items():
         findings = search(folder, list(truth), engine, given.out / name)

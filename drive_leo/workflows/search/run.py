@@ -60,7 +60,7 @@ def search(
 ) -> list[Finding]:
     """Write the events of each yes-or-no question to the folder `out`, and return them.
 
-    `model` is what `load_predictor` takes, or what it returns. `cutting` gives the footage's options, but
+    `model` is what `load_engine` takes, or what it returns. `cutting` gives the footage's options, but
     for `every` and the frames of a clip, which are as many as the model sees unless `clip_frames` is given.
     """
     footage, folder = existing(source).resolve(), output_folder(out)
