@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.media import video
@@ -12,9 +11,7 @@ from drive_leo.progress import counted, notify
 from drive_leo.scenes import FRONT_CAMERA
 
 from ..common.paths import folded, some_of
-
-if TYPE_CHECKING:
-    from .footage import Footage
+from .footage import Footage
 
 ALL = "all"
 _SIDES = r"(?:front|rear|back)(?:[-_ ](?:left|right))?|(?:left|right)(?:_repeater|_pillar)?"
@@ -44,7 +41,7 @@ class _Marked:
     `plain` means that the word can be nothing else, as in Rear/ and unlike in "rear-end crash".
     """
 
-    footage: "Footage"
+    footage: Footage
     word: str | None
     stretch: str
     plain: bool = True
@@ -65,7 +62,7 @@ def _undated_initials(folder: str, stem: str, word: str | None) -> list[str]:
     return [one[1] for one in found if (word.startswith(one[1]) if word else one[1] in "fr")]
 
 
-def _marked(footage: "Footage", source: str, own_words: Sequence[str]) -> _Marked:
+def _marked(footage: Footage, source: str, own_words: Sequence[str]) -> _Marked:
     name = PurePosixPath(folded(f"{source}/{footage.name}"))
     parts = ["", *name.parts, ""] if footage.images else ["", *name.parent.parts, name.stem]
     found: list[tuple[bool, bool, int, str]] = []
@@ -105,12 +102,12 @@ def _with_streams(marked: Sequence[_Marked], chosen: dict[str, str]) -> Iterator
             yield _Marked(replace(one.footage, stream=stream), f"stream{stream + 1}", one.stretch)
 
 
-def _fit_together(group: Sequence["Footage"]) -> bool:
+def _fit_together(group: Sequence[Footage]) -> bool:
     """Images are timed by their places, so one that a camera lacks would shift all of its later ones."""
     return len({one.camera for one in group}) == len(group) and len({len(one.images) for one in group}) == 1
 
 
-def with_cameras(footage: Sequence["Footage"], source: str, option: str | None) -> list["Footage"]:
+def with_cameras(footage: Sequence[Footage], source: str, option: str | None) -> list[Footage]:
     """Name each recording's camera. With `option`, keep the cameras that it lists and join them."""
     chosen = chosen_cameras(option) if option else {}
     own_words = [word for word in chosen if not re.fullmatch(_WORDS, word) and not _STREAM.fullmatch(word)]
@@ -142,7 +139,7 @@ def with_cameras(footage: Sequence["Footage"], source: str, option: str | None) 
     return [one for group in stretches.values() for one in group]
 
 
-def _joined(groups: Sequence[list["Footage"]], order: list[str]) -> list["Footage"]:
+def _joined(groups: Sequence[list[Footage]], order: list[str]) -> list[Footage]:
     joined: list[Footage] = []
     for group in groups:
         first, *others = sorted(group, key=lambda one: (*order, one.camera).index(one.camera))

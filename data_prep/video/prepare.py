@@ -25,7 +25,8 @@ from ..common.questions import add_question
 from ..common.results import BadInput, Prepared, output_folder, write_splits
 from . import decord_frames
 from .cameras import chosen_cameras
-from .footage import Footage, FootageNames, find_footage, is_static
+from .finding import FootageNames, find_footage
+from .footage import Footage, is_static
 
 MAX_CLIP_FRAMES = 1000
 MAX_RATE = 100
