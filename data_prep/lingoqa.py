@@ -12,7 +12,7 @@ from drive_leo.media.video import VIDEO_SUFFIXES, is_video, save_clip
 from drive_leo.progress import track
 from drive_leo.scenes import Frame, Question, Recording, Scene
 from drive_leo.storage.files import StrPath
-from drive_leo.tables import Row, iter_table
+from drive_leo.tables import TableRow, iter_table
 
 from .common.archives import unzip_apart
 from .common.details import DETAILS_KEY, Details, parse_details, with_details
@@ -131,7 +131,7 @@ class _Clip:
     packed: list[bytes] = field(default_factory=list)
 
 
-def _image_names(row: Row) -> tuple[str, ...]:
+def _image_names(row: TableRow) -> tuple[str, ...]:
     names = row.texts("images")
     if len(names) == 1 and names[0].startswith("["):
         # pandas saves a list to CSV as ['a' 'b'] or ['a', 'b'], and JSON writes ["a", "b"].
@@ -139,7 +139,7 @@ def _image_names(row: Row) -> tuple[str, ...]:
     return names
 
 
-def _add_row(clips: dict[str, _Clip], row: Row, media: _Media, table: int) -> None:
+def _add_row(clips: dict[str, _Clip], row: TableRow, media: _Media, table: int) -> None:
     segment, name, text, images = row["segment_id"], row["question_id"], row["question"], _image_names(row)
     if not segment or (text and not name):
         raise DriveLeoError(f"{'question_id' if segment else 'segment_id'} is empty; fill it in.")
@@ -163,7 +163,7 @@ def _questions(clip: _Clip, media: list[_Media], bad: BadInput) -> tuple[Questio
         try:
             add_question(questions, Question(name, text, *rest))
         except DriveLeoError as error:
-            bad(error, Row(str(media[table].table), line, {}, unit).where)
+            bad(error, TableRow(str(media[table].table), line, {}, unit).where)
     clip.packed.clear()
     return tuple(questions.values())
 

@@ -11,7 +11,7 @@ from drive_leo.media.video import CLIP_FRAMES, VIDEO_SUFFIXES
 from drive_leo.progress import track
 from drive_leo.scenes import Question, Scene
 from drive_leo.storage.files import StrPath
-from drive_leo.tables import MissingColumn, Row, iter_table
+from drive_leo.tables import MissingColumn, TableRow, iter_table
 
 from .common.named_media import find_media, is_one_video, picture_frames, video_frames
 from .common.paths import IMAGE_SUFFIXES, Root
@@ -34,7 +34,7 @@ _SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES + VIDEO_SUFFIXES))
 _LISTED_NAME = re.compile(rf"""[\s,;|'"]*(.+?(?:{_SUFFIX}))(?=['"]|\s*(?:[,;|\n]|$))""", re.IGNORECASE)
 
 
-def _media_names(row: Row) -> list[str]:
+def _media_names(row: TableRow) -> list[str]:
     cells = row.texts("media") + row.texts("video")
     if not cells:
         raise DriveLeoError("no picture or video is named; fill the cell in on every row.")
@@ -67,7 +67,7 @@ class _Reader:
         self.ids[scene.id] = count = self.ids.get(scene.id, 0) + 1
         return scene if count == 1 else replace(scene, id=f"{scene.id}#{count}")
 
-    def add(self, row: Row) -> None:
+    def add(self, row: TableRow) -> None:
         question = row_question(row, self.wordings)
         paths = [path for name in _media_names(row) for path in find_media(self.root, self.bases, name)]
         time = parse_time(row["time"]) if row["time"] and is_one_video(paths) else None

@@ -44,7 +44,7 @@ class _Nested(str):
 
 
 @dataclass(slots=True)
-class Row:
+class TableRow:
     """`line` counts from 1, as an editor or a spreadsheet does. `cells` has the columns that were found."""
 
     path: str
@@ -72,6 +72,9 @@ class Row:
         if _Nested in map(type, texts):
             raise DriveLeoError(f"{self.where}: {column} holds an object, {texts[0][:60]}; give plain text.")
         return texts
+
+
+Row = TableRow
 
 
 def clean_text(text: str) -> str:
@@ -166,7 +169,7 @@ class _Columns:
 
 def _grid_rows(
     columns: _Columns, header: list[str], body: Iterator[tuple[int, list[str]]], unit: str
-) -> Iterator[Row]:
+) -> Iterator[TableRow]:
     found = columns.locate(header)
     names = {name: clean_text(header[index]) for name, index in found.items()}
     for line, values in body:
@@ -175,7 +178,7 @@ def _grid_rows(
         }
         # Files joined end to end repeat their header.
         if any(cells.values()) and cells != names:
-            yield Row(columns.path, line, cells, unit)
+            yield TableRow(columns.path, line, cells, unit)
 
 
 def _cut_sentence(values: Sequence[str], prose: Sequence[int], padded: bool) -> str | None:
@@ -191,7 +194,7 @@ def _cut_sentence(values: Sequence[str], prose: Sequence[int], padded: bool) -> 
     return None
 
 
-def _delimited(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
+def _delimited(columns: _Columns, on_bad: OnBad) -> Iterator[TableRow]:
     with open(columns.path, encoding="utf-8-sig", newline="") as file:
         top = list(islice(file, HEADER_SEARCH_ROWS)) or [""]
         if "\0" in top[0]:
@@ -253,7 +256,7 @@ def _shown(cell: Any) -> str:
     return text
 
 
-def _workbook(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
+def _workbook(columns: _Columns, on_bad: OnBad) -> Iterator[TableRow]:
     import openpyxl
 
     with zipfile.ZipFile(columns.path) as archive:
@@ -276,13 +279,13 @@ def _workbook(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
         yield from _grid_rows(columns, header, enumerate(body, number + 1), "row")
 
 
-def _record_row(columns: _Columns, record: object, line: int, unit: str) -> Row:
+def _record_row(columns: _Columns, record: object, line: int, unit: str) -> TableRow:
     where = f"{columns.path}, {unit} {line}"
     if not isinstance(record, dict):
         raise DriveLeoError(f"{where} is not a JSON object; give one object a row.")
     values = list(record.values())
     cells = {name: _cell(values[index]) for name, index in columns.locate(list(record), where).items()}
-    return Row(columns.path, line, cells, unit)
+    return TableRow(columns.path, line, cells, unit)
 
 
 def _loads(text: str, where: str) -> Any:
@@ -347,7 +350,7 @@ def _by_id(whole: dict[str, Any]) -> Iterator[tuple[str, int, Any]]:
         yield "item", number, {"id": name} | (value if isinstance(value, dict) else {"answer": value})
 
 
-def _json(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
+def _json(columns: _Columns, on_bad: OnBad) -> Iterator[TableRow]:
     def is_row(record: dict[str, Any]) -> bool:
         whole, found, *_ = columns.fit(list(record))
         return whole if columns.required else found > 1
@@ -364,7 +367,7 @@ def _json(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
             on_bad(error)
 
 
-def _parquet(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
+def _parquet(columns: _Columns, on_bad: OnBad) -> Iterator[TableRow]:
     import pyarrow.parquet as pq
 
     with pq.ParquetFile(columns.path) as file:
@@ -375,7 +378,7 @@ def _parquet(columns: _Columns, on_bad: OnBad) -> Iterator[Row]:
             for values in zip(*(map(_cell, batch[name].to_pylist()) for name in found.values()), strict=True):
                 number += 1
                 if any(values):
-                    yield Row(columns.path, number, dict(zip(found, values, strict=True)), "row")
+                    yield TableRow(columns.path, number, dict(zip(found, values, strict=True)), "row")
 
 
 _READERS = {
@@ -393,7 +396,7 @@ def _raise(error: DriveLeoError) -> None:
     raise error
 
 
-def _rows(columns: _Columns, on_bad: OnBad) -> Generator[Row, None, None]:
+def _rows(columns: _Columns, on_bad: OnBad) -> Generator[TableRow, None, None]:
     path = columns.path
     suffix = os.path.splitext(path)[1].lower()
     formats = "give a CSV, TSV, xlsx, JSONL or Parquet file"
@@ -422,7 +425,7 @@ def iter_table(
     say_unused: bool = False,
     typed: bool = False,
     keyed: bool = False,
-) -> Iterator[Row]:
+) -> Iterator[TableRow]:
     """Yield the rows that are not empty, with the wanted columns under the names given here.
 
     Letter case, spaces and punctuation in the header don't matter; `aliases` gives a column's other
@@ -447,6 +450,6 @@ def table_header(path: StrPath, likely: Sequence[str], *, keyed: bool = False) -
     return [name for name in map(clean_text, columns.header) if name]
 
 
-def read_table(path: StrPath, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
+def read_table(path: StrPath, required: Sequence[str], optional: Sequence[str] = ()) -> list[TableRow]:
     """All of a table's rows; `iter_table` streams them."""
     return list(iter_table(path, required, optional))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from drive_leo.errors import DriveLeoError
 from drive_leo.scenes import Question
 from drive_leo.storage.files import StrPath
-from drive_leo.tables import Row, iter_table
+from drive_leo.tables import TableRow, iter_table
 
 from .questions import check_question, given_answers
 from .results import BadInput
@@ -46,7 +46,7 @@ class AskedRow:
     question: Question
 
 
-def row_question(row: Row, numbers: dict[str, int]) -> Question:
+def row_question(row: TableRow, numbers: dict[str, int]) -> Question:
     """Without an id column, each wording is numbered in `numbers`, so it has one id on every clip."""
     text = row["question"]
     name = row["id"] or f"q{numbers.setdefault(text, len(numbers) + 1)}"

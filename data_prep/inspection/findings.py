@@ -15,6 +15,7 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.media.images import check_image
 from drive_leo.progress import counted, notify, track
 from drive_leo.scenes import Scene, read_scenes
+from drive_leo.spec import DEFAULT_MODEL
 from drive_leo.storage.files import StrPath, cache_folder
 from drive_leo.views import FrameView
 
@@ -172,7 +173,7 @@ def _tokens(scenes: list[Scene], processor: "Processor", model: str) -> Tokens:
 def _processor(model: str | None) -> "tuple[Processor | None, str]":
     if model == "none":
         return None, model
-    from drive_leo.checkpoints.loading import DEFAULT_MODEL, load_processor
+    from drive_leo.checkpoints.loading import load_processor
 
     try:
         return load_processor(model or DEFAULT_MODEL), model or DEFAULT_MODEL

@@ -87,7 +87,7 @@ class Cutting:
 
 
 @dataclass
-class _Job:
+class _Cutlist:
     """One recording and its questions: `general` for each regular clip, and `timed` by when a clip ends.
 
     Its clips are worked out again when they are needed, so that long footage waits in little memory.
@@ -114,8 +114,8 @@ class _Cut:
     static: int = 0
 
 
-def _deal_rows(footage: list[Footage], table: StrPath, names: FootageNames, bad: BadInput) -> list[_Job]:
-    jobs = {one.name: _Job(one) for one in footage}
+def _deal_rows(footage: list[Footage], table: StrPath, names: FootageNames, bad: BadInput) -> list[_Cutlist]:
+    cutlists = {one.name: _Cutlist(one) for one in footage}
     rows = list(read_questions(table, bad))
     if not rows:
         raise DriveLeoError(f"{table} holds no usable questions; add a row below its header.")
@@ -124,26 +124,29 @@ def _deal_rows(footage: list[Footage], table: StrPath, names: FootageNames, bad:
             if not row.file and row.time is not None and len(footage) > 1:
                 raise DriveLeoError("a time needs a file, since there are several recordings; fill it in.")
             for one in [names.find(row.file)] if row.file else footage:
-                jobs.setdefault(one.name, _Job(one)).rows.append(row)
-    return [job for job in jobs.values() if job.rows]
+                cutlists.setdefault(one.name, _Cutlist(one)).rows.append(row)
+    return [cutlist for cutlist in cutlists.values() if cutlist.rows]
 
 
-def _gather_questions(job: _Job, bad: BadInput) -> None:
+def _gather_questions(cutlist: _Cutlist, bad: BadInput) -> None:
     general: dict[str, Question] = {}
     timed: dict[float, dict[str, Question]] = {}
-    for row in sorted(job.rows, key=lambda row: row.time is not None):
+    for row in sorted(cutlist.rows, key=lambda row: row.time is not None):
         with bad.guard(row.where):
             if row.time is None:
                 add_question(general, row.question)
             else:
-                for one in job.footage.cameras:
+                for one in cutlist.footage.cameras:
                     one.check_time(row.time)
                 add_question(timed.setdefault(row.time, dict(general)), row.question)
-    job.general, job.timed = tuple(general.values()), {end: tuple(q.values()) for end, q in timed.items()}
+    cutlist.general, cutlist.timed = (
+        tuple(general.values()),
+        {end: tuple(q.values()) for end, q in timed.items()},
+    )
 
 
 class _Cutter:
-    """Makes the frames and scenes of jobs, on several threads: PyAV and Pillow work outside the GIL."""
+    """Makes the frames and scenes of cutlists, on several threads: PyAV and Pillow work outside the GIL."""
 
     def __init__(self, cutting: Cutting, folder: Path) -> None:
         self.cutting, self.folder, self.stop = cutting, folder, threading.Event()
@@ -156,26 +159,32 @@ class _Cutter:
     def path(self, footage: Footage, moment: float) -> Path:
         return footage.frame_path(moment, self.folder, self.cutting.max_side)
 
-    def new(self, job: _Job, footage: Footage) -> list[float]:
+    def new(self, cutlist: _Cutlist, footage: Footage) -> list[float]:
         """The times of one camera's frames that are not made yet."""
-        times = self.cutting.times(job.ends(self.cutting))
+        times = self.cutting.times(cutlist.ends(self.cutting))
         return [moment for moment in times if not self.path(footage, moment).exists()]
 
-    def fault(self, job: _Job) -> DriveLeoError | None:
+    def fault(self, cutlist: _Cutlist) -> DriveLeoError | None:
         try:
-            for one in job.footage.cameras:
+            for one in cutlist.footage.cameras:
                 if not one.images and one.info and self.cutting.decoder == "decord":
                     decord_frames.refuse_misread(one.path)
         except DriveLeoError as error:
             return error
         return None
 
-    def estimate(self, jobs: list[_Job]) -> str:
+    def estimate(self, cutlists: list[_Cutlist]) -> str:
         """Makes the first few frames, and scales their cost up to the rest."""
-        side, cameras = self.cutting.max_side, [(job, one) for job in jobs for one in job.footage.cameras]
-        busy = [(job, one, count) for job, one in cameras if (count := len(self.new(job, one)))]
-        for job, footage, _ in busy:
-            trial, started = self.new(job, footage)[: max(10, 2 * self.cutting.frames)], time.perf_counter()
+        side, cameras = (
+            self.cutting.max_side,
+            [(cutlist, one) for cutlist in cutlists for one in cutlist.footage.cameras],
+        )
+        busy = [(cutlist, one, count) for cutlist, one in cameras if (count := len(self.new(cutlist, one)))]
+        for cutlist, footage, _ in busy:
+            trial, started = (
+                self.new(cutlist, footage)[: max(10, 2 * self.cutting.frames)],
+                time.perf_counter(),
+            )
             self.tried |= {str(self.path(footage, moment)) for moment in trial}
             try:
                 list(footage.save(trial, self.folder, side, self.decoder))
@@ -184,7 +193,7 @@ class _Cutter:
             except (DriveLeoError, FileNotFoundError):
                 continue  # It is reported when its turn comes.
             scale = work / (len(trial) * footage.pixels(side))
-            seconds = (time.perf_counter() - started) * scale / min(self.workers, len(jobs))
+            seconds = (time.perf_counter() - started) * scale / min(self.workers, len(cutlists))
             if not self.cutting.skip_static:
                 require_space(self.folder, size * (scale - 1), "Cutting these clips")
             wait = f"{seconds / 60:.0f} min" if seconds > 120 else f"{max(seconds, 1):.0f} s"
@@ -192,11 +201,11 @@ class _Cutter:
             return f"{frames} to make, in about {wait} and {readable_size(size * scale)} of disk"
         return "frames still to make" if busy else "no new frames, and no more disk needed"
 
-    def cut(self, job: _Job, advance: Callable[[], object]) -> _Cut:
-        cutting, cameras, cut = self.cutting, job.footage.cameras, _Cut()
-        ends = set(job.ends(cutting))
+    def cut(self, cutlist: _Cutlist, advance: Callable[[], object]) -> _Cut:
+        cutting, cameras, cut = self.cutting, cutlist.footage.cameras, _Cut()
+        ends = set(cutlist.ends(cutting))
         times, made = cutting.times(list(ends)), dict[float, list[Frame]]()
-        spare = self._spare_frames(job, times) if cutting.skip_static else set()
+        spare = self._spare_frames(cutlist, times) if cutting.skip_static else set()
         with ExitStack() as stack:
             saving = (one.save(times, self.folder, cutting.max_side, self.decoder) for one in cameras)
             try:
@@ -206,7 +215,7 @@ class _Cutter:
                     made[moment] = [frame for frame in seen if isinstance(frame, Frame)]
                     cut.errors |= {str(error): error for error in seen if isinstance(error, DriveLeoError)}
                     if moment in ends:
-                        self._add_scene(job, moment, made, cut)
+                        self._add_scene(cutlist, moment, made, cut)
                         advance()
                     if self.stop.is_set() or len(cut.scenes) == cutting.limit:
                         break
@@ -216,24 +225,24 @@ class _Cutter:
             Path(path).unlink(missing_ok=True)
         return cut
 
-    def _spare_frames(self, job: _Job, times: Sequence[float]) -> set[str]:
+    def _spare_frames(self, cutlist: _Cutlist, times: Sequence[float]) -> set[str]:
         """The frames that this run makes, which it may delete again."""
-        paths = (str(self.path(one, moment)) for one in job.footage.cameras for moment in times)
+        paths = (str(self.path(one, moment)) for one in cutlist.footage.cameras for moment in times)
         return {path for path in paths if path in self.tried or not os.path.exists(path)}
 
-    def _add_scene(self, job: _Job, end: float, made: dict[float, list[Frame]], cut: _Cut) -> None:
-        times, footage = self.cutting.times([end]), job.footage
+    def _add_scene(self, cutlist: _Cutlist, end: float, made: dict[float, list[Frame]], cut: _Cut) -> None:
+        times, footage = self.cutting.times([end]), cutlist.footage
         frames, cameras = tuple(frame for moment in times for frame in made[moment]), len(footage.cameras)
         if len(frames) < len(times) * cameras:
             return
-        if self.cutting.skip_static and end not in job.timed and is_static(frames[::cameras]):
+        if self.cutting.skip_static and end not in cutlist.timed and is_static(frames[::cameras]):
             cut.static += 1
             return
         name = f"{footage.name}@{f'{end:.3f}'.rstrip('0').rstrip('.')}s"
         drive = footage.name if self.cutting.drive == "file" else str(PurePosixPath(footage.name).parent)
         # Whoever plays a recording sees its first stream.
         recording = None if footage.images or footage.stream else Recording(str(footage.path), times[0], end)
-        cut.scenes.append(Scene(name, frames, job.timed.get(end, job.general), drive, recording))
+        cut.scenes.append(Scene(name, frames, cutlist.timed.get(end, cutlist.general), drive, recording))
 
 
 def _say_what_is_unused(footage: Sequence[Footage], cutting: Cutting) -> None:
@@ -249,44 +258,50 @@ def _say_what_is_unused(footage: Sequence[Footage], cutting: Cutting) -> None:
         notify(f"One camera stops before another, and so do the clips, in {some_of(uneven)}.")
 
 
-def _planned(jobs: list[_Job], cutter: _Cutter, pool: ThreadPoolExecutor, bad: BadInput) -> list[_Job]:
+def _planned(
+    cutlists: list[_Cutlist], cutter: _Cutter, pool: ThreadPoolExecutor, bad: BadInput
+) -> list[_Cutlist]:
     cutting, planned = cutter.cutting, []
     room = None if cutting.skip_static else cutting.limit
-    faults = _ahead(pool, cutter.fault, jobs, cutter.workers)
-    for job, fault in track(zip(jobs, faults, strict=True), "Opening recordings", "file", len(jobs)):
+    faults = _ahead(pool, cutter.fault, cutlists, cutter.workers)
+    for cutlist, fault in track(
+        zip(cutlists, faults, strict=True), "Opening recordings", "file", len(cutlists)
+    ):
         if fault:
             bad(fault)
             continue
-        _gather_questions(job, bad)
-        planned.append(job)
+        _gather_questions(cutlist, bad)
+        planned.append(cutlist)
         if room is not None:
-            job.limit = room
-            if not (room := room - len(job.ends(cutting))):
+            cutlist.limit = room
+            if not (room := room - len(cutlist.ends(cutting))):
                 break
-    _say_what_is_unused([job.footage for job in planned], cutting)
+    _say_what_is_unused([cutlist.footage for cutlist in planned], cutting)
     return planned
 
 
 def _ahead(
-    pool: ThreadPoolExecutor, work: Callable[[_Job], _Done], jobs: list[_Job], most: int
+    pool: ThreadPoolExecutor, work: Callable[[_Cutlist], _Done], cutlists: list[_Cutlist], most: int
 ) -> Iterator[_Done]:
     """`pool.map`, but never more than `most` results ahead of their reader."""
     running: deque[Future[_Done]] = deque()
-    for job in jobs:
-        running.append(pool.submit(work, job))
+    for cutlist in cutlists:
+        running.append(pool.submit(work, cutlist))
         if len(running) > most:
             yield running.popleft().result()
     while running:
         yield running.popleft().result()
 
 
-def _scenes(jobs: list[_Job], cutter: _Cutter, pool: ThreadPoolExecutor, bad: BadInput) -> Iterator[Scene]:
+def _scenes(
+    cutlists: list[_Cutlist], cutter: _Cutter, pool: ThreadPoolExecutor, bad: BadInput
+) -> Iterator[Scene]:
     cutting = cutter.cutting
-    total, given, static = sum(len(job.ends(cutting)) for job in jobs), 0, 0
-    found = f"{counted(total, 'clip')} from {counted(len(jobs), 'recording')}"
-    notify(f"{'Up to ' * cutting.skip_static}{found}: {cutter.estimate(jobs)}.")
+    total, given, static = sum(len(cutlist.ends(cutting)) for cutlist in cutlists), 0, 0
+    found = f"{counted(total, 'clip')} from {counted(len(cutlists), 'recording')}"
+    notify(f"{'Up to ' * cutting.skip_static}{found}: {cutter.estimate(cutlists)}.")
     with progress_bar("Cutting", total, "clip") as bar:
-        for cut in _ahead(pool, lambda job: cutter.cut(job, bar.update), jobs, cutter.workers):
+        for cut in _ahead(pool, lambda cutlist: cutter.cut(cutlist, bar.update), cutlists, cutter.workers):
             for error in cut.errors.values():
                 bad(error)
             yield from cut.scenes[: cutting.limit and cutting.limit - given]
@@ -319,14 +334,14 @@ def iter_clips(
     footage = find_footage(
         source, folder, cutting.image_rate, cameras=cutting.cameras, with_images=cutting.with_images
     )
-    jobs = [_Job(one) for one in footage]
+    cutlists = [_Cutlist(one) for one in footage]
     if questions is not None:
         base = os.path.realpath(source if source.is_dir() else source.parent)
         names = FootageNames(footage, Root(root or base), [base, os.path.realpath(Path(questions).parent)])
-        jobs = _deal_rows(footage, questions, names, bad)
+        cutlists = _deal_rows(footage, questions, names, bad)
     pool = ThreadPoolExecutor(cutter.workers)
     try:
-        yield from _scenes(_planned(jobs, cutter, pool, bad), cutter, pool, bad)
+        yield from _scenes(_planned(cutlists, cutter, pool, bad), cutter, pool, bad)
     finally:
         cutter.stop.set()
         pool.shutdown(cancel_futures=True)
