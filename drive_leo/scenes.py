@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from drive_leo.storage.files import StrPath, check_version, replacing
 SCENE_FORMAT_VERSION = 2
 FRONT_CAMERA = "front"
 MAX_TEXT_LENGTH = 20_000
+_ALWAYS_WRITTEN = ("time", "camera", "questions", "answers")
 
 _checked = with_config(ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False))
 
@@ -202,55 +203,20 @@ def _relative(path: str, start: str) -> str:
     return name if folder == "." else f"{folder}/{name}"
 
 
-def _given(record: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in record.items() if value is not None}
-
-
-def _question_record(question: Question) -> dict[str, Any]:
-    return _given(
-        {
-            "id": question.id,
-            "question": question.question,
-            "answers": question.answers,
-            "category": question.category,
-            "parent": question.parent,
-            "source": question.source,
-            "tags": question.tags or None,
-            "teacher": question.teacher,
-            "confidence": question.confidence,
-            "context": question.context or None,
-        }
-    )
-
-
-def format_version(scene: Scene) -> int:
-    """The oldest version that holds all of a scene, so that older releases read whatever they can."""
-    marked = any(
-        q.tags or q.context or q.teacher is not None or q.confidence is not None for q in scene.questions
-    )
-    return 2 if marked or scene.objects else 1
+def _record(part: Any) -> dict[str, Any]:
+    """A part of a scene as JSON, without the keys that say nothing."""
+    values = ((key, getattr(part, key.name)) for key in fields(part))
+    return {key.name: value for key, value in values if value != key.default or key.name in _ALWAYS_WRITTEN}
 
 
 def format_scene(scene: Scene, folder: str) -> str:
     """One line, without its ending, for a scene file that lies in `folder`."""
-    record: dict[str, Any] = {
-        "version": format_version(scene),
-        "id": scene.id,
-        "frames": [
-            {"path": _relative(frame.path, folder), "time": frame.time, "camera": frame.camera}
-            for frame in scene.frames
-        ],
-        "questions": [_question_record(question) for question in scene.questions],
-    }
-    if scene.drive is not None:
-        record["drive"] = scene.drive
-    if recording := scene.recording:
-        path = _relative(recording.path, folder)
-        record["recording"] = {"path": path, "start": recording.start, "end": recording.end}
-    if scene.objects:
-        record["objects"] = [_given(asdict(one)) for one in scene.objects]
+
+    def written(part: Any) -> dict[str, Any]:
+        return _record(part) | ({"path": _relative(part.path, folder)} if hasattr(part, "path") else {})
+
     # ASCII keeps U+2028 and its kin from breaking a line in other programs' readers.
-    return json.dumps(record)
+    return json.dumps({"version": SCENE_FORMAT_VERSION, **_record(scene)}, default=written)
 
 
 def write_partial(partial: Path, path: StrPath, scenes: Iterable[Scene]) -> tuple[int, int]:

@@ -68,10 +68,10 @@ def test_fingerprints_are_those_that_stored_runs_hold(tmp_path):
 
 
 @pytest.mark.parametrize("stored", [STORED, STORED_2], ids=["1", "2"])
-def test_writing_gives_the_stored_form_and_follows_a_move(tmp_path, stored):
+def test_writing_gives_todays_form_and_follows_a_move(tmp_path, stored):
     scenes = read(tmp_path, stored)
     write_scenes(tmp_path / "copy.jsonl", scenes)
-    assert (tmp_path / "copy.jsonl").read_text() == stored
+    assert (tmp_path / "copy.jsonl").read_text() == stored.replace('"version": 1', '"version": 2')
     write_scenes(tmp_path / "a/b/moved.jsonl", scenes)
     assert read_scenes(tmp_path / "a/b/moved.jsonl") == scenes
 

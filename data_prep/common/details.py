@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.scenes import Frame, KeyObject, Question, Recording, Scene, format_version, frames_from_images
+from drive_leo.scenes import Frame, KeyObject, Question, Recording, Scene, frames_from_images
 from drive_leo.storage.files import check_version
 
 from .paths import Root
@@ -58,7 +58,7 @@ class Details(BaseModel):
 
 def details_of(scene: Scene, folder: str) -> Details:
     """Empty, but for its version, for a plain LingoQA clip. The recording's path is from `folder`."""
-    details = Details(version=format_version(scene), drive=scene.drive, objects=scene.objects or None)
+    details = Details(version=DETAILS_VERSION, drive=scene.drive, objects=scene.objects or None)
     turns = (TurnDetails.of(question, place) for place, question in enumerate(scene.questions))
     details.turns = [turn for turn in turns if turn.marks()] or None
     if not scene.frames or scene.frames != frames_from_images(frame.path for frame in scene.frames):
