@@ -12,8 +12,10 @@ from urllib.parse import urlsplit
 from drive_leo.errors import DriveLeoError
 from drive_leo.progress import notify, progress_bar
 from drive_leo.storage.files import StrPath, file_digest, write_text
+from drive_leo.tables import iter_table
 
 from .common.archives import DamagedFile, untar, unzip
+from .common.paths import one_line
 from .common.results import output_folder
 
 TERMS = {
@@ -70,14 +72,9 @@ def _drive_address(file: PurePosixPath) -> str:
     )
 
 
-def _one_line(text: str) -> str:
-    line = " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
-    return line if len(line) <= _REASON_LENGTH else f"{line[:_REASON_LENGTH]}..."
-
-
 def _page_text(page: bytes) -> str:
     markup = r"(?is)<(script|style)\b.*?(?:</\1>|$)|<[^<>]*>"
-    return _one_line(html.unescape(re.sub(markup, " ", page.decode(errors="replace"))))
+    return one_line(html.unescape(re.sub(markup, " ", page.decode(errors="replace"))), _REASON_LENGTH)
 
 
 def _refusal(address: str) -> str | None:
@@ -88,9 +85,8 @@ def _refusal(address: str) -> str | None:
     except urllib.error.HTTPError as error:
         with error:
             wait = f" (retry after {error.headers['Retry-After']})" if error.headers["Retry-After"] else ""
-            return _one_line(
-                f"HTTP {error.code} {error.reason}{wait}: {_page_text(error.read(_PAGE_BYTES))}"
-            ).rstrip(":")
+            said = f"HTTP {error.code} {error.reason}{wait}: {_page_text(error.read(_PAGE_BYTES))}"
+            return one_line(said, _REASON_LENGTH).rstrip(":")
     except (OSError, HTTPException):
         return None
 
@@ -133,7 +129,7 @@ def _fetch(file: str, site: str | None, target: Path) -> None:
                 for part in kept:
                     part.unlink()
                 return _fetch(file, site, target)
-            reason: str | None = refusal or _one_line(str(error))
+            reason: str | None = refusal or one_line(str(error), _REASON_LENGTH)
         else:
             with target.open("rb") as fetched:
                 if reason := _page_in_place(fetched.read(_PAGE_BYTES)):
@@ -157,8 +153,6 @@ def _read_checksums(path: StrPath) -> dict[str, str]:
 def _unpack(target: Path) -> None:
     """Reading all of a file checks its own checksums."""
     if target.suffix == ".parquet":
-        from drive_leo.tables import iter_table
-
         for _ in iter_table(target, ("question_id", "segment_id", "question")):
             pass
     else:

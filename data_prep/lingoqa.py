@@ -10,7 +10,7 @@ from pathlib import Path
 from drive_leo.errors import DriveLeoError
 from drive_leo.media.video import VIDEO_SUFFIXES, is_video, save_clip
 from drive_leo.progress import track
-from drive_leo.scenes import Frame, Question, Recording, Scene
+from drive_leo.scenes import Question, Recording, Scene, frames_from_images
 from drive_leo.storage.files import StrPath
 from drive_leo.tables import TableRow, iter_table
 
@@ -20,10 +20,10 @@ from .common.paths import (
     IMAGE_SUFFIXES,
     Root,
     existing,
-    files_under,
     folded,
     in_time_order,
     is_clutter,
+    list_files,
     natural_order,
 )
 from .common.questions import add_question, given_answers
@@ -97,7 +97,10 @@ class _Media:
         found: dict[str, dict[str, list[tuple[Root, Path]]]] = {}
         for root in {place[0] for place in self.places}:
             top = self.folder if root is self.root else root.folder
-            for path in files_under(top, VIDEO_SUFFIXES + IMAGE_SUFFIXES, without=self.out / "frames"):
+            files = list_files(top, [self.out / "frames"]).files
+            for path in (
+                path for path in files if path.name.lower().endswith(VIDEO_SUFFIXES + IMAGE_SUFFIXES)
+            ):
                 holder = path if is_video(path) else path.parent
                 segment = folded(holder.stem if is_video(path) else holder.name)
                 found.setdefault(segment, {}).setdefault(str(holder), []).append((root, path))
@@ -175,8 +178,7 @@ def _scene(
         raise DriveLeoError(
             f"{files} is not in {clip.media.folder} or an images.zip there; download or unpack it again."
         )
-    frames = tuple(Frame(path, float(second)) for second, path in enumerate(files))
-    scene = Scene(segment, frames, questions)
+    scene = Scene(segment, frames_from_images(files), questions)
     if len(files) == 1 and is_video(files[0]):
         frames = save_clip(files[0], None, out / "frames")
         return replace(scene, frames=frames, recording=Recording(files[0], frames[0].time, frames[-1].time))

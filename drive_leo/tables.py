@@ -448,8 +448,3 @@ def table_header(path: StrPath, likely: Sequence[str], *, keyed: bool = False) -
     with closing(_rows(columns, lambda _: None)) as rows:
         deque(rows if is_json else islice(rows, 1), maxlen=0)
     return [name for name in map(clean_text, columns.header) if name]
-
-
-def read_table(path: StrPath, required: Sequence[str], optional: Sequence[str] = ()) -> list[TableRow]:
-    """All of a table's rows; `iter_table` streams them."""
-    return list(iter_table(path, required, optional))

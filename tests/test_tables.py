@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.tables import clean_text, iter_table, read_table, table_header
+from drive_leo.tables import clean_text, iter_table, table_header
 from tests.data_prep.makers import write_rows
 
 COLUMNS = ("question_id", "answer")
@@ -19,7 +19,7 @@ CLEAN = 'question_id,answer\n007,None\n1e3,"Yes, one; two"\n3,NA\n4,\n'
 def read(path, content=None, columns=COLUMNS):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [tuple(row[name] for name in columns) for row in read_table(path, columns)]
+    return [tuple(row[name] for name in columns) for row in iter_table(path, columns)]
 
 
 @pytest.mark.parametrize(
@@ -70,8 +70,8 @@ def test_time_cells_are_read_as_shown(tmp_path):
 
 def test_rows_know_their_line_and_lists(tmp_path):
     (tmp_path / "t.csv").write_text('title\nquestion_id,answer\n1,"two\nlines"\n\n2,x\n')
-    assert [row.line for row in read_table(tmp_path / "t.csv", COLUMNS)] == [3, 6]
-    (row,) = read_table(write_rows(tmp_path / "t.parquet", [{"images": ["a", "b"]}]), ["images"], ["absent"])
+    assert [row.line for row in iter_table(tmp_path / "t.csv", COLUMNS)] == [3, 6]
+    (row,) = iter_table(write_rows(tmp_path / "t.parquet", [{"images": ["a", "b"]}]), ["images"], ["absent"])
     assert (row.texts("images"), row.texts("absent"), row["absent"]) == (("a", "b"), (), "")
     with pytest.raises(DriveLeoError, match="row 1: images holds a list"):
         row["images"]

@@ -104,15 +104,15 @@ def list_files(folder: StrPath, without: Iterable[Path] = (), marker: str | None
     return listing
 
 
-def files_under(folder: StrPath, suffixes: tuple[str, ...], without: Path | None = None) -> list[Path]:
-    """In natural order. `without` is the real path of a folder to pass over."""
-    files = list_files(folder, [without] if without else []).files
-    return [path for path in files if path.name.lower().endswith(suffixes)]
-
-
 def some_of(names: Sequence[str], shown: int = 5) -> str:
     more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + more
+
+
+def one_line(text: str, most: int = 100) -> str:
+    """On one line, and with nothing that a terminal would obey."""
+    line = " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
+    return line if len(line) <= most else line[: most - 3] + "..."
 
 
 def existing(path: StrPath) -> Path:

@@ -8,7 +8,6 @@ from itertools import chain
 from pathlib import Path
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.progress import counted as counted  # Programs import it from here.
 from drive_leo.progress import notify, track
 from drive_leo.scenes import Scene, write_partial
 from drive_leo.storage.files import StrPath, replacing, write_text

@@ -20,6 +20,7 @@ from drive_leo.storage.files import StrPath, cache_folder
 from drive_leo.views import FrameView
 
 from ..common.overlap import frame_identities
+from ..common.paths import one_line
 from .contact_sheet import as_given, write_contact_sheet
 
 if TYPE_CHECKING:
@@ -87,10 +88,15 @@ class Inspection:
         ]
         for title, counts in (("Cameras", self.cameras), ("Categories", self.categories)):
             if counts:
-                lines.append(f"  {title}: " + ", ".join(f"{_line(name)} {n:,}" for name, n in counts.items()))
+                lines.append(
+                    f"  {title}: " + ", ".join(f"{one_line(name)} {n:,}" for name, n in counts.items())
+                )
         for title, counts in (("questions", self.commonest_questions), ("answers", self.commonest_answers)):
             if counts:
-                lines += [f"Commonest {title}", *(f"  {n:>7,}  {_line(text)}" for text, n in counts.items())]
+                lines += [
+                    f"Commonest {title}",
+                    *(f"  {n:>7,}  {one_line(text)}" for text, n in counts.items()),
+                ]
         if tokens := self.tokens:
             lines.append(
                 f"Tokens with frames and answer, for {tokens.model}: median {tokens.median:,}, "
@@ -108,15 +114,9 @@ class Inspection:
         return "\n".join([*lines, f"Contact sheet: {self.contact_sheet}"])
 
 
-def _line(text: str, most: int = 100) -> str:
-    """On one line, and with nothing that a terminal would obey."""
-    text = "".join(letter if letter.isprintable() else " " for letter in text)
-    return text if len(text) <= most else text[: most - 3] + "..."
-
-
 def _listing(title: str, items: Sequence[str]) -> list[str]:
     more = [f"  and {len(items) - _LISTED:,} more, which --json lists"] if len(items) > _LISTED else []
-    return [f"{title}: {len(items):,}", *(f"  {_line(item, 400)}" for item in items[:_LISTED]), *more]
+    return [f"{title}: {len(items):,}", *(f"  {one_line(item, 400)}" for item in items[:_LISTED]), *more]
 
 
 def _fault(path: str) -> str | None:

@@ -17,8 +17,8 @@ from .street import render_drive
 _EDITION = b"drive-leo sample 2"
 
 
-def render_sample(out: StrPath) -> dict[str, Path]:
-    """Write `action/` and `evaluation/`, as LingoQA has them. Returns the train and val tables."""
+def prepare_sample(out: StrPath) -> Prepared:
+    """Draw the sample into `out` and prepare it there: `result["train"]` and `result["val"]` are paths."""
     folder = output_folder(out)
     tables = {"train": folder / "action/train.parquet", "val": folder / "evaluation/val.parquet"}
     rows: dict[str, list[dict[str, object]]] = {"train": [], "val": []}
@@ -39,14 +39,8 @@ def render_sample(out: StrPath) -> dict[str, Path]:
     for split, table in tables.items():
         with replacing(table) as partial:
             pq.write_table(pa.Table.from_pylist(rows[split]), partial)
-    return tables
+    return prepare_lingoqa(out, out)
 
 
 def _is_current(path: Path) -> bool:
     return path.is_file() and _EDITION in path.read_bytes()[:200]
-
-
-def prepare_sample(out: StrPath) -> Prepared:
-    """Render the sample into `out` and prepare it there: `result["train"]` and `result["val"]` are paths."""
-    render_sample(out)
-    return prepare_lingoqa(out, out)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import av
 from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
@@ -51,7 +51,6 @@ class Damage(DriveLeoError):
         self.end, self.before = end, before
 
 
-_Sound = TypeVar("_Sound")
 Decoder = Callable[[StrPath, Sequence[float], int | None], Generator[Image.Image | Damage, None, None]]
 
 
@@ -247,19 +246,14 @@ def _on_screen(
 
 
 def iter_frames(
-    path: StrPath,
-    start: float = 0.0,
-    end: float | None = None,
-    *,
-    max_side: int | None = None,
-    stream: int = 0,
+    path: StrPath, start: float = 0.0, end: float | None = None, *, max_side: int | None = None
 ) -> Generator[tuple[float, Image.Image], None, None]:
     """Every frame, with its time, from the one on screen at `start` to the one on screen at `end`.
 
     A damaged stretch is passed over with a notice.
     """
-    aspect = probe(path, stream).pixel_aspect
-    with closing(_on_screen(path, start, stream)) as frames:
+    aspect = probe(path).pixel_aspect
+    with closing(_on_screen(path, start, 0)) as frames:
         for time, until, frame in frames:
             if end is not None and time > end + TIME_TOLERANCE:
                 return
@@ -306,21 +300,6 @@ def frames_or_damage(
                     break
 
 
-def _sound(results: Generator[_Sound | Damage, None, None]) -> Generator[_Sound, None, None]:
-    with closing(results):
-        for result in results:
-            if isinstance(result, Damage):
-                raise result
-            yield result
-
-
-def iter_frames_at(
-    path: StrPath, times: Sequence[float], max_side: int | None = None
-) -> Generator[Image.Image, None, None]:
-    """The frame on screen at each of the times, which must rise."""
-    return _sound(frames_or_damage(path, times, max_side))
-
-
 def last_time(path: StrPath) -> float:
     """When the last sound frame appears. A recording that lost its power may end in a torn one."""
     info = probe(path)
@@ -329,14 +308,6 @@ def last_time(path: StrPath) -> float:
     (final,) = frames_or_damage(path, [info.last])
     before = final.before if isinstance(final, Damage) else None
     return before if before is not None and info.last - before < _LONG_PAUSE else info.last
-
-
-def frames_at(path: StrPath, times: Iterable[float], *, max_side: int | None = None) -> list[Image.Image]:
-    """The frame on screen at each of the times, in the order given."""
-    times = list(times)
-    rising = sorted(set(times))
-    images = dict(zip(rising, iter_frames_at(path, rising, max_side), strict=True))
-    return [images[time] for time in times]
 
 
 def clip_times(end: float, frames: int = CLIP_FRAMES, rate: float = CLIP_RATE) -> list[float]:
@@ -373,28 +344,21 @@ def save_frames_or_damage(
             yield image if isinstance(image, Damage) else frame
 
 
-def save_frames(
-    path: StrPath,
-    times: Iterable[float],
-    folder: StrPath,
-    *,
-    max_side: int | None = None,
-    decoder: Decoder = frames_or_damage,
-) -> Generator[Frame, None, None]:
+def save_frames(path: StrPath, times: Iterable[float], folder: StrPath) -> Generator[Frame, None, None]:
     """Write the frames at these times as JPEG, but for those already there, and yield them in time order."""
-    return _sound(save_frames_or_damage(path, times, frame_folder(path, folder, max_side), max_side, decoder))
+    with closing(
+        save_frames_or_damage(path, times, frame_folder(path, folder), None, frames_or_damage)
+    ) as frames:
+        for frame in frames:
+            if isinstance(frame, Damage):
+                raise frame
+            yield frame
 
 
 def save_clip(
-    path: StrPath,
-    end: float | None,
-    folder: StrPath,
-    *,
-    frames: int = CLIP_FRAMES,
-    rate: float = CLIP_RATE,
-    max_side: int | None = None,
+    path: StrPath, end: float | None, folder: StrPath, *, frames: int = CLIP_FRAMES
 ) -> tuple[Frame, ...]:
     """Save the clip that ends at `end`, or else on the last frame, as images under `folder`."""
     end = last_time(path) if end is None else end
     check_time(path, end)
-    return tuple(save_frames(path, clip_times(end, frames, rate), folder, max_side=max_side))
+    return tuple(save_frames(path, clip_times(end, frames), folder))

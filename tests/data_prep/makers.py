@@ -12,6 +12,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from drive_leo.data_prep.commands import app
+from drive_leo.media.video import frames_or_damage
 from tests import places
 
 FIXTURES = places.FIXTURES / "data"
@@ -71,6 +72,13 @@ def write_video(
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
+
+
+def frames_at(path, times):
+    """The frame on screen at each of the times, in the order given."""
+    rising = sorted(set(times))
+    images = dict(zip(rising, frames_or_damage(path, rising), strict=True))
+    return [images[time] for time in times]
 
 
 def trim_video(source, target, seconds):

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.media.video import Damage, frames_at, frames_or_damage, iter_frames, probe, save_clip
-from tests.data_prep.makers import number_of, numbered, numbers, write_video
+from drive_leo.media.video import Damage, frames_or_damage, iter_frames, probe, save_clip
+from tests.data_prep.makers import frames_at, number_of, numbered, numbers, write_video
 
 KINDS = {
     "h264.mkv": {},
@@ -62,7 +62,7 @@ def test_a_damaged_stretch_is_named_and_no_frame_has_a_wrong_time(whole, tmp_pat
     with pytest.raises(
         DriveLeoError, match=rf"{path.name} is damaged from [5-8][.\d]* s to (1[1-6]|its end)"
     ):
-        frames_at(path, [10])
+        save_clip(path, 10, path.parent, frames=1)
     assert [round(time * rate) for time, _ in iter_frames(path)] == [round(time * rate) for time in sound]
     assert "is damaged from" in capsys.readouterr().err
 

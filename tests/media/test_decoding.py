@@ -7,8 +7,8 @@ import pytest
 
 from drive_leo.data_prep.video.decord_frames import decord_frames_at, refuse_misread
 from drive_leo.errors import DriveLeoError
-from drive_leo.media.video import frames_at, iter_frames, probe, save_clip
-from tests.data_prep.makers import number_of, numbers, trim_video, write_video
+from drive_leo.media.video import iter_frames, probe, save_clip
+from tests.data_prep.makers import frames_at, number_of, numbers, trim_video, write_video
 
 UNEVEN = [tick for tick in range(200) if tick < 40 or tick % 7 in (0, 3)]
 NTSC = Fraction(30000, 1001)
