@@ -11,7 +11,7 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.latin_square import FILLER_QUESTION, MAX_CONVERSATION, conversations, orderings
 from drive_leo.evaluation.scoring import score
 from drive_leo.inference.interface import Query
-from drive_leo.inference.loading import load_predictor
+from drive_leo.inference.loading import load_engine
 from drive_leo.predictions import Prediction, read_predictions, read_record, write_predictions
 from drive_leo.scenes import Frame, Scene, read_scenes, write_scenes
 from drive_leo.workflows.predict import predict
@@ -21,8 +21,8 @@ quick = settings(derandomize=True, max_examples=40, deadline=None, database=None
 
 
 @pytest.fixture(scope="module")
-def predictor(tiny_model):
-    return load_predictor(tiny_model, settings={"max_new_tokens": 3})
+def engine(tiny_model):
+    return load_engine(tiny_model, settings={"max_new_tokens": 3})
 
 
 @quick
@@ -56,41 +56,39 @@ def test_one_scene_cannot_be_shuffled():
         shown_frames([Scene("alone", ())], "shuffled", 0)
 
 
-def test_each_control_shows_what_it_says(predictor, tiny_model, tiny_scenes, tmp_path):
+def test_each_control_shows_what_it_says(engine, tiny_model, tiny_scenes, tmp_path):
     scenes = read_scenes(tiny_scenes)[:2]
     write_scenes(tmp_path / "two.jsonl", scenes)
     # Two frames share six tiles, so the last had a budget of three.
-    last_alone = load_predictor(tiny_model, settings={"frames": 1, "max_tiles": 3, "max_new_tokens": 3})
+    last_alone = load_engine(tiny_model, settings={"frames": 1, "max_tiles": 3, "max_new_tokens": 3})
     questions = [question.question for question in scenes[1].questions]
     seen = []
     for control, model, frames in (
-        (None, predictor, scenes[1].frames),
-        ("blind", predictor, ()),
-        ("shuffled", predictor, scenes[0].frames),
+        (None, engine, scenes[1].frames),
+        ("blind", engine, ()),
+        ("shuffled", engine, scenes[0].frames),
         ("last-frame", last_alone, scenes[1].frames),
     ):
         out = tmp_path / f"{control}.csv"
-        seen.append(
-            [row.answer for row in predict(tmp_path / "two.jsonl", predictor, out, control=control)[1:]]
-        )
+        seen.append([row.answer for row in predict(tmp_path / "two.jsonl", engine, out, control=control)[1:]])
         assert seen[-1] == [answer.text for answer in model.answer(model.encode(frames), questions)]
         assert read_record(out)["method"]["control"] == control
     assert len(set(map(tuple, seen))) == 4
 
 
-def test_probes_equal_their_questions_asked_one_by_one(predictor, tiny_scenes, tmp_path):
+def test_probes_equal_their_questions_asked_one_by_one(engine, tiny_scenes, tmp_path):
     scene = read_scenes(tiny_scenes)[2]
     write_scenes(tmp_path / "one.jsonl", [scene])
     out = tmp_path / "run.csv"
-    predict(tmp_path / "one.jsonl", predictor, out, visual_contribution=True, latin_square=True)
-    rows, seeing, blind = read_predictions(out), predictor.encode(scene.frames), predictor.encode(())
+    predict(tmp_path / "one.jsonl", engine, out, visual_contribution=True, latin_square=True)
+    rows, seeing, blind = read_predictions(out), engine.encode(scene.frames), engine.encode(())
 
     texts = [*(question.question for question in scene.questions), FILLER_QUESTION]
     expected = [[] for _ in texts]
     for order in ([0, 1, 3, 2], [1, 2, 0, 3], [2, 3, 1, 0], [3, 0, 2, 1]):
         history = ()
         for index in order:
-            (answer,) = predictor.answer(seeing, [Query(texts[index], history)])
+            (answer,) = engine.answer(seeing, [Query(texts[index], history)])
             expected[index].append(answer.text)
             history += ((texts[index], answer.text),)
     assert [list(row.reordered) for row in rows] == expected[:3]
@@ -98,7 +96,7 @@ def test_probes_equal_their_questions_asked_one_by_one(predictor, tiny_scenes, t
     gains = []
     for question in scene.questions:
         asked = [question.question], question.answers
-        gains.append(predictor.log_prob(seeing, *asked)[0] - predictor.log_prob(blind, *asked)[0])
+        gains.append(engine.log_prob(seeing, *asked)[0] - engine.log_prob(blind, *asked)[0])
     result = score(out, metrics="match")
     assert [row["visual_contribution"] for row in result["rows"]] == pytest.approx(gains, abs=1e-3)
     assert result["visual_contribution"] == pytest.approx(sum(gains) / 3, abs=1e-3)
