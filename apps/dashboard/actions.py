@@ -36,7 +36,7 @@ def _label(question: Question | None) -> Reply | None:
 
 def _progress(workspace: Workspace) -> str:
     reviewed, review = workspace.labels.reviewed, workspace.review
-    return views.render("review", "progress", workspace, int(review.done(reviewed).sum()) if review else 0)
+    return views.render("review/review", "progress", workspace, int(review.done(reviewed).sum()) if review else 0)
 
 
 class Status(Action):
@@ -49,7 +49,7 @@ class Status(Action):
         workspace.uploads.discard_unwanted()
         return {
             "epoch": f"{workspace.media.folder.name} {workspace.settled}",
-            "state": views.render("player", "state", workspace),
+            "state": views.render("replay/player", "state", workspace),
             "model_error": workspace.assistant.model.error,
             "progress": _progress(workspace),
         }
@@ -149,7 +149,7 @@ class ListRows(Action):
                     players[row.scene_id] = views.player(workspace.media, scenes[row.scene_id])
                 except DriveLeoError as error:
                     scenes[row.scene_id] = Scene(row.scene_id, ())
-                    players[row.scene_id] = views.render("player", "problem", str(error))
+                    players[row.scene_id] = views.render("replay/player", "problem", str(error))
             scene, key = scenes[row.scene_id], (row.scene_id, row.question.id)
             rows.append(
                 views.review_row(workspace, row, scene)
@@ -167,7 +167,7 @@ class ListRows(Action):
             "before": window.before,
             "after": window.after,
             "time": read_at,
-            "verdicts": views.render("review", "verdicts", workspace),
+            "verdicts": views.render("review/review", "verdicts", workspace),
         }
 
 

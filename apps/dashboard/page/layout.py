@@ -69,16 +69,16 @@ def _replay_tab() -> list[Any]:
             search = gr.Textbox(
                 "", placeholder="Search scenes", max_lines=1, **_bare("Search scenes", "search")
             )
-            _panel("scenes", views.render("replay", "scenes"))
+            _panel("scenes", views.render("replay/replay", "scenes"))
             upload = gr.UploadButton(
                 "Upload a video or images", file_count="multiple", size="md", elem_id="upload"
             )
-            _panel("upload-note", views.render("replay", "upload_note", LIMITS))
+            _panel("upload-note", views.render("replay/replay", "upload_note", LIMITS))
         with gr.Column(elem_id="stage"):
-            _panel("player", views.render("player", "slot"))
-            _panel("sees", views.render("player", "slot"))
+            _panel("player", views.render("replay/player", "slot"))
+            _panel("sees", views.render("replay/player", "slot"))
         with gr.Column(elem_classes="leo-card", elem_id="talk"):
-            _panel("talk-panel", views.render("replay", "talk"))
+            _panel("talk-panel", views.render("replay/replay", "talk"))
     search.change(None, [search], js="(text) => leo.search(text)")
     upload.upload(None, [upload], js="(files) => { leo.upload(files); }")
     return [search]
@@ -101,11 +101,11 @@ def _review_tab(review: Review) -> list[Any]:
                         **_bare("Order", "order"),
                     ),
                 ]
-            _panel("review-table", views.render("review", "table", review))
+            _panel("review-table", views.render("review/review", "table", review))
         with gr.Column(elem_id="review-stage"):
-            _panel("review-player", views.render("player", "slot"))
+            _panel("review-player", views.render("replay/player", "slot"))
             with gr.Column(elem_classes="leo-card", elem_id="review-detail"):
-                _panel("review-item", views.render("review", "detail", review))
+                _panel("review-item", views.render("review/review", "detail", review))
     for control in filters:
         control.change(None, filters, js="(show, filter, order) => leo.filter({ show, filter, order })")
     return filters
@@ -121,7 +121,7 @@ def build_page(workspace: Workspace, *, can_log_out: bool = False) -> gr.Blocks:
     """Fields whose text is saved are plain HTML: Gradio's take a value or the focus some frames late."""
     page = gr.Blocks(title="drive-leo", analytics_enabled=False, fill_width=True)
     with page:
-        _panel("header", views.render("player", "header", workspace, can_log_out))
+        _panel("header", views.render("replay/player", "header", workspace, can_log_out))
         with gr.Tabs(elem_id="tabs") as tabs:
             with gr.Tab("Replay", id="replay"):
                 controls = _replay_tab()
@@ -129,7 +129,7 @@ def build_page(workspace: Workspace, *, can_log_out: bool = False) -> gr.Blocks:
                 if workspace.review:
                     controls += _review_tab(workspace.review)
                 else:
-                    _panel("no-review", views.render("review", "no_predictions", workspace))
+                    _panel("no-review", views.render("review/review", "no_predictions", workspace))
         tabs.change(None, js="() => { leo.tabChanged(); }")
         page.load(
             None, outputs=[tabs, *controls], js=f"() => leo.start({json.dumps(_offered(workspace.review))})"
