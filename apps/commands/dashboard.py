@@ -148,8 +148,10 @@ def demo(
     )
     print(workflow.format_demo(run), flush=True)
     if serve:
+        from drive_leo.evaluation.judges.judge import NO_JUDGE
+
         from ..dashboard.server import Dashboard
-        from ..dashboard.workspace import NO_JUDGE, SAMPLE_LABELS, Workspace
+        from ..dashboard.workspace import SAMPLE_LABELS, Workspace
 
         workspace = Workspace(
             run.scenes,

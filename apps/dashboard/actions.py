@@ -36,7 +36,9 @@ def _label(question: Question | None) -> Reply | None:
 
 def _progress(workspace: Workspace) -> str:
     reviewed, review = workspace.labels.reviewed, workspace.review
-    return views.render("review/review", "progress", workspace, int(review.done(reviewed).sum()) if review else 0)
+    return views.render(
+        "review/review", "progress", workspace, int(review.done(reviewed).sum()) if review else 0
+    )
 
 
 class Status(Action):

@@ -21,7 +21,7 @@ from .replay.media import Media
 from .replay.objects import tagged_cameras
 from .replay.uploads import Upload
 from .review.labels import ancestors
-from .review.table import Row
+from .review.table import ReviewRow
 from .subjects import stamp
 from .workspace import Workspace
 
@@ -186,7 +186,7 @@ def questions(scene: Scene) -> str:
     return render("replay/replay", "questions", groups, len(scene.questions))
 
 
-def review_row(workspace: Workspace, row: Row, scene: Scene) -> dict[str, str]:
+def review_row(workspace: Workspace, row: ReviewRow, scene: Scene) -> dict[str, str]:
     """A row's cells in the table, the item under the player, and its objects."""
     own = {question.id: question for question in scene.questions}
     earlier = ancestors(own, own.get(row.question.id, row.question))

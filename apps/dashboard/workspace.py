@@ -8,9 +8,9 @@ from typing import Any
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.answers.answer_files import AnswerFile, read_answers
-from drive_leo.evaluation.judges.judge import NO_JUDGE, is_no_judge, open_judge
-from drive_leo.inference.interface import Engine, Predictor
-from drive_leo.inference.plain import PlainEngine, as_engine
+from drive_leo.evaluation.judges.judge import is_no_judge, open_judge
+from drive_leo.inference import loading
+from drive_leo.inference.interface import Engine
 from drive_leo.storage.files import StrPath
 from drive_leo.workflows.demo import sample_scenes
 from drive_leo.workflows.predict.workers import as_predictor
@@ -23,9 +23,6 @@ from .replay.uploads import Uploads
 from .review.labels import Labels
 from .review.table import Review
 
-__all__ = ["CACHE_MEGABYTES", "NO_JUDGE", "SAMPLE_LABELS", "Workspace"]
-
-CACHE_MEGABYTES = 2048
 # In the working folder: the sample lives in the cache, which is no place for anyone's work.
 SAMPLE_LABELS = "sample.reviewed.jsonl"
 
@@ -40,29 +37,24 @@ class Workspace:
     def __init__(
         self,
         scenes: StrPath | None = None,
-        model: StrPath | Predictor = "leo-small",
+        model: StrPath | Engine = "leo-small",
         predictions: Sequence[StrPath] = (),
         *,
         device: str = "auto",
         settings: Mapping[str, Any] | None = None,
         judge: str | None = None,
         save_to: StrPath | None = None,
-        cache_megabytes: float = CACHE_MEGABYTES,
+        cache_megabytes: float = 2048,
         dtype: str = "auto",
         judge_prompt: StrPath | None = None,
         answer_column: str | None = None,
     ) -> None:
-        def load_model() -> Engine | PlainEngine:
+        def load_model() -> Engine:
             if not isinstance(model, str | PathLike):
-                return as_engine(as_predictor(model, device, settings, dtype), cache_megabytes)
-            from drive_leo.inference.loading import load_predictor
-
-            options: dict[str, Any] = {
-                "settings": settings,
-                "dtype": dtype,
-                "cache_megabytes": cache_megabytes,
-            }
-            return as_engine(load_predictor(model, device=device, **options), cache_megabytes)
+                return as_predictor(model, device, settings, dtype)
+            return loading.load_predictor(
+                model, device=device, settings=settings, dtype=dtype, cache_megabytes=cache_megabytes
+            )
 
         if scenes is not None and Path(scenes, search_folder.RECORD).is_file():
             scenes, events = _found_in(Path(scenes))
@@ -112,7 +104,7 @@ class Workspace:
         self._opened.close()
 
 
-def _short_name(model: StrPath | Predictor) -> str:
+def _short_name(model: StrPath | Engine) -> str:
     name = str(model if isinstance(model, str | PathLike) else model.describe()["model"])
     return Path(name).name if Path(name).is_absolute() else name
 

@@ -52,12 +52,12 @@ def measure_scene(workspace: "Workspace", position: int) -> dict[str, Any]:
 def measure(
     model: str, scenes: Path | None, repeats: int, device: str, max_new_tokens: int
 ) -> dict[str, Any]:
-    from drive_leo.apps.dashboard.workspace import NO_JUDGE, Workspace
+    from drive_leo.apps.dashboard.workspace import Workspace
 
     settings = {"max_new_tokens": max_new_tokens}
     with tempfile.TemporaryDirectory() as scratch:
         unused = Path(scratch, "labels.jsonl")
-        workspace = Workspace(scenes, model, device=device, settings=settings, judge=NO_JUDGE, save_to=unused)
+        workspace = Workspace(scenes, model, device=device, settings=settings, judge="none", save_to=unused)
         with closing(workspace):
             # The first call of all pays for starting the libraries, which would flatter the ratio.
             # The engine finds frames by their content, so this picture is in no scene.

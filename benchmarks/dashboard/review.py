@@ -21,6 +21,7 @@ from drive_leo.predictions import Prediction, write_predictions
 from drive_leo.scenes import Frame, Question, Scene, iter_scenes, write_scenes
 
 QUESTIONS_A_SCENE = 15
+NO_MODEL = "openai:unused"  # Nothing is loaded, and nothing is asked of it.
 THINGS = ("car", "van", "bus", "cyclist", "pedestrian", "lorry", "traffic light", "crossing")
 
 # From an event's own time to the first frame painted after the page meets a condition, in milliseconds.
@@ -33,16 +34,6 @@ TIMER = """([event, condition]) => { window.timed = new Promise((resolve) => {
 }); }"""
 ALL_WRONG = "[...document.querySelectorAll('.leo-rows .leo-verdict')].every((v) => v.innerText == 'Wrong')"
 OPEN_ROW = "document.querySelector('.leo-question').textContent"
-
-
-class _NoModel:
-    def describe(self) -> dict[str, Any]:
-        return {"model": "no model"}
-
-    def view(self, _: object) -> Any:
-        raise DriveLeoError("This benchmark runs no model.")
-
-    count_tokens = view
 
 
 def _write_rows(folder: Path, rows: int) -> list[Scene]:
@@ -85,15 +76,15 @@ def _press_accept(page: Any, labels: Path, presses: int) -> dict[str, float]:
 
 def measure(rows: int, answers: int, latency: int, presses: int) -> dict[str, Any]:
     from drive_leo.apps.dashboard.server import Dashboard
-    from drive_leo.apps.dashboard.workspace import NO_JUDGE, Workspace
+    from drive_leo.apps.dashboard.workspace import Workspace
     from tests.chromium import slow_down, started_chromium
 
     with tempfile.TemporaryDirectory() as scratch, started_chromium() as chromium:
         folder, labels = Path(scratch), Path(scratch, "saved.jsonl")
         last = _write_rows(folder, rows)[-(answers // QUESTIONS_A_SCENE + 1) :]
         started = perf_counter()
-        files = (folder / "scenes.jsonl", _NoModel(), [folder / "answers.csv"])
-        with closing(Dashboard(Workspace(*files, judge=NO_JUDGE, save_to=labels))) as dashboard:
+        files = (folder / "scenes.jsonl", NO_MODEL, [folder / "answers.csv"])
+        with closing(Dashboard(Workspace(*files, judge="none", save_to=labels))) as dashboard:
             result: dict[str, Any] = {
                 "rows": rows,
                 "latency_ms": latency,

@@ -13,7 +13,7 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.metrics.rules import choices
 from drive_leo.evaluation.results import Result, format_result, one_line
 from drive_leo.evaluation.scoring import score
-from drive_leo.inference.interface import Predictor
+from drive_leo.inference.interface import Engine
 from drive_leo.progress import notify
 from drive_leo.scenes import fingerprint, read_scenes
 from drive_leo.storage.files import StrPath, cache_folder
@@ -41,7 +41,7 @@ class Demo:
     scenes: Path
     predictions: Path
     result: Result
-    predictor: Predictor
+    predictor: Engine
     before: Answered | None = None
     tuned: Path | None = None
 
@@ -58,7 +58,7 @@ def _name(kind: str, scenes: Path, *deciding: object) -> Path:
 
 
 def _fine_tune(
-    model: StrPath | Predictor, data: Path, device: str, dtype: str, shown: Mapping[str, Any]
+    model: StrPath | Engine, data: Path, device: str, dtype: str, shown: Mapping[str, Any]
 ) -> Path:
     from drive_leo.training.launch import train
 
@@ -76,7 +76,7 @@ def _fine_tune(
 
 
 def demo(
-    model: StrPath | Predictor = "leo-small",
+    model: StrPath | Engine = "leo-small",
     out: StrPath | None = None,
     *,
     device: str = "auto",
@@ -90,7 +90,7 @@ def demo(
     scenes = sample_scenes(out)
     notify(f"The sample is in {scenes.parent}. Loading the model, which is downloaded the first time.")
 
-    def answer(predictor: Predictor, name: str = "") -> Answered:
+    def answer(predictor: Engine, name: str = "") -> Answered:
         run = _name("answers", scenes, predictor.describe())
         predictions = (run / name).with_suffix(".csv")
         predict(scenes, predictor, predictions)

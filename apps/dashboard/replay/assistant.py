@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from time import perf_counter
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
@@ -11,7 +11,6 @@ from weakref import WeakValueDictionary
 from drive_leo.errors import DriveLeoError, first_line
 from drive_leo.evaluation.judges.judge import Judge
 from drive_leo.inference.interface import Encoded, Engine, Query
-from drive_leo.inference.plain import PlainEngine
 from drive_leo.progress import notify
 from drive_leo.scenes import MAX_TEXT_LENGTH, Frame
 
@@ -52,10 +51,7 @@ class Loading(Generic[Thing]):
 
 class Assistant:
     def __init__(
-        self,
-        name: str,
-        load_model: Callable[[], Engine | PlainEngine],
-        load_judge: Callable[[], Judge | None],
+        self, name: str, load_model: Callable[[], Engine], load_judge: Callable[[], Judge | None]
     ) -> None:
         self.name = name
         self.model = Loading(load_model)
@@ -100,8 +96,7 @@ class Assistant:
     def _seen_before(self, encoded: Encoded) -> bool:
         """An engine hands a scene that it has kept back as the same object."""
         seen = id(encoded) in self._seen
-        with suppress(TypeError):
-            self._seen[id(encoded)] = encoded
+        self._seen[id(encoded)] = encoded
         return seen
 
     def _verdict(self, question: str, references: Sequence[str], answer: str) -> News:
@@ -126,7 +121,7 @@ def _refuse_bad_text(question: str) -> None:
         )
 
 
-def _refuse_overrun(model: Engine | PlainEngine, frames: Sequence[Frame], query: Query) -> None:
+def _refuse_overrun(model: Engine, frames: Sequence[Frame], query: Query) -> None:
     """The model would refuse it too, but only after the wait for encoding."""
     view, asked = model.view(frames), model.count_tokens(query)
     longest = model.describe()["decoding"]["max_new_tokens"]

@@ -28,7 +28,7 @@ ALL, NOT_REVIEWED, SCENE_ORDER = "All", "Not reviewed", "Scene order"
 
 
 @dataclass(slots=True)
-class Row:
+class ReviewRow:
     """A question, the position of its scene, and each file's answer to it.
 
     A verdict is None where that file has no answer, or the question has no reference.
@@ -54,7 +54,7 @@ class Row:
 class Window(NamedTuple):
     """Some rows of a list, and how many more it has before and after them."""
 
-    rows: list[Row]
+    rows: list[ReviewRow]
     before: int
     after: int
 
@@ -95,7 +95,7 @@ class Review:
         self._reviewed: tuple[object, Mask] = (None, self._whole)
         self._matching = lru_cache(8)(self._search)
 
-    def _join(self, index: SceneIndex, files: Sequence[AnswerFile]) -> list[Row]:
+    def _join(self, index: SceneIndex, files: Sequence[AnswerFile]) -> list[ReviewRow]:
         paths, names = [file.source for file in files], [file.name for file in files]
         self.names = names if len(set(names)) == len(names) else paths
         given: dict[int, dict[str, list[Prediction | None]]] = defaultdict(dict)
@@ -123,7 +123,7 @@ class Review:
                     for file, answer in zip(files, found, strict=True):
                         if answer:
                             file.check(answer, scene_id, question.question)
-                    rows.append(Row(position, scene_id, question, tuple(found)))
+                    rows.append(ReviewRow(position, scene_id, question, tuple(found)))
         for column, (path, count) in enumerate(zip(paths, counts, strict=True)):
             matched = sum(row.answers[column] is not None for row in rows)
             if not matched:
@@ -140,7 +140,7 @@ class Review:
         self.notes.append(message)
         notify(message)
 
-    def _mask(self, passes: Callable[[Row], bool]) -> Mask:
+    def _mask(self, passes: Callable[[ReviewRow], bool]) -> Mask:
         return np.fromiter(map(passes, self.rows), bool, len(self.rows))
 
     def _mark(self, is_right: Callable[[str, tuple[str, ...], str], bool]) -> None:
@@ -197,7 +197,7 @@ class Review:
 
     @cached_property
     def _texts(self) -> list[str]:
-        def text(row: Row) -> str:
+        def text(row: ReviewRow) -> str:
             answers = (given.answer for given in row.answers if given)
             return "\n".join((row.scene_id, row.question.question, *row.question.answers, *answers))
 
@@ -228,13 +228,15 @@ class Review:
         return Window([self.rows[number] for number in listed[start:end]], start, len(listed) - end)
 
 
-def _teachers_rows(index: SceneIndex) -> Iterator[Row]:
+def _teachers_rows(index: SceneIndex) -> Iterator[ReviewRow]:
     for position in track(range(len(index)), "Reading labels", "scene"):
         scene_id, questions = index.questions(position)
         for label in questions:
             if label.teacher and label.answers:
                 asked = Question(label.id, label.question, confidence=label.confidence)
-                yield Row(position, scene_id, asked, (Prediction(scene_id, label.id, label.answers[0]),))
+                yield ReviewRow(
+                    position, scene_id, asked, (Prediction(scene_id, label.id, label.answers[0]),)
+                )
 
 
 def _homes(index: SceneIndex, file: StrPath) -> Callable[[str], int | None]:

@@ -23,7 +23,7 @@ def predictor(tiny_model):
 
 @pytest.fixture
 def watched(predictor):
-    model = footage.Watched(predictor)
+    model = footage.watch(predictor)
     yield model
     model.running.set()
 

@@ -1,6 +1,8 @@
 """Scenes whose frames can be told apart by colour, and a real model that a test can hold still."""
 
+import copy
 import threading
+from contextlib import closing
 
 import av
 import numpy as np
@@ -74,29 +76,26 @@ def make_predictions(folder):
     return [folder / f"{name}.csv" for name in answers]
 
 
-class Watched:
-    """A real model as a plain Predictor. It records its calls, and waits after a token unless `running`."""
+def watch(engine):
+    """A copy of a real engine that records its calls, and waits after each token unless it is `running`."""
+    model = copy.copy(engine)
+    model.encoded, model.queries, model.tokens, model.running = [], [], 0, threading.Event()
+    model.running.set()
 
-    def __init__(self, predictor):
-        self.predictor = predictor
-        self.encoded, self.queries, self.tokens = [], [], 0
-        self.running, self.streaming = threading.Event(), threading.Event()
-        self.running.set()
+    def encode(frames):
+        model.encoded.append(tuple(frames))
+        return engine.encode(frames)
 
-    def __getattr__(self, name):
-        return getattr(self.predictor, name)
+    def generate(scene, query):
+        model.queries.append(query)
+        with closing(engine.generate(scene, query)) as answers:
+            for answer in answers:
+                model.tokens += 1
+                yield answer
+                assert model.running.wait(WAIT)
 
-    def encode(self, frames):
-        self.encoded.append(tuple(frames))
-        return self.predictor.encode(frames)
-
-    def stream(self, scene, query):
-        self.queries.append(query)
-        for answer in self.predictor.stream(scene, query):
-            self.tokens += 1
-            yield answer
-            self.streaming.set()
-            assert self.running.wait(WAIT)
+    model.encode, model.generate = encode, generate
+    return model
 
 
 def asked(workspace, question, scene="junction", **more):

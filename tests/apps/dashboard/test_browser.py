@@ -7,7 +7,7 @@ import pytest
 
 from drive_leo.apps.dashboard.workspace import Workspace
 from drive_leo.scenes import read_scenes
-from tests.apps.dashboard.footage import COLOURS, MARKUP, WAIT, Watched, make_video, nearest_colour, picture
+from tests.apps.dashboard.footage import COLOURS, MARKUP, WAIT, make_video, nearest_colour, picture, watch
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -24,7 +24,7 @@ CENTRE = """video => {
 def served(browser, scene_file, prediction_files, predictor, tmp_path_factory):
     from drive_leo.apps.dashboard import server
 
-    model, labels = Watched(predictor), tmp_path_factory.mktemp("labels") / "saved.jsonl"
+    model, labels = watch(predictor), tmp_path_factory.mktemp("labels") / "saved.jsonl"
     workspace = Workspace(scene_file, model, prediction_files, judge="none", save_to=labels)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(server, "MAX_MEGABYTES", 1)
@@ -107,7 +107,7 @@ def test_two_visitors_upload_stream_and_stop(visit, served, tmp_path):
     expect(other.locator("#player h2")).to_have_text("motorway")
     until(other, "#player video", "video.duration < 3 && video.currentTime > 0")
     ask(other, "What is ours?")
-    expect(other.locator("#chat")).to_contain_text("Waiting for another question")
+    expect(other.locator("[data-stage=answering] .leo-answer")).not_to_be_empty()
     assert "mine" not in other.locator("#replay").inner_text()
 
     page.get_by_role("button", name="Stop").click()

@@ -23,9 +23,7 @@ def uploaded(workspace, tmp_path, monkeypatch):
     return lambda at: {"upload": UPLOAD, "at": at}
 
 
-@pytest.mark.parametrize("plain", [False, True])
-def test_follow_ups_see_their_history_behind_one_encoding(open_workspace, watched, predictor, plain):
-    workspace = open_workspace(watched if plain else predictor)
+def test_follow_ups_see_their_history_behind_one_encoding(workspace, watched, predictor):
     first = asked(workspace, "What is ahead?")
     queries = [Query("What is ahead?"), Query("And why?", (("What is ahead?", first["answer"]),))]
     second = asked(workspace, "And why?", history=queries[1].history)
@@ -34,7 +32,7 @@ def test_follow_ups_see_their_history_behind_one_encoding(open_workspace, watche
         (a.text, a.cut_short) for a in expected
     ]
     assert first["encode_time"] and second["encode_time"] is None
-    assert (len(watched.encoded), watched.queries) == ((1, queries) if plain else (0, []))
+    assert watched.queries == queries
 
 
 def test_a_follow_up_reads_neither_the_scene_nor_the_first_question_again(open_workspace, predictor):
@@ -47,12 +45,11 @@ def test_a_follow_up_reads_neither_the_scene_nor_the_first_question_again(open_w
     assert 0 < max(read) <= new < predictor.count_tokens(first)
 
 
-@pytest.mark.parametrize(("megabytes", "encodings"), [(100, 2), (0, 3)])
-def test_a_plain_predictors_cache_is_bounded(open_workspace, watched, megabytes, encodings):
-    workspace = open_workspace(watched, cache_megabytes=megabytes)
-    for scene in ("junction", "junction", "motorway", "junction"):
-        asked(workspace, "What is ahead?", scene)
-    assert len(watched.encoded) == encodings
+@pytest.mark.parametrize(("megabytes", "encoded_again"), [(100, False), (0, True)])
+def test_the_engines_cache_is_bounded(open_workspace, tiny_model, megabytes, encoded_again):
+    workspace = open_workspace(tiny_model, cache_megabytes=megabytes)
+    *_, last = (asked(workspace, "What is ahead?", scene) for scene in ("junction", "motorway", "junction"))
+    assert (last["encode_time"] is not None) == encoded_again
 
 
 def test_closing_a_reply_ends_the_work(workspace, watched):

@@ -24,7 +24,7 @@ def make_hf(folder):
 
 
 @pytest.mark.parametrize("make", [make_rose, make_hf])
-def test_any_predictor_answers_and_shows_its_frames(open_workspace, tmp_path, make):
+def test_any_model_answers_and_shows_its_frames(open_workspace, tmp_path, make):
     workspace = open_workspace(make(tmp_path), settings={"max_new_tokens": 4})
     model, frames = workspace.assistant.model.value, workspace.index[0].frames
     query = Query("And why?", (("Is it red?", "Yes."),))

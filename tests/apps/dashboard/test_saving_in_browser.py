@@ -11,7 +11,7 @@ from drive_leo.apps.dashboard.workspace import Workspace
 from drive_leo.evaluation.judges.judge import load_judge
 from drive_leo.predictions import Prediction, write_predictions
 from drive_leo.scenes import Frame, Question, Scene, read_scenes, write_scenes
-from tests.apps.dashboard.footage import COLOURS, Watched, make_video, picture, saved
+from tests.apps.dashboard.footage import COLOURS, make_video, picture, saved, watch
 from tests.chromium import slow_down
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -77,7 +77,7 @@ class Served:
 
 @pytest.fixture(scope="module")
 def served(browser, files, predictor, tmp_path_factory):
-    served = Served(files, Watched(predictor), tmp_path_factory.mktemp("labels") / "saved.jsonl")
+    served = Served(files, watch(predictor), tmp_path_factory.mktemp("labels") / "saved.jsonl")
     yield served
     served.model.running.set()
     served.stop()
