@@ -148,7 +148,7 @@ def demo(
     )
     print(workflow.format_demo(run), flush=True)
     if serve:
-        from drive_leo.evaluation.judges.judge import NO_JUDGE
+        from drive_leo.evaluation.judges.loading import NO_JUDGE
 
         from ..dashboard.server import Dashboard
         from ..dashboard.workspace import SAMPLE_LABELS, Workspace

@@ -8,7 +8,7 @@ from typing import Any
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.answers.answer_files import AnswerFile, read_answers
-from drive_leo.evaluation.judges.judge import is_no_judge, open_judge
+from drive_leo.evaluation.judges.loading import is_no_judge, load_judge
 from drive_leo.inference import loading
 from drive_leo.inference.interface import Engine
 from drive_leo.storage.files import StrPath
@@ -30,7 +30,7 @@ SAMPLE_LABELS = "sample.reviewed.jsonl"
 class Workspace:
     """Reads the files, refusing bad ones at once, and starts to load the model in the background.
 
-    `scenes` is a scene file, or the folder of a search. `model` is what `load_predictor` takes, or what it
+    `scenes` is a scene file, or the folder of a search. `model` is what `load_engine` takes, or what it
     returns. `judge` is what `--judge` takes.
     """
 
@@ -52,7 +52,7 @@ class Workspace:
         def load_model() -> Engine:
             if not isinstance(model, str | PathLike):
                 return as_predictor(model, device, settings, dtype)
-            return loading.load_predictor(
+            return loading.load_engine(
                 model, device=device, settings=settings, dtype=dtype, cache_megabytes=cache_megabytes
             )
 
@@ -79,7 +79,7 @@ class Workspace:
             opened.callback(self.media.close)
             self.uploads = Uploads(self.media.folder)
             self.assistant = Assistant(
-                _short_name(model), load_model, lambda: open_judge(judge, device, judge_prompt)
+                _short_name(model), load_model, lambda: load_judge(judge, device, judge_prompt)
             )
             self.judging = Loading(self._judge_review, after=self.assistant.judge.settled)
             self._opened = opened.pop_all()

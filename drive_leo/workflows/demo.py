@@ -11,9 +11,12 @@ from typing import Any, NamedTuple
 from drive_leo.data_prep.sample import prepare_sample
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.metrics.rules import choices
-from drive_leo.evaluation.results import Result, format_result, one_line
+from drive_leo.evaluation.printout import one_line
+from drive_leo.evaluation.result_files import Result
+from drive_leo.evaluation.results import format_result
 from drive_leo.evaluation.scoring import score
 from drive_leo.inference.interface import Engine
+from drive_leo.inference.loading import engine_kind
 from drive_leo.progress import notify
 from drive_leo.scenes import fingerprint, read_scenes
 from drive_leo.storage.files import StrPath, cache_folder
@@ -62,7 +65,7 @@ def _fine_tune(
 ) -> Path:
     from drive_leo.training.launch import train
 
-    if not isinstance(model, str | os.PathLike) or str(model).startswith(("hf:", "openai:")):
+    if not isinstance(model, str | os.PathLike) or engine_kind(model) != "ours":
         raise DriveLeoError("--train needs a model that can be trained; give a preset, a YAML file or a run.")
     overrides = {"model": model, "epochs": _EPOCHS, "device": device, "dtype": dtype}
     overrides |= {f"model.{key}": value for key, value in shown.items()}

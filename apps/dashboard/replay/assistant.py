@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from drive_leo.errors import DriveLeoError, first_line
-from drive_leo.evaluation.judges.judge import Judge
+from drive_leo.evaluation.judges.interface import Judge
 from drive_leo.inference.interface import Encoded, Engine, Query
 from drive_leo.progress import notify
 from drive_leo.scenes import MAX_TEXT_LENGTH, Frame

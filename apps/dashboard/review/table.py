@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.answers.answer_files import AnswerFile
-from drive_leo.evaluation.judges.judge import Judge
+from drive_leo.evaluation.judges.interface import Judge
 from drive_leo.evaluation.metrics.rules import choices, chooses_right, words
 from drive_leo.predictions import Key, Prediction
 from drive_leo.progress import counted, notify, track

@@ -16,9 +16,9 @@ def prediction_files(scene_file):
 
 @pytest.fixture(scope="session")
 def predictor(tiny_model):
-    from drive_leo.inference.loading import load_predictor
+    from drive_leo.inference.loading import load_engine
 
-    return load_predictor(tiny_model, device="cpu")
+    return load_engine(tiny_model, device="cpu")
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from drive_leo.apps.dashboard.actions import Ask, Save
 from drive_leo.predictions import Prediction, write_predictions
 from drive_leo.scenes import Frame, Question, Recording, Scene, read_scenes, write_scenes
 
-WAIT = 120
+WAIT = 40
 MARKUP = (
     'Is <c1,CAM_FRONT,1321.7,495.0> **near** <img src=x onerror="window.broken=1"> ${1+1} {{value}} $x$ `y`?'
 )
@@ -77,7 +77,7 @@ def make_predictions(folder):
 
 
 def watch(engine):
-    """A copy of a real engine that records its calls, and waits after each token unless it is `running`."""
+    """A copy of a real engine that records its calls, and waits once it has written, unless it is `running`."""
     model = copy.copy(engine)
     model.encoded, model.queries, model.tokens, model.running = [], [], 0, threading.Event()
     model.running.set()
@@ -92,7 +92,7 @@ def watch(engine):
             for answer in answers:
                 model.tokens += 1
                 yield answer
-                assert model.running.wait(WAIT)
+                assert not answer.text.strip() or model.running.wait(WAIT)
 
     model.encode, model.generate = encode, generate
     return model

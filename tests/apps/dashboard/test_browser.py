@@ -170,7 +170,7 @@ def test_login_then_browse_while_the_model_loads(visit, scene_file, predictor, t
     from drive_leo.inference import loading
 
     loaded = threading.Event()
-    monkeypatch.setattr(loading, "load_predictor", lambda *_, **__: loaded.wait(3 * WAIT) and predictor)
+    monkeypatch.setattr(loading, "load_engine", lambda *_, **__: loaded.wait(3 * WAIT) and predictor)
     workspace = Workspace(scene_file, "slow", judge="none", save_to=tmp_path / "saved.jsonl")
     dashboard = Dashboard(workspace, login=("visitor", "secret"))
     try:

@@ -25,14 +25,14 @@ def cache(tmp_path_factory):
 def run(tiny_model, cache, tmp_path, monkeypatch):
     """Returns what the command printed, and the dashboard that it served, if any."""
     from drive_leo.apps.dashboard.server import Dashboard
-    from drive_leo.evaluation.judges import judge
+    from drive_leo.evaluation.judges import classifier
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DRIVE_LEO_CACHE", str(cache))
     # Neither Java nor the judge is to be had.
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("JAVA_HOME", raising=False)
-    monkeypatch.setattr(judge, "LINGO_JUDGE", str(tmp_path))
+    monkeypatch.setattr(classifier, "LINGO_JUDGE", str(tmp_path))
 
     def invoke(command, *arguments):
         served = []
@@ -100,8 +100,8 @@ def test_the_demo_runs_twice_and_ends_in_the_dashboard(run, cache, monkeypatch):
     assert questions[-1].question in first.stdout and "match" in first.stdout.lower()
     assert "Java" in first.stderr and "judge" in first.stderr
 
-    loads, load = [], loading.load_predictor
-    monkeypatch.setattr(loading, "load_predictor", lambda *a, **k: loads.append(load(*a, **k)) or loads[-1])
+    loads, load = [], loading.load_engine
+    monkeypatch.setattr(loading, "load_engine", lambda *a, **k: loads.append(load(*a, **k)) or loads[-1])
     second, served = run("demo")
     assert second.stdout == first.stdout
     assert loads == [served.workspace.assistant.model.value]

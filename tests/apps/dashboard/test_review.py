@@ -38,7 +38,7 @@ def test_no_judge_is_not_waited_for_while_the_model_loads(
     from drive_leo.inference import loading
 
     loaded = threading.Event()
-    monkeypatch.setattr(loading, "load_predictor", lambda *_, **__: loaded.wait(WAIT) and predictor)
+    monkeypatch.setattr(loading, "load_engine", lambda *_, **__: loaded.wait(WAIT) and predictor)
     workspace = Workspace(
         scene_file, "slow", prediction_files, judge="none", save_to=tmp_path / "saved.jsonl"
     )

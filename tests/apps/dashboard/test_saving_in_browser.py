@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from drive_leo.apps.dashboard.workspace import Workspace
-from drive_leo.evaluation.judges.judge import load_judge
+from drive_leo.evaluation.judges.loading import load_judge
 from drive_leo.predictions import Prediction, write_predictions
 from drive_leo.scenes import Frame, Question, Scene, read_scenes, write_scenes
 from tests.apps.dashboard.footage import COLOURS, make_video, picture, saved, watch
