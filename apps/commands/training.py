@@ -67,7 +67,7 @@ def train(
     from drive_leo.training.recipe import as_overrides, load_recipe
 
     settings = as_overrides(overrides or ()) | _given(device=device, dtype=dtype)
-    resolved = load_recipe(recipe, settings)  # A mistyped key is refused before torch is imported.
+    load_recipe(recipe, settings)  # A mistyped key is refused before torch is imported.
     card = _given(gpu_memory=gpu_memory, gpu_tflops=gpu_tflops)
     if card and not dry_run:
         raise DriveLeoError("--gpu-memory and --gpu-tflops are for planning; add --dry-run.")
@@ -103,7 +103,7 @@ def train(
         else:
             from drive_leo.training import launch
 
-            folder = launch.train(resolved, nproc=nproc, nnodes=nnodes, torchrun=torchrun)
+            folder = launch.train(recipe, settings, nproc=nproc, nnodes=nnodes, torchrun=torchrun)
             result, text = {"output": str(folder)}, f"The model is in {folder}; pass that folder as --model."
             if (folder / "best").is_dir():
                 result["best"] = str(folder / "best")

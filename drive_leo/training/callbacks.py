@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
@@ -13,11 +14,11 @@ from drive_leo.progress import notify, progress_bar
 from drive_leo.training.trainer import SceneTrainer
 
 
+@dataclass
 class Schedule(TrainerCallback):
     """Read from the recipe at every step, so that a resumed run may change how often."""
 
-    def __init__(self, trainer: SceneTrainer) -> None:
-        self.trainer = trainer
+    trainer: SceneTrainer
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
@@ -51,14 +52,14 @@ class Schedule(TrainerCallback):
         control.should_evaluate = False
 
 
+@dataclass
 class Best(TrainerCallback):
     """Keeps the best model in the run's `best`, and ends the run when its patience is spent.
 
     That folder and the log are all of its state, so a resumed run chooses as an unbroken one does.
     """
 
-    def __init__(self, trainer: SceneTrainer) -> None:
-        self.trainer = trainer
+    trainer: SceneTrainer
 
     @property
     def out_of_patience(self) -> bool:
@@ -103,12 +104,8 @@ class Display(TrainerCallback):
         if "loss" in logs:
             notify(f"{step}: loss {logs['loss']:.4f}, {logs['questions_per_second']:.3g} questions a second")
         elif "eval_loss" in logs:
-            others = {
-                name: value for name, value in logs.items() if name not in ("eval_loss", "eval_seconds")
-            }
-            scores = (
-                f", {name[5:]} {value:.2f}" for name, value in others.items() if name.startswith("eval_")
-            )
+            others = [name for name in logs if name not in ("eval_loss", "eval_seconds")]
+            scores = (f", {name[5:]} {logs[name]:.2f}" for name in others if name.startswith("eval_"))
             notify(f"{step}: validation loss {logs['eval_loss']:.4f}{''.join(scores)}")
         else:
             return

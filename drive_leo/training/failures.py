@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch
+from accelerate.utils import gather_object
 from safetensors import SafetensorError
 
 from drive_leo.errors import DriveLeoError, first_line
@@ -12,6 +13,12 @@ from drive_leo.errors import DriveLeoError, first_line
 _NO_MEMORY = ("out of memory", "can't allocate memory", "Cannot allocate memory")
 # What torch.save says of a write that failed, in place of the system's reason.
 _NO_WRITE = ("inline_container", "PytorchStreamWriter", "iostream error")
+
+
+def stop_together(problem: str | None) -> None:
+    """If any rank has a problem, all raise it, so that none waits for another."""
+    if first := next(filter(None, gather_object([problem])), None):
+        raise DriveLeoError(first)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -21,7 +21,7 @@ _KNOWN_BY_CONTENT = {"model", "model_settings", "data", "validation", "deepspeed
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     """`identity` is everything that decides the losses, as flat JSON: a run resumes only if it is equal."""
 
     recipe: Recipe
@@ -33,6 +33,7 @@ class Job:
     validation_plan: StepPlan | None
     deepspeed: dict[str, Any] | None
     identity: dict[str, Any]
+    rank: int = 0
 
     @property
     def shards_weights(self) -> bool:
@@ -73,7 +74,7 @@ def _questioned(path: str) -> list[Scene]:
 
 
 @uncollected()
-def prepare_job(recipe: Recipe, ranks: int = 1) -> Job:
+def prepare_job(recipe: Recipe, ranks: int = 1) -> TrainingJob:
     source = resolve_model(recipe.model, {"seed": recipe.seed} | recipe.model_settings)
     deepspeed = deepspeed_config(recipe.deepspeed, recipe.max_grad_norm)
     sources = [(_questioned(data.path), data.weight) for data in recipe.data]
@@ -92,7 +93,7 @@ def prepare_job(recipe: Recipe, ranks: int = 1) -> Job:
         identity["precision"] = str(DTYPES[recipe.dtype])
     if recipe.keep_best:
         identity["validation"] = fingerprint(held_out)
-    job = Job(
+    job = TrainingJob(
         recipe,
         ranks,
         source,

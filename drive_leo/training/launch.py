@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -14,19 +15,19 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.launch.ranks import refuse_outer_torchrun, run_ranks
 from drive_leo.launch.signals import Stopped
 from drive_leo.progress import notify
-from drive_leo.storage.files import StrPath, read_json
-from drive_leo.training.job import Job, prepare_job
+from drive_leo.storage.files import StrPath
+from drive_leo.training.job import TrainingJob, prepare_job
 from drive_leo.training.parts import unfreeze
 from drive_leo.training.planning.survey import Roots, check_job
 from drive_leo.training.recipe import Overrides, Recipe, load_recipe
-from drive_leo.training.run_folder import RECORD_NAME, RunFolder
+from drive_leo.training.run_folder import RunFolder
 from drive_leo.training.zero import require_deepspeed
 
 Result = TypeVar("Result")
 
 
 def train(
-    recipe: StrPath | Recipe,
+    recipe: StrPath,
     overrides: Overrides = (),
     *,
     nproc: int = 1,
@@ -37,11 +38,10 @@ def train(
 
     `torchrun` holds more of torchrun's flags, without their dashes, for several machines.
     """
-    if not isinstance(recipe, Recipe):
-        recipe = load_recipe(recipe, overrides)
-    folder = RunFolder(recipe.output)
+    resolved = load_recipe(recipe, overrides)
+    folder = RunFolder(resolved.output)
     try:
-        run_recipe(recipe, nproc, nnodes, torchrun)
+        run_recipe(resolved, nproc, nnodes, torchrun)
     except Stopped:
         if not folder.finished:
             raise
@@ -59,12 +59,12 @@ def run_recipe(
         on_ranks(_train_rank, job, nproc, nnodes, torchrun)
         return
     # `auto` means here what it meant where the run was trained, but may not stand for a dtype that was named.
-    if read_json(folder.path / RECORD_NAME)["recipe"].get("dtype", "auto") != recipe.dtype:
+    if folder.record()["recipe"]["dtype"] != recipe.dtype:
         folder.check({"precision": str(choose_device(recipe.device, recipe.dtype)[1])})
     notify(f"{folder.path} already holds this run, finished; it is left as it is.")
 
 
-def check_launch(job: Job, nproc: int) -> Roots:
+def check_launch(job: TrainingJob, nproc: int) -> Roots:
     """Find all that can be found before the weights load: in the machine, the recipe and the data."""
     refuse_outer_torchrun()
     device, dtype = choose_device(job.recipe.device, job.recipe.dtype)
@@ -85,22 +85,26 @@ def check_launch(job: Job, nproc: int) -> Roots:
 
 
 def on_ranks(
-    work: Callable[[Job, int], Result], job: Job, nproc: int, nnodes: int, torchrun: Mapping[str, str] | None
+    work: Callable[[TrainingJob], Result],
+    job: TrainingJob,
+    nproc: int,
+    nnodes: int,
+    torchrun: Mapping[str, str] | None,
 ) -> Result:
-    """Call `work` with the job and each rank's number. Returns what this machine's first rank gave."""
+    """Call `work` with each rank's job. Returns what this machine's first rank gave."""
     if job.ranks == 1 and not job.deepspeed:
-        return work(job, 0)
+        return work(job)
     advice = "ask for the host memory that --dry-run estimates, or lower micro_batch_tokens"
     numbered = partial(_as_rank, work, job)
     return run_ranks(numbered, nproc=nproc, nnodes=nnodes, torchrun=torchrun, to_save_memory=advice)[0]
 
 
-def _as_rank(work: Callable[[Job, int], Result], job: Job) -> Result:
-    return work(job, int(os.environ["RANK"]))
+def _as_rank(work: Callable[[TrainingJob], Result], job: TrainingJob) -> Result:
+    return work(replace(job, rank=int(os.environ["RANK"])))
 
 
-def _train_rank(job: Job, rank: int) -> None:
+def _train_rank(job: TrainingJob) -> None:
     # The Trainer takes seconds to import, which a launcher need not spend.
     from drive_leo.training.session import run_rank
 
-    run_rank(job, rank)
+    run_rank(job)

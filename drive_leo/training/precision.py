@@ -7,7 +7,7 @@ import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 
-from drive_leo.training.job import Job
+from drive_leo.training.job import TrainingJob
 
 
 def _stored_in_fp32(folder: Path | None) -> Iterator[tuple[str, Tensor]]:
@@ -17,7 +17,7 @@ def _stored_in_fp32(folder: Path | None) -> Iterator[tuple[str, Tensor]]:
             yield from ((name, stored.get_tensor(name)) for name in names)
 
 
-def mix_precision(model: nn.Module, job: Job) -> int:
+def mix_precision(model: nn.Module, job: TrainingJob) -> int:
     """Leave frozen matrices in bf16, and trained weights in fp32 wherever bf16 would lose something.
 
     Returns how many frozen weights had to be rounded from an earlier run's values.

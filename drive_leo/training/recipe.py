@@ -24,7 +24,7 @@ from drive_leo.storage.files import StrPath
 Overrides = Mapping[str, Any] | Iterable[str]
 """A dict, or `key=value` words."""
 
-Share = Annotated[float, Field(ge=0, lt=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 
 LOSS = "loss"
@@ -64,7 +64,7 @@ class Recipe(Strict):
     train: Annotated[tuple[str, ...], Field(min_length=1)] = ("bridge", "language")
     lora_rank: NonNegativeInt = 0
     lora_alpha: PositiveFloat | None = None
-    lora_dropout: Share = 0.0
+    lora_dropout: Fraction = 0.0
 
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     epochs: PositiveInt = 1
@@ -77,9 +77,9 @@ class Recipe(Strict):
     learning_rate: PositiveFloat = 4e-5
     projector_learning_rate: PositiveFloat | None = None
     schedule: Annotated[Literal["cosine", "linear", "constant"], AnyCase] = "cosine"
-    warmup_ratio: Share = 0.03
+    warmup_ratio: Fraction = 0.03
     weight_decay: NonNegativeFloat = 0.01
-    adam_betas: tuple[Share, Share] = (0.9, 0.999)
+    adam_betas: tuple[Fraction, Fraction] = (0.9, 0.999)
     max_grad_norm: NonNegativeFloat = 1.0
 
     keep_best: str | None = None
@@ -164,11 +164,8 @@ class Recipe(Strict):
         return None if self.keep_best == LOSS else self.keep_best
 
     def validates_at(self, step: int, steps: int) -> bool:
-        return self.validation is not None and (step == steps or step % self.validation_steps == 0)
-
-    @property
-    def validation_steps(self) -> int:
-        return self.eval_steps or self.save_steps
+        every = self.eval_steps or self.save_steps
+        return self.validation is not None and (step == steps or step % every == 0)
 
     def as_yaml(self) -> str:
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False)

@@ -14,7 +14,9 @@ from filelock import FileLock, Timeout
 from drive_leo.checkpoints.devices import DTYPES
 from drive_leo.checkpoints.manifest import MANIFEST_NAME
 from drive_leo.errors import DriveLeoError
+from drive_leo.spec import ModelSpec
 from drive_leo.storage.files import StrPath, check_version, read_json, write_json
+from drive_leo.training.recipe import Recipe
 
 RUN_FORMAT_VERSION = 1
 RECORD_NAME = "run.json"
@@ -52,8 +54,7 @@ class RunFolder:
         """Refuse to mix this run with whatever the folder holds. Keys left out are not compared."""
         if self.path.is_file():
             raise DriveLeoError(f"output={self.path} is a file; give a folder.")
-        record_path = self.path / RECORD_NAME
-        if not record_path.is_file():
+        if not (self.path / RECORD_NAME).is_file():
             # A job script and its log may be there before the run is.
             others = (
                 path for path in self.path.glob("[!.]*") if path.suffix not in (".sbatch", ".log", ".out")
@@ -63,13 +64,8 @@ class RunFolder:
             return
         if not (self.finished or self.checkpoints() or self.best.is_dir() or self._earlier_best.is_dir()):
             return
-        record = read_json(record_path)
-        check_version(record.get("version"), RUN_FORMAT_VERSION, record_path)
-        before, now = record["identity"], json.loads(json.dumps(identity))
-        # A key that the record lacks is newer than the run.
-        changes = [
-            _change(key, before[key], now[key]) for key in now if before.get(key, now[key]) != now[key]
-        ]
+        before, now = self.record()["identity"], json.loads(json.dumps(identity))
+        changes = [_change(key, before.get(key), now[key]) for key in now if before.get(key) != now[key]]
         if changes and self.finished:
             raise DriveLeoError(
                 f"{self.path} holds a finished run, which is never overwritten ({'; '.join(changes)}); "
@@ -99,6 +95,14 @@ class RunFolder:
         finally:
             self.clear_staging()
             lock.release()
+
+    def record(self) -> dict[str, Any]:
+        """In today's form: a setting that is newer than the run had its default."""
+        record: dict[str, Any] = read_json(self.path / RECORD_NAME)
+        check_version(record.get("version"), RUN_FORMAT_VERSION, self.path / RECORD_NAME)
+        recipe, model = (each.model_construct().model_dump(mode="json") for each in (Recipe, ModelSpec))
+        identity = recipe | {f"model.{key}": value for key, value in model.items()}
+        return record | {"recipe": recipe | record["recipe"], "identity": identity | record["identity"]}
 
     def write_record(self, record: Mapping[str, Any]) -> None:
         write_json(self.path / RECORD_NAME, {"version": RUN_FORMAT_VERSION, **record})

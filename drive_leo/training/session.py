@@ -1,12 +1,11 @@
 """One rank's part in a run, from loading the model to saving it."""
 
-import copy
 import os
 from contextlib import nullcontext
-from dataclasses import replace
 from importlib.metadata import version
 
 import torch
+from accelerate.utils import gather_object
 
 from drive_leo.checkpoints.devices import choose_device
 from drive_leo.checkpoints.loading import LoadedModel, load_model
@@ -14,7 +13,7 @@ from drive_leo.launch.signals import Stopped
 from drive_leo.progress import notify
 from drive_leo.training.callbacks import Best, Display, Schedule
 from drive_leo.training.failures import within_memory
-from drive_leo.training.job import Job
+from drive_leo.training.job import TrainingJob
 from drive_leo.training.parts import checkpoint_activations, unfreeze
 from drive_leo.training.precision import mix_precision
 from drive_leo.training.reporting import reporting
@@ -24,7 +23,7 @@ from drive_leo.training.trainer import SceneTrainer, training_arguments
 from drive_leo.training.zero import loading_whole, start_deepspeed
 
 
-def load_for_training(job: Job, dtype: torch.dtype) -> LoadedModel:
+def load_for_training(job: TrainingJob, dtype: torch.dtype) -> LoadedModel:
     with loading_whole():
         loaded = load_model(job.source, dtype, carry=bool(job.recipe.lora_rank))
     model = loaded.model
@@ -33,7 +32,7 @@ def load_for_training(job: Job, dtype: torch.dtype) -> LoadedModel:
     if next(model.bridge.parameters()).requires_grad:
         loaded.untrained = ()
     rounded = mix_precision(model, job) if dtype == torch.bfloat16 else 0
-    if rounded and os.environ.get("RANK", "0") == "0":
+    if rounded and job.rank == 0:
         notify(
             f"note: {rounded:,} weights of {job.recipe.model} stay frozen in this run and are rounded to "
             "bf16, which loses their smallest updates; to keep those, train them too, or set dtype=fp32."
@@ -43,7 +42,7 @@ def load_for_training(job: Job, dtype: torch.dtype) -> LoadedModel:
     return loaded
 
 
-def run_rank(job: Job, rank: int = 0) -> SceneTrainer | None:
+def run_rank(job: TrainingJob) -> SceneTrainer | None:
     """Returns the trainer, unless the run turned out to be finished."""
     folder = RunFolder(job.recipe.output)
     device, dtype = choose_device(job.recipe.device, job.recipe.dtype)
@@ -52,27 +51,28 @@ def run_rank(job: Job, rank: int = 0) -> SceneTrainer | None:
         os.environ["DS_ACCELERATOR"] = "cpu"
     if job.deepspeed:
         start_deepspeed(on_cpu=device.type == "cpu")
-    with folder.held() if rank == 0 else nullcontext(), within_memory("with the weights and the optimizer"):
+    with (
+        folder.held() if job.rank == 0 else nullcontext(),
+        within_memory("with the weights and the optimizer"),
+    ):
         loaded = load_for_training(job, dtype)
         identity = job.identity | {"start_weights": loaded.weights, "precision": str(dtype)}
         folder.check(identity)
         if folder.finished:
             return None
-        # The Trainer fills the word "auto" in, in place.
-        arguments = training_arguments(replace(job, deepspeed=copy.deepcopy(job.deepspeed)), device, dtype)
-        trainer = SceneTrainer(job, loaded, arguments)
+        trainer = SceneTrainer(job, loaded, training_arguments(job, device, dtype))
         trainer.accelerator.wait_for_everyone()
-        if rank == 0:
+        if job.rank == 0:
             versions = {name: version(name) for name in ("torch", "transformers", "accelerate")}
             recipe = job.recipe.model_dump(mode="json")
             folder.write_record({"recipe": recipe, "identity": identity, "versions": versions})
         with reporting(job.recipe.report_to):
-            _train(trainer, rank == 0)
+            _train(trainer)
     return trainer
 
 
-def _train(trainer: SceneTrainer, first: bool) -> None:
-    job, folder = trainer.job, trainer.folder
+def _train(trainer: SceneTrainer) -> None:
+    job, folder, first = trainer.job, trainer.folder, trainer.job.rank == 0
     checkpoint = next(reversed(folder.checkpoints()), None)
     if checkpoint and first:
         notify(f"Resuming from {checkpoint.name}")
@@ -91,5 +91,5 @@ def _train(trainer: SceneTrainer, first: bool) -> None:
             if first:
                 plot_losses(history, staging / "loss.png")
                 write_model_card(job, trainer.loaded, history, staging / "README.md")
-    if trainer.total(float(trainer.signalled)):
+    if any(gather_object([trainer.signalled])):
         raise Stopped(f"Stopped by a signal, after finishing {folder.path}; run the same command to go on.")

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from drive_leo.checkpoints.loading import LoadedModel
 from drive_leo.storage.files import write_text
-from drive_leo.training.job import Job
+from drive_leo.training.job import TrainingJob
 from drive_leo.training.run_folder import RunFolder
 
 History = Sequence[Mapping[str, Any]]
@@ -30,7 +30,7 @@ def plot_losses(history: History, path: Path) -> None:
     figure.savefig(path, dpi=130)
 
 
-def write_model_card(job: Job, loaded: LoadedModel, history: History, path: Path) -> None:
+def write_model_card(job: TrainingJob, loaded: LoadedModel, history: History, path: Path) -> None:
     recipe, spec = job.recipe, job.source.spec
     data = zip(recipe.data, job.identity["data"], strict=True)
     steps = history[-1]["step"] if history else len(job.plan)

@@ -4,6 +4,8 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +19,9 @@ from drive_leo.checkpoints.loading import LoadedModel, load_trained_weights
 from drive_leo.checkpoints.saving import names_to_save, save_model
 from drive_leo.errors import DriveLeoError
 from drive_leo.storage.files import read_json, write_json
-from drive_leo.training.failures import saving, within_memory
-from drive_leo.training.job import Job
-from drive_leo.training.loader import Row, Share, ShareLoader
+from drive_leo.training.failures import saving, stop_together, within_memory
+from drive_leo.training.job import TrainingJob
+from drive_leo.training.loader import MicroBatch, Share, ShareLoader
 from drive_leo.training.planning.plan import StepPlan
 from drive_leo.training.run_folder import STATE_NAME, RunFolder
 from drive_leo.training.validation import answer_scenes, score_answers
@@ -28,7 +30,7 @@ from drive_leo.training.zero import set_master_weights, shard_weights, whole
 _UNLOGGED_NAME = "unlogged_losses.json"
 
 
-def training_arguments(job: Job, device: torch.device, dtype: torch.dtype) -> Any:
+def training_arguments(job: TrainingJob, device: torch.device, dtype: torch.dtype) -> Any:
     recipe = job.recipe
     arguments = TrainingArguments(
         output_dir=recipe.output,
@@ -41,7 +43,7 @@ def training_arguments(job: Job, device: torch.device, dtype: torch.dtype) -> An
         max_grad_norm=recipe.max_grad_norm,
         bf16=dtype == torch.bfloat16,
         use_cpu=device.type == "cpu",
-        deepspeed=job.deepspeed,
+        deepspeed=deepcopy(job.deepspeed),  # The Trainer fills the word "auto" in, in place.
         ddp_backend="gloo" if device.type == "cpu" and (job.ranks > 1 or job.deepspeed) else None,
         # A trained encoder has weights, such as a mask token, that a tile never reaches.
         ddp_find_unused_parameters=any(part.startswith("encoder") for part in recipe.train),
@@ -61,7 +63,7 @@ def training_arguments(job: Job, device: torch.device, dtype: torch.dtype) -> An
 class SceneTrainer(Trainer):
     control: Any
 
-    def __init__(self, job: Job, loaded: LoadedModel, arguments: Any) -> None:
+    def __init__(self, job: TrainingJob, loaded: LoadedModel, arguments: Any) -> None:
         super().__init__(model=loaded.model, args=arguments)
         self.remove_callback(PrinterCallback)
         self.job, self.loaded = job, loaded
@@ -72,15 +74,14 @@ class SceneTrainer(Trainer):
         self._dtype = torch.bfloat16 if arguments.bf16 else torch.float32
         self._questions, self._clock = 0, time.monotonic()
 
-    def _loader(self, plan: StepPlan) -> ShareLoader:
-        rank, budget = self.args.process_index, self.job.recipe.micro_batch_tokens
-        return ShareLoader(plan, self.loaded.processor, rank, self.args.world_size, budget)
-
     def get_train_dataloader(self) -> ShareLoader:
-        return self._loader(self.job.plan)
+        return ShareLoader(self.job, self.job.plan, self.loaded.processor)
 
     def get_resumed_dataloader(self, dataloader: ShareLoader, num_batches: int) -> ShareLoader:
-        return dataloader.starting_at(num_batches)
+        # A resumed run's patience may be spent before its first step.
+        return replace(
+            dataloader, start=len(dataloader) if self.control.should_training_stop else num_batches
+        )
 
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
         recipe = self.job.recipe
@@ -103,25 +104,9 @@ class SceneTrainer(Trainer):
         )
         return self.optimizer
 
-    def total(self, value: float) -> float:
-        """The sum over all ranks."""
-        if self.args.world_size == 1:
-            return value
-        summed = torch.tensor(value, dtype=torch.float32, device=self.args.device)
-        dist.all_reduce(summed)
-        return float(summed)
-
-    def _stop_together(self, problem: str | None) -> None:
-        """If any rank has a problem, all raise it, so that none waits for another."""
-        if self.total(float(problem is not None)):
-            problems = [problem] * self.args.world_size
-            if self.args.world_size > 1:
-                dist.all_gather_object(problems, problem)
-            raise DriveLeoError(next(each for each in problems if each))
-
-    def _token_losses(self, model: Any, row: Row) -> Tensor:
-        losses: Tensor = model(row.typed.to(self.args.device)).token_losses
-        return losses[: len(row.scenes)]
+    def _token_losses(self, model: Any, batch: MicroBatch) -> Tensor:
+        losses: Tensor = model(batch.row.to(self.args.device)).token_losses
+        return losses[: len(batch.scenes)]
 
     def _confer(self, share: Share, losses: list[Tensor]) -> float:
         """The step's loss, summed over all ranks. This is where they learn of any fault or signal."""
@@ -133,22 +118,22 @@ class SceneTrainer(Trainer):
         loss, problems, signals = news.tolist()
         self.any_rank_signalled = signals > 0
         if problems or not math.isfinite(loss):
-            scenes = [scene for row in share.rows for scene in row.scenes]
+            scenes = [scene for batch in share.batches for scene in batch.scenes]
             culprits = (
                 f"The loss is not finite at step {self.state.global_step + 1}, on scene {scene!r}; "
                 "look at that scene, or lower learning_rate."
                 for scene, finite in zip(scenes, own.isfinite().tolist(), strict=True)
                 if not finite
             )
-            self._stop_together(share.problem or next(culprits, None))
+            stop_together(share.problem or next(culprits, None))
         return float(loss)
 
     def _running(self, share: Share) -> AbstractContextManager[None]:
-        if not share.rows:
+        if not share.batches:
             raise DriveLeoError(share.problem)
-        largest = max(share.rows, key=lambda row: len(row.typed.ids))
+        largest = max(share.batches, key=lambda batch: len(batch.row.ids))
         return within_memory(
-            f"at step {self.state.global_step + 1}, with up to {len(largest.typed.ids):,} tokens "
+            f"at step {self.state.global_step + 1}, with up to {len(largest.row.ids):,} tokens "
             f"at once (scene {(largest.scenes or ['none'])[0]!r})"
         )
 
@@ -159,12 +144,12 @@ class SceneTrainer(Trainer):
         torch.manual_seed(hash((self.args.seed, self.state.global_step, self.args.process_index)) % 2**63)
         losses = []
         with self._running(share):
-            for row in share.rows:
-                last = row is share.rows[-1]
+            for batch in share.batches:
+                last = batch is share.batches[-1]
                 # DeepSpeed takes its optimizer step inside the backward pass that this marks.
                 self.accelerator.sync_gradients = last
                 with nullcontext() if last or self.is_deepspeed_enabled else self.accelerator.no_sync(model):
-                    part = self._token_losses(model, row)
+                    part = self._token_losses(model, batch)
                     losses.append(part.detach())
                     if last:
                         self.unlogged_losses.append(self._confer(share, losses) / share.labels)
@@ -200,11 +185,11 @@ class SceneTrainer(Trainer):
             return {}
         self.model_wrapped.eval()
         loss, labels, began = 0.0, 0, time.monotonic()
-        for item in self._loader(self.job.validation_plan):
+        for item in ShareLoader(self.job, self.job.validation_plan, self.loaded.processor):
             share = item["share"]
             with self._running(share):
                 loss += self._confer(
-                    share, [self._token_losses(self.model_wrapped, row) for row in share.rows]
+                    share, [self._token_losses(self.model_wrapped, batch) for batch in share.batches]
                 )
             labels += share.labels
         metrics = {"eval_loss": loss / labels}
@@ -253,7 +238,7 @@ class SceneTrainer(Trainer):
         values = {name: whole(self.model.get_parameter(name), main) for name in names_to_save(self.loaded)}
         weights = {name: value for name, value in values.items() if value is not None}
         broken = next((name for name, value in weights.items() if not value.isfinite().all()), None)
-        self._stop_together(
+        stop_together(
             broken and f"{broken} is not finite after step {self.state.global_step}; lower learning_rate."
         )
         if main:
@@ -281,16 +266,8 @@ class SceneTrainer(Trainer):
         set_master_weights(exact)
         return prepared
 
-    def _run_epoch(self, *given: Any, **named: Any) -> None:
-        # A resumed run's patience may be spent before its first step.
-        if not self.control.should_training_stop:
-            super()._run_epoch(*given, **named)
-
     def _load_from_checkpoint(self, checkpoint: str, model: Any = None) -> None:
         load_trained_weights(self.loaded.model, Path(checkpoint))
-
-    def _load_rng_state(self, checkpoint: str) -> None:
-        """Each step seeds itself, so there is no state to restore."""
 
     def train_from(self, checkpoint: Path | None) -> None:
         self.unlogged_losses = read_json(checkpoint / _UNLOGGED_NAME) if checkpoint else []

@@ -20,7 +20,7 @@ from drive_leo.inference.predictor import ScenePredictor
 from drive_leo.predictions import Key, Prediction, key_of
 from drive_leo.progress import notify
 from drive_leo.scenes import Scene
-from drive_leo.training.job import Job
+from drive_leo.training.job import TrainingJob
 from drive_leo.training.planning.dealing import naming
 from drive_leo.training.recipe import LOSS
 from drive_leo.training.zero import loading_whole
@@ -30,7 +30,7 @@ def _sizes(scene: Scene) -> set[int]:
     return {os.path.getsize(frame.path) for frame in scene.frames if os.path.isfile(frame.path)}
 
 
-def note_shared_frames(job: Job) -> int:
+def note_shared_frames(job: TrainingJob) -> int:
     """Say if validation scenes share a frame, or a copy of one, with the data. Returns how many do."""
     if not job.validation_scenes:
         return 0
@@ -51,7 +51,7 @@ def note_shared_frames(job: Job) -> int:
     return len(shared)
 
 
-def check_metric(job: Job) -> None:
+def check_metric(job: TrainingJob) -> None:
     """Score one answer now, so that a metric or judge that cannot be had costs no training."""
     recipe = job.recipe
     if recipe.metric is None:
@@ -67,7 +67,7 @@ def check_metric(job: Job) -> None:
     score_answers(job, {first.key: first.answers[0]}, "cpu")
 
 
-def score_answers(job: Job, answers: Mapping[Key, str], device: str) -> float:
+def score_answers(job: TrainingJob, answers: Mapping[Key, str], device: str) -> float:
     """What `score` would give for the metric of `keep_best`."""
     metric, items = str(job.recipe.metric), scene_references(job.validation_scenes)
     rows = [Prediction(*item.key, answers[item.key]) if item.key in answers else None for item in items]

@@ -1,6 +1,7 @@
 """What the tests run on real ranks. Ranks are slow to start, so one pair trains many runs in turn."""
 
 import os
+from dataclasses import replace
 
 import torch.distributed as dist
 
@@ -31,7 +32,7 @@ def train_each(jobs):
     deepspeed.initialize = watched
     for name, (job, again_from) in jobs.items():
         try:
-            trainer = run_rank(job, rank)
+            trainer = run_rank(replace(job, rank=rank))
         except DriveLeoError as error:
             found[name] = str(error)
             dist.barrier()
@@ -50,5 +51,5 @@ def train_each(jobs):
             if rank == 0:
                 rewind(job.recipe.output, again_from)
             dist.barrier()
-            run_rank(job, rank)
+            run_rank(replace(job, rank=rank))
     return found

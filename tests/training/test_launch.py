@@ -18,7 +18,7 @@ from drive_leo.checkpoints.loading import ModelSource, load_model, resolve_model
 from drive_leo.errors import DriveLeoError
 from drive_leo.launch.ranks import run_ranks
 from drive_leo.training.job import prepare_job
-from drive_leo.training.launch import train
+from drive_leo.training.launch import run_recipe, train
 from drive_leo.training.recipe import load_recipe
 from drive_leo.training.run_folder import RunFolder
 from drive_leo.workflows.predict import predict
@@ -66,7 +66,8 @@ class Pair:
 
     def in_one_process(self, name):
         alone = {"deepspeed": None, "gradient_checkpointing": False, "micro_batch_tokens": 8192}
-        return train(self.recipes[name].model_copy(update=alone | {"output": f"{self.folder / name}-alone"}))
+        run_recipe(self.recipes[name].model_copy(update=alone | {"output": f"{self.folder / name}-alone"}), 1)
+        return self.folder / f"{name}-alone"
 
 
 @pytest.fixture(scope="module")

@@ -69,10 +69,10 @@ def test_in_bf16_frozen_layers_multiply_in_bf16_and_are_never_cast(settings, mon
     )  # Or the encoders would emulate it in fp32.
     job = prepare_job(load_recipe("lingoqa-small", settings))
     loaded = load_for_training(job, torch.bfloat16)
-    (row,) = ShareLoader(job.plan, loaded.processor, 0, 1, 10**6).share(job.plan[0]).rows
+    (batch,) = ShareLoader(job, job.plan, loaded.processor).share(job.plan[0]).batches
     with Casts() as seen:
         with torch.autocast("cpu", torch.bfloat16):
-            loss = loaded.model(row.typed).loss
+            loss = loaded.model(batch.row).loss
         loss.backward()
     layers = (each for each in loaded.model.modules() if isinstance(each, torch.nn.Linear | torch.nn.Conv2d))
     cast = {

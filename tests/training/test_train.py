@@ -18,7 +18,7 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.inference.loading import load_predictor
 from drive_leo.inference.predictor import ScenePredictor
 from drive_leo.model.leo import Leo
-from drive_leo.prompts.trees import Tree, pack
+from drive_leo.prompts.trees import Tree, row_of
 from drive_leo.scenes import read_scenes, write_scenes
 from drive_leo.training import session
 from drive_leo.training.launch import train
@@ -64,7 +64,7 @@ def test_it_matches_a_plain_loop_over_one_question_at_a_time(settings, tmp_path)
     trees = [tree_of(loaded.processor, scene) for scene in read_scenes(settings["data"])]
     for _ in range(4):
         loss = torch.cat(
-            [loaded.model(**pack([Tree(t.root, [turn])])).token_losses for t in trees for turn in t.turns]
+            [loaded.model(row_of([Tree(t.root, [turn])])).token_losses for t in trees for turn in t.turns]
         ).mean()
         optimizer.zero_grad()
         loss.backward()

@@ -70,7 +70,8 @@ class TrainingSequence:
         return [replace(self, scored=part) for part in (self.scored[:middle], self.scored[middle:])]
 
 
-MicroBatch = list[TrainingSequence]
+Hand = list[list[TrainingSequence]]
+"""A rank's micro-batches."""
 
 
 def tokenise(group: Group, processor: Processor) -> TrainingSequence:
@@ -118,7 +119,7 @@ def _within(sequence: TrainingSequence, budget: int) -> list[TrainingSequence]:
     return [part for half in sequence.halves() for part in _within(half, budget)]
 
 
-def deal(step: Step, processor: Processor, ranks: int, budget: int) -> list[list[MicroBatch]]:
+def deal(step: Step, processor: Processor, ranks: int, budget: int) -> list[Hand]:
     """Each rank's micro-batches. All get as many, some empty, since ZeRO needs the ranks to keep step."""
     sequences = [part for group in step for part in _within(tokenise(group, processor), budget)]
     while len(sequences) < ranks:
@@ -127,7 +128,7 @@ def deal(step: Step, processor: Processor, ranks: int, budget: int) -> list[list
             break
         sequences += sequences.pop(fullest).halves()
 
-    hands: list[list[MicroBatch]] = [[] for _ in range(ranks)]
+    hands: list[Hand] = [[] for _ in range(ranks)]
     for sequence in sorted(sequences, key=lambda each: -each.cost):
         hand = min(hands, key=lambda batches: sum(map(cost_of, batches)))
         room = next((batch for batch in hand if cost_of(batch) + sequence.cost <= budget), None)

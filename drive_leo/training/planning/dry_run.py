@@ -10,9 +10,9 @@ from drive_leo.checkpoints.assembly import skeleton
 from drive_leo.checkpoints.blueprint import build_config, shipped_config
 from drive_leo.checkpoints.sources import SourceUnavailableError
 from drive_leo.errors import DriveLeoError
+from drive_leo.families import processor_for
 from drive_leo.progress import counted, notify
 from drive_leo.prompts.chat import ChatFormat, Piece
-from drive_leo.prompts.processor import Processor
 from drive_leo.storage.files import StrPath
 from drive_leo.training.job import prepare_job, uncollected
 from drive_leo.training.parts import unfreeze
@@ -75,7 +75,7 @@ def dry_run(
         processor = job.source.processor(config)
     except SourceUnavailableError as error:
         config = build_config(job.source.spec, shipped_config)
-        processor = Processor(job.source.spec, config.layout(), EstimatedChat())
+        processor = processor_for(job.source.spec, config, EstimatedChat())
         notify(f"note: {error} Planning from the shipped shapes, with text at four characters a token.")
     model = skeleton(config)
     unfreeze(model, job.recipe)

@@ -8,7 +8,7 @@ from typing import Any
 
 from drive_leo.checkpoints.assembly import skeleton
 from drive_leo.model.base import SceneModel
-from drive_leo.training.job import Job
+from drive_leo.training.job import TrainingJob
 from drive_leo.training.parts import unfreeze
 from drive_leo.training.planning.memory import gpu_bytes, value_bytes
 from drive_leo.training.planning.survey import Workload
@@ -21,12 +21,12 @@ _LORA = {"lora_rank": 16}
 
 
 def ways_to_fit(
-    model: SceneModel, job: Job, limit: float, measure: Callable[[Job], Workload]
+    model: SceneModel, job: TrainingJob, limit: float, measure: Callable[[TrainingJob], Workload]
 ) -> list[dict[str, Any]]:
     """The mildest change that fits, and the mildest with LoRA, each with the memory that it would take."""
     recipe = job.recipe
 
-    def changed(settings: dict[str, Any]) -> Job:
+    def changed(settings: dict[str, Any]) -> TrainingJob:
         new = recipe.model_copy(update=settings)
         return replace(job, recipe=new, deepspeed=deepspeed_config(new.deepspeed, new.max_grad_norm))
 

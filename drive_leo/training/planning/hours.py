@@ -5,7 +5,7 @@ from typing import Any
 from torch import nn
 
 from drive_leo.model.base import SceneModel
-from drive_leo.training.job import Job
+from drive_leo.training.job import TrainingJob
 from drive_leo.training.planning.memory import (
     attention_width,
     count_parameters,
@@ -39,7 +39,7 @@ def operations(model: SceneModel, checkpointing: bool, work: Workload) -> float:
     return float(total)
 
 
-def training_hours(model: SceneModel, job: Job, work: Workload, tflops: float) -> float:
+def training_hours(model: SceneModel, job: TrainingJob, work: Workload, tflops: float) -> float:
     """At the pace of each step's busiest rank, with no time for saving or validating."""
     busiest = work.busiest_rank_tokens / work.all_ranks_tokens
     return busiest * operations(model, job.recipe.gradient_checkpointing, work) / (tflops * 1e12) / 3600

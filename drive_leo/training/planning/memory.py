@@ -8,7 +8,7 @@ from drive_leo.checkpoints.assembly import skeleton
 from drive_leo.checkpoints.loading import ModelSource
 from drive_leo.model.base import SceneModel
 from drive_leo.model.rose import Rose
-from drive_leo.training.job import Job
+from drive_leo.training.job import TrainingJob
 from drive_leo.training.planning.survey import Pictures, Workload
 from drive_leo.training.recipe import Recipe
 
@@ -36,11 +36,11 @@ def value_bytes(recipe: Recipe) -> int:
     return 2 if recipe.dtype == "bf16" or (recipe.dtype == "auto" and on_a_gpu(recipe)) else 4
 
 
-def _zero(job: Job) -> dict[str, Any]:
+def _zero(job: TrainingJob) -> dict[str, Any]:
     return job.deepspeed["zero_optimization"] if job.deepspeed else {"stage": 0}
 
 
-def _state(model: SceneModel, job: Job) -> tuple[dict[str, float], float]:
+def _state(model: SceneModel, job: TrainingJob) -> tuple[dict[str, float], float]:
     """A rank's weights, gradients and optimizer on its device, and how much more it has offloaded."""
     (every, trained), size, zero = count_parameters(model), value_bytes(job.recipe), _zero(job)
     if job.deepspeed is None:
@@ -63,7 +63,7 @@ def _state(model: SceneModel, job: Job) -> tuple[dict[str, float], float]:
     return parts, offloaded
 
 
-def gpu_bytes(model: SceneModel, job: Job, work: Workload) -> dict[str, int]:
+def gpu_bytes(model: SceneModel, job: TrainingJob, work: Workload) -> dict[str, int]:
     size = value_bytes(job.recipe)
     activations = activation_bytes(model, job.recipe.gradient_checkpointing, work, size)
     parts = _state(model, job)[0] | {"activations": activations, "overhead": CUDA_OVERHEAD}
@@ -146,7 +146,7 @@ def host_bytes_to_load(source: ModelSource, size: int = 4) -> int:
     return PROGRAM + size * count_parameters(skeleton(source.config()))[0]
 
 
-def host_bytes(model: SceneModel, job: Job, work: Workload, nproc: int) -> dict[str, int]:
+def host_bytes(model: SceneModel, job: TrainingJob, work: Workload, nproc: int) -> dict[str, int]:
     """On a machine of `nproc` ranks."""
     (every, trained), size = count_parameters(model), value_bytes(job.recipe)
     # An earlier stage's trained weights are read in fp32 too.
@@ -167,13 +167,13 @@ def host_bytes(model: SceneModel, job: Job, work: Workload, nproc: int) -> dict[
     return {name: int(part) for name, part in parts.items() if part}
 
 
-def _deepspeed_weights(model: SceneModel, job: Job, size: int) -> int:
+def _deepspeed_weights(model: SceneModel, job: TrainingJob, size: int) -> int:
     """DeepSpeed's own copy in a checkpoint: the whole model below ZeRO-3, and from ZeRO-2 the frozen part."""
     (every, trained), stage = count_parameters(model), _zero(job)["stage"]
     return size * (every * bool(stage < 3) + (every - trained) * bool(stage > 1))
 
 
-def model_bytes(model: SceneModel, job: Job, weight_bytes: int) -> int:
+def model_bytes(model: SceneModel, job: TrainingJob, weight_bytes: int) -> int:
     """A folder that `--model` takes."""
     saved, trained = count_parameters(model)
     if job.recipe.lora_rank:
@@ -181,14 +181,14 @@ def model_bytes(model: SceneModel, job: Job, weight_bytes: int) -> int:
     return weight_bytes * (saved - trained) + (weight_bytes if job.deepspeed else 4) * trained
 
 
-def checkpoint_bytes(model: SceneModel, job: Job, weight_bytes: int) -> int:
+def checkpoint_bytes(model: SceneModel, job: TrainingJob, weight_bytes: int) -> int:
     """The loadable model, plus what resuming needs. `weight_bytes` is 2 in bf16 and 4 in fp32."""
     trained = count_parameters(model)[1]
     resuming = _deepspeed_weights(model, job, weight_bytes) + 12 * trained if job.deepspeed else 8 * trained
     return model_bytes(model, job, weight_bytes) + resuming
 
 
-def disk_bytes(model: SceneModel, job: Job, pictures: Pictures) -> dict[str, int]:
+def disk_bytes(model: SceneModel, job: TrainingJob, pictures: Pictures) -> dict[str, int]:
     """The most that a run holds at once. `pictures` counts each scene's once."""
     recipe, size = job.recipe, value_bytes(job.recipe)
     # The oldest goes only when the newest is whole. A signal may bring a save that is not due.

@@ -8,9 +8,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from random import Random
-from typing import Any
 
 from drive_leo.scenes import Scene
 from drive_leo.spec import NO_PARENT
@@ -62,7 +60,7 @@ class StepPlan:
         self._sources = sources
         self._recipe = recipe
         self._scheme = TURN_SCHEMES[recipe.turns]
-        self._epoch = lru_cache(maxsize=2)(self._plan_epoch)
+        self._latest: dict[int, list[Step]] = {}
         self._starts = [0]
         self.questions = 0
         while self._starts[-1] < recipe.max_steps if recipe.max_steps else len(self._starts) <= recipe.epochs:
@@ -74,9 +72,6 @@ class StepPlan:
             self.questions += min(questions, room)
             self._starts.append(self._starts[-1] + math.ceil(questions / recipe.batch_size))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return StepPlan, (self._sources, self._recipe)
-
     def __len__(self) -> int:
         return self._recipe.max_steps or self._starts[-1]
 
@@ -84,7 +79,9 @@ class StepPlan:
         if not 0 <= step < len(self):
             raise IndexError(step)
         epoch = bisect_right(self._starts, step) - 1
-        return self._epoch(epoch)[step - self._starts[epoch]]
+        if epoch not in self._latest:
+            self._latest = {epoch: self._plan_epoch(epoch)}
+        return self._latest[epoch][step - self._starts[epoch]]
 
     def __iter__(self) -> Iterator[Step]:
         return (self[step] for step in range(len(self)))
@@ -140,9 +137,6 @@ class Excerpt(StepPlan):
         self._steps = steps
         self._starts = [0, len(steps)]
         self.questions = sum(len(group.questions) for step in steps for group in step)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Excerpt, (self._steps,)
 
     def __len__(self) -> int:
         return len(self._steps)

@@ -21,7 +21,7 @@ from drive_leo.launch.signals import Stopped, interrupting
 from drive_leo.progress import counted, notify
 from drive_leo.storage.files import StrPath
 from drive_leo.training.failures import is_out_of_memory
-from drive_leo.training.job import Job, prepare_job
+from drive_leo.training.job import TrainingJob, prepare_job
 from drive_leo.training.launch import check_launch, on_ranks
 from drive_leo.training.planning.dry_run import format_rows
 from drive_leo.training.planning.hours import format_hours
@@ -113,7 +113,7 @@ def _scratch(output: Path) -> Iterator[Path]:
                 path.rmdir()
 
 
-def _shortened(job: Job, steps: list[Step], scratch: Path) -> Job:
+def _shortened(job: TrainingJob, steps: list[Step], scratch: Path) -> TrainingJob:
     """The same job on a few steps, which writes nowhere but in `scratch`."""
     changes: dict[str, Any] = {"output": str(scratch), "report_to": (), "patience": None}
     changes |= {"logging_steps": 1, "save_steps": _SAVED, "eval_steps": len(steps)}
@@ -130,17 +130,17 @@ def _shortened(job: Job, steps: list[Step], scratch: Path) -> Job:
     return replace(short, validation_plan=Excerpt([job.validation_plan[0]]))
 
 
-def _take(job: Job, rank: int) -> _Take:
+def _take(job: TrainingJob) -> _Take:
     """Train to the end, and then leave the folder as if the run had been killed after its save."""
     from drive_leo.training.session import run_rank
 
     gc.collect()  # In one process, the first take's Trainer may still hold its memory.
-    trainer = run_rank(job, rank)
+    trainer = run_rank(job)
     assert trainer is not None
     (checkpoint,) = trainer.folder.checkpoints()
     disk = sum(path.stat().st_size for path in checkpoint.rglob("*") if path.is_file())
     peaks = gather_object([_peaks()])
-    for path in trainer.folder.path.iterdir() if rank == 0 else ():
+    for path in trainer.folder.path.iterdir() if job.rank == 0 else ():
         if path.is_file() and path.name != RECORD_NAME:
             path.unlink()
     return _Take(trainer.state.log_history, trainer.seconds_to_save, disk, peaks)
@@ -166,7 +166,7 @@ def _next_port(flags: Mapping[str, str]) -> dict[str, str]:
     return {**flags, "master-port": str(int(flags.get("master-port", 29500)) + 1)} if flags else {}
 
 
-def _pace(job: Job, short: Job, take: _Take) -> dict[str, Any]:
+def _pace(job: TrainingJob, short: TrainingJob, take: _Take) -> dict[str, Any]:
     recipe, seconds = job.recipe, take.logged("seconds")
     questions = Excerpt([short.plan[step - 1] for step in _TIMED]).questions
     rate = questions / sum(seconds[step] for step in _TIMED)
@@ -182,7 +182,7 @@ def _pace(job: Job, short: Job, take: _Take) -> dict[str, Any]:
     return {"questions_per_second": rate, "steps_to_go": len(left), "hours": total / 3600}
 
 
-def _compare_base(job: Job) -> tuple[bool | None, str]:
+def _compare_base(job: TrainingJob) -> tuple[bool | None, str]:
     notify("Comparing the base with transformers' own")
     gc.collect()
     scene = next((scene for scene in job.scenes if scene.frames), job.scenes[0])

@@ -8,7 +8,7 @@ from drive_leo.model.encoders import VisionEncoder
 from drive_leo.progress import track
 from drive_leo.prompts.processor import Processor, RootPlan
 from drive_leo.scenes import Scene
-from drive_leo.training.job import Job, uncollected
+from drive_leo.training.job import TrainingJob, uncollected
 from drive_leo.training.planning.dealing import cost_of, deal, naming, root_cost, tokenise
 from drive_leo.training.planning.plan import Group, Step
 from drive_leo.training.reporting import check_reporting
@@ -21,7 +21,7 @@ Roots = dict[int, RootPlan]
 """Each scene's root, by the scene's `id()`, since two files may give their scenes the same names."""
 
 
-def check_job(job: Job, processor: Processor) -> Roots:
+def check_job(job: TrainingJob, processor: Processor) -> Roots:
     """Every check of a recipe and its data that is the same on any machine."""
     check_reporting(job.recipe.report_to)
     roots = check_data(job, processor)
@@ -31,7 +31,7 @@ def check_job(job: Job, processor: Processor) -> Roots:
 
 
 @uncollected()
-def check_data(job: Job, processor: Processor) -> Roots:
+def check_data(job: TrainingJob, processor: Processor) -> Roots:
     """Every chosen frame has a readable header, and every question an answer and room in the context."""
     roots: Roots = {}
     markup = max(len(processor.turn(" ", "?", "?", parent)) for parent in (-1, 0))
@@ -61,7 +61,7 @@ def _plainly_sound(scene: Scene, room: int, markup: int) -> bool:
 
 
 @uncollected()
-def heaviest_steps(job: Job, processor: Processor, roots: Roots) -> list[Step]:
+def heaviest_steps(job: TrainingJob, processor: Processor, roots: Roots) -> list[Step]:
     """The first epoch's steps with the longest question, the most answer in a sequence, and the most in all.
 
     Text is weighed by its length, at four characters a token.
@@ -82,7 +82,7 @@ def heaviest_steps(job: Job, processor: Processor, roots: Roots) -> list[Step]:
     return [job.plan[each.index(max(each))] for each in by_kind]
 
 
-def typical_steps(job: Job, count: int) -> list[Step]:
+def typical_steps(job: TrainingJob, count: int) -> list[Step]:
     """Evenly spaced through the first epoch, which is shuffled."""
     return [job.plan[len(job.plan.first_epoch) * number // count] for number in range(count)]
 
@@ -130,7 +130,9 @@ class Workload:
     most_area_at_once: float = 0
 
 
-def measure_workload(job: Job, processor: Processor, heaviest: Iterable[Step] | None = None) -> Workload:
+def measure_workload(
+    job: TrainingJob, processor: Processor, heaviest: Iterable[Step] | None = None
+) -> Workload:
     """Exact, unless a large run's `heaviest` steps are given. Then the totals are scaled from a sample."""
     if heaviest is None:
         return _measure(job.plan, job, processor)
@@ -142,7 +144,7 @@ def measure_workload(job: Job, processor: Processor, heaviest: Iterable[Step] | 
     return work
 
 
-def _measure(steps: Iterable[Step], job: Job, processor: Processor) -> Workload:
+def _measure(steps: Iterable[Step], job: TrainingJob, processor: Processor) -> Workload:
     work = Workload()
     for step in track(steps, "Planning", "step"):
         hands = deal(step, processor, job.ranks, job.recipe.micro_batch_tokens)

@@ -40,7 +40,7 @@ def size_of(folder, pattern):
 def one_step(job):
     """The model, the first step as one row, the bytes kept for its backward pass, and its operations."""
     loaded, kept = load_for_training(job, torch.float32), {}
-    (row,) = ShareLoader(job.plan, loaded.processor, 0, 1, 10**6).share(job.plan[0]).rows
+    (batch,) = ShareLoader(job, job.plan, loaded.processor).share(job.plan[0]).batches
 
     def keep(tensor):
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
@@ -48,11 +48,11 @@ def one_step(job):
 
     with FlopCounterMode(display=False) as counter:
         with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-            loss = loaded.model(row.typed).loss
+            loss = loaded.model(batch.row).loss
         loss.backward()
     weights = {each.untyped_storage().data_ptr() for each in loaded.model.parameters()}
     activations = sum(size for place, size in kept.items() if place not in weights)
-    return loaded, row.typed, activations, counter.get_total_flops()
+    return loaded, batch.row, activations, counter.get_total_flops()
 
 
 def test_a_dry_run_reads_no_weights_and_foretells_the_run(settings, tmp_path, monkeypatch):
