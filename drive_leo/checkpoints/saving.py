@@ -10,7 +10,6 @@ import torch
 from safetensors.torch import save_file
 
 from drive_leo.checkpoints.assembly import weights_fingerprint
-from drive_leo.checkpoints.faults import FAULTS
 from drive_leo.checkpoints.loading import LoadedModel, ModelSource, load_model, resolve_model
 from drive_leo.checkpoints.manifest import ADAPTER_NAME, MANIFEST_NAME, Manifest
 from drive_leo.checkpoints.sources import Weights
@@ -49,7 +48,7 @@ def save_model(loaded: LoadedModel, folder: StrPath, weights: Weights | None = N
         untrained=loaded.untrained,
         lora=loaded.lora,
         origin=loaded.origin if loaded.lora else None,
-        faults=tuple(key for key, words in FAULTS.items() if words in loaded.faults),
+        faults=loaded.faults,
     )
     write_json(folder / MANIFEST_NAME, manifest.model_dump(mode="json"))
 

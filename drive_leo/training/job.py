@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from drive_leo.checkpoints.devices import DTYPES
-from drive_leo.checkpoints.faults import stored_faults
+from drive_leo.checkpoints.faults import FAULTS
 from drive_leo.checkpoints.loading import ModelSource, resolve_model
+from drive_leo.checkpoints.manifest import read_manifest
 from drive_leo.errors import DriveLeoError
 from drive_leo.scenes import Scene, fingerprint, read_scenes
 from drive_leo.training.planning.plan import StepPlan, learnt
@@ -45,8 +46,8 @@ class TrainingJob:
         folder.check(self.identity)
         for checkpoint in () if folder.finished else folder.checkpoints()[-1:]:
             # A starting model's own faults stay with it, so they are the same before and after.
-            inherited = stored_faults(self.source.folder) if self.source.folder else ()
-            if faults := [fault for fault in stored_faults(checkpoint) if fault not in inherited]:
+            inherited = self.source.manifest.faults if self.source.manifest else ()
+            if faults := [FAULTS[key] for key in read_manifest(checkpoint).faults if key not in inherited]:
                 raise DriveLeoError(
                     f"{folder.path} cannot be resumed, because it was begun with a fault of an earlier "
                     f"release: {', and '.join(faults)}. Train it again, in another output."

@@ -14,9 +14,9 @@ from drive_leo.data_prep.common.overlap import frame_identities
 from drive_leo.errors import DriveLeoError, did_you_mean
 from drive_leo.evaluation.answers.references import scene_references
 from drive_leo.evaluation.metrics.registry import JUDGED, METRICS, Marker
-from drive_leo.inference.interface import Exchange, Predictor, Query, overlapped
-from drive_leo.inference.loading import load_predictor
-from drive_leo.inference.predictor import ScenePredictor
+from drive_leo.inference.interface import Engine, Exchange, Query, overlapped
+from drive_leo.inference.loading import load_engine
+from drive_leo.inference.scene_engine import SceneEngine
 from drive_leo.predictions import Key, Prediction, key_of
 from drive_leo.progress import notify
 from drive_leo.scenes import Scene
@@ -84,27 +84,25 @@ def answer_scenes(
     model: LoadedModel | Path, scenes: Sequence[Scene], device: torch.device, dtype: torch.dtype
 ) -> dict[Key, str]:
     """What `predict` would answer, from the model in training or from a folder that it was just saved in."""
-    predictor: Predictor
+    engine: Engine
     if isinstance(model, Path):
         with loading_whole():
-            predictor = load_predictor(
-                model, device=str(device), dtype=dtype_name(dtype), warn_untrained=False
-            )
+            engine = load_engine(model, device=str(device), dtype=dtype_name(dtype), warn_untrained=False)
     else:
-        predictor = ScenePredictor(model, "the model in training")
-    by_scene = list(overlapped(predictor, partial(_answer_scene, predictor), scenes))
-    del predictor
+        engine = SceneEngine(model, "the model in training")
+    by_scene = list(overlapped(engine, partial(_answer_scene, engine), scenes))
+    del engine
     gc.collect()  # Its caches must be gone before the next step.
     return {key: answer for answers in by_scene for key, answer in answers.items()}
 
 
-def _answer_scene(predictor: Predictor, scene: Scene) -> dict[Key, str]:
+def _answer_scene(engine: Engine, scene: Scene) -> dict[Key, str]:
     """A follow-up comes after the model's own answers, so questions are asked a generation at a time."""
     turns: dict[str | None, tuple[Exchange, ...]] = {None: ()}
     with naming(scene):
-        encoded = predictor.encode(scene.frames)
+        encoded = engine.encode(scene.frames)
         while wave := [each for each in scene.questions if each.id not in turns and each.parent in turns]:
-            answers = predictor.answer(encoded, [Query(each.question, turns[each.parent]) for each in wave])
+            answers = engine.answer(encoded, [Query(each.question, turns[each.parent]) for each in wave])
             for question, answer in zip(wave, answers, strict=True):
                 turns[question.id] = (*turns[question.parent], (question.question, answer.text))
     return {key_of(scene.id, question.id): turns[question.id][-1][1] for question in scene.questions}

@@ -8,7 +8,7 @@ import pytest
 
 from drive_leo.checkpoints.loading import resolve_model
 from drive_leo.errors import DriveLeoError
-from drive_leo.inference.loading import load_predictor
+from drive_leo.inference.loading import load_engine
 from drive_leo.scenes import read_scenes
 from drive_leo.training.launch import train
 from drive_leo.training.recipe import load_recipe
@@ -28,7 +28,7 @@ def expected(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("folder", ["model", "run/checkpoint-2"])
 def test_a_whole_model_and_an_adapter_answer_as_they_did(expected, folder):
-    model, scene = load_predictor(folder, device="cpu"), read_scenes("scenes.jsonl")[0]
+    model, scene = load_engine(folder, device="cpu"), read_scenes("scenes.jsonl")[0]
     questions, answers = zip(*((each.question, each.answers[0]) for each in scene.questions), strict=True)
     assert model.log_prob(model.encode(scene.frames), questions, answers) == pytest.approx(
         expected[folder], abs=1e-3

@@ -15,8 +15,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from drive_leo.checkpoints.loading import load_model, resolve_model
 from drive_leo.checkpoints.saving import merge
 from drive_leo.errors import DriveLeoError
-from drive_leo.inference.loading import load_predictor
-from drive_leo.inference.predictor import ScenePredictor
+from drive_leo.inference.loading import load_engine
+from drive_leo.inference.scene_engine import SceneEngine
 from drive_leo.model.leo import Leo
 from drive_leo.prompts.trees import Tree, row_of
 from drive_leo.scenes import read_scenes, write_scenes
@@ -31,12 +31,12 @@ FULL = {"lora_rank": 0}
 
 
 def likelihoods(model, scene_file):
-    predictor, scene = (
-        model if isinstance(model, ScenePredictor) else load_predictor(model),
+    engine, scene = (
+        model if isinstance(model, SceneEngine) else load_engine(model),
         read_scenes(scene_file)[2],
     )
     questions, answers = zip(*((each.question, each.answers[0]) for each in scene.questions), strict=True)
-    return predictor.log_prob(predictor.encode(scene.frames), questions, answers)
+    return engine.log_prob(engine.encode(scene.frames), questions, answers)
 
 
 def test_it_matches_a_plain_loop_over_one_question_at_a_time(settings, tmp_path):
@@ -82,11 +82,11 @@ def test_the_encoders_stay_and_a_reloaded_run_answers_as_before_saving(settings,
     before, after = (load_model(resolve_model(each)).model.state_dict() for each in (settings["model"], run))
     changed = {name.split(".")[0] for name in before if not before[name].equal(after[name])}
     assert changed == {"bridge", "language_model"}
-    in_memory = ScenePredictor(kept[0], "in memory")
+    in_memory = SceneEngine(kept[0], "in memory")
     assert likelihoods(run, settings["data"]) == pytest.approx(
         likelihoods(in_memory, settings["data"]), abs=1e-3
     )
-    assert load_predictor(run).describe()["untrained"] == []
+    assert load_engine(run).describe()["untrained"] == []
 
 
 def test_the_folder_records_the_run(reference_run):
@@ -111,11 +111,11 @@ def test_a_merged_run_answers_alike_and_needs_nothing_else(settings, tmp_path):
         merge(second)
     tiny.make_internvl(tmp_path / "parts" / "internvl", tied=True)
     with pytest.raises(DriveLeoError, match="trained on other weights"):
-        load_predictor(first)
+        load_engine(first)
     shutil.rmtree(first)
     shutil.rmtree(tmp_path / "parts")
     with pytest.raises(DriveLeoError, match="which is gone"):
-        load_predictor(second)
+        load_engine(second)
     assert likelihoods(merged, settings["data"]) == pytest.approx(expected, abs=1e-4)
     with pytest.raises(DriveLeoError, match="merge is fixed by the weights"):
         resolve_model(merged, {"merge": "append"})
@@ -137,11 +137,11 @@ def test_sigterm_saves_and_the_resumed_losses_are_an_unbroken_runs(
         with pytest.raises(DriveLeoError, match="after saving checkpoint-4"):
             train("lingoqa-small", same | {"output": tmp_path / "run"})
     with pytest.raises(DriveLeoError, match="has not finished"):
-        load_predictor(tmp_path / "run")
+        load_engine(tmp_path / "run")
     resumed = train("lingoqa-small", same | {"output": tmp_path / "run"})
     assert "Resuming from checkpoint-4" in capsys.readouterr().err
     assert logged(resumed) == logged(unbroken)
-    assert load_predictor(resumed).describe()["weights"] == load_predictor(unbroken).describe()["weights"]
+    assert load_engine(resumed).describe()["weights"] == load_engine(unbroken).describe()["weights"]
 
 
 def test_a_change_is_refused_by_name_and_a_finished_run_is_left_alone(settings, reference_run, tmp_path):
