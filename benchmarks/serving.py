@@ -17,7 +17,7 @@ from benchmarks.harness.workloads import FOUR_BY_THREE, make_clip
 from drive_leo.apps.server.limits import Limits
 from drive_leo.apps.server.listening import listen, web_server
 from drive_leo.apps.server.routes import create_app
-from drive_leo.inference.loading import load_predictor
+from drive_leo.inference.loading import load_engine
 from drive_leo.scenes import write_scenes
 from drive_leo.workflows.predict import predict
 
@@ -38,9 +38,7 @@ def main() -> None:
     arguments = parser.parse_args()
     settings = {"max_new_tokens": arguments.tokens}
     # An engine each, and new frames each round, so that neither side finds the other's work in a cache.
-    direct, served = (
-        load_predictor(arguments.model, device=arguments.device, settings=settings) for _ in "ab"
-    )
+    direct, served = (load_engine(arguments.model, device=arguments.device, settings=settings) for _ in "ab")
     runs: dict[str, list[dict[str, Any]]] = {"predict": [], "serve": []}
     with tempfile.TemporaryDirectory() as name, listen("127.0.0.1", 0) as listener:
         server = web_server(create_app(served, "served", Limits(running=arguments.clients)))
@@ -51,7 +49,7 @@ def main() -> None:
             "DRIVE_LEO_OPENAI_CONCURRENCY": str(arguments.clients),
         }
         # Each question is a request of its own, with the frames. The clients' work counts against the server.
-        models = {"predict": direct, "serve": load_predictor("openai:served", settings=settings)}
+        models = {"predict": direct, "serve": load_engine("openai:served", settings=settings)}
         folder = Path(name)
         clip = make_clip(folder, FOUR_BY_THREE, arguments.clients, 2, frames=2 * arguments.rounds + 2)
         for number in range(arguments.rounds + 1):

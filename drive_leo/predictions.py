@@ -16,7 +16,7 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.progress import notify
 from drive_leo.scenes import Scene
 from drive_leo.storage.files import StrPath, check_version, read_json, replacing, write_json
-from drive_leo.tables import Row, clean_text, iter_table, table_header
+from drive_leo.tables import TableRow, clean_text, iter_table, table_header
 
 RECORD_FORMAT_VERSION = 1
 OFFICIAL_COLUMNS = ("question_id", "segment_id", "answer")
@@ -173,7 +173,7 @@ def with_details(path: StrPath, predictions: Iterable[Prediction]) -> list[Predi
     return [replace(row, **known.get((row.key, clean_text(row.answer)), {})) for row in predictions]
 
 
-def _prediction(row: Row) -> Prediction:
+def _prediction(row: TableRow) -> Prediction:
     texts = [row[name] for name in ("segment_id", "question_id", "answer")]
     texts.append(" ".join(row.texts("question")))
     prompt = row.cells.get("prompt")

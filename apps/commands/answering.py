@@ -50,46 +50,23 @@ def _method(
     return locals()
 
 
-def _slurm(
-    slurm: launching.Slurm = False, cpus: launching.Cpus = None, sbatch: launching.Sbatch = None
-) -> options.Values:
-    """Empty without --slurm."""
-    if not slurm and (cpus or sbatch):
-        raise DriveLeoError("--cpus and --sbatch go into an sbatch script; give --slurm too.")
-    return {"cpus": cpus, "options": sbatch or ()} if slurm else {}
-
-
-def _typed_again(context: typer.Context) -> list[str]:
-    """The command as it was given, less what the sbatch script settles itself."""
-    settled = {"slurm", "cpus", "sbatch", "nproc", "nnodes"}
-    words = [str(context.command.name), str(Path(context.params["scenes"]).absolute())]
-    for option in context.command.params:
-        value = context.params[str(option.name)]
-        if option.opts[0].startswith("--") and option.name not in settled and value != option.default:
-            words.append(option.opts[0] if value is True else f"{option.opts[0]}={value}")
-    return words
-
-
 def _write_script(
     context: typer.Context, script: Path, out: Path, settings: options.Values, slurm: options.Values
 ) -> None:
-    from drive_leo.workflows.predict.slurm import write_sbatch
+    from drive_leo.scenes import read_scenes
+    from drive_leo.workflows.predict.run import check_arguments
 
     given = context.params
-    names = ("scenes", "model", "control", "device", "nproc", "nnodes")
-    job: options.Values = {name: given[name] for name in names} | {
-        "table": given.get("table"),
-        "settings": settings,
-    }
-    write_sbatch(script, _typed_again(context), out=out, **job, **slurm)
-    if given.get("as_json"):
-        options.print_json({"script": str(script)})
-    else:
-        print(f"Wrote {script}; submit it with sbatch.")
+    check_arguments(given["scenes"], out, given.get("table"), given["control"])
+    read_scenes(given["scenes"])
+    launching.write_sbatch(context, script, out, settings, slurm)
 
 
 _answering_options = options.grouped(
-    method=_method, settings=options.settings_from, slurm=_slurm, torchrun=launching.torchrun_flags
+    method=_method,
+    settings=options.settings_from,
+    slurm=launching.slurm_flags,
+    torchrun=launching.torchrun_flags,
 )
 
 
@@ -177,8 +154,8 @@ def evaluate(
 ) -> None:
     """Predict, score and report in one step."""
     from drive_leo.evaluation.metrics.registry import chosen_metrics
+    from drive_leo.evaluation.result_files import PREDICTIONS_FILE
     from drive_leo.evaluation.results import format_result
-    from drive_leo.workflows.evaluate import PREDICTIONS_FILE
     from drive_leo.workflows.evaluate import evaluate as run
 
     if slurm:

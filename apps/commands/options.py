@@ -109,19 +109,10 @@ def settings_from(
     feature_cache: FeatureCache = None,
     base: Base = None,
 ) -> dict[str, Any]:
-    """The overrides for `load_predictor`: only those that were given, so that a run keeps its own."""
-    settings = {
-        "frames": None if frames is None else parse_frames(frames),
-        "max_tiles": max_tiles,
-        "system_prompt": system_prompt,
-        "seed": seed,
-        "max_new_tokens": max_new_tokens,
-        "temperature": temperature,
-        "top_p": top_p,
-        "feature_cache": None if feature_cache is None else str(feature_cache),
-        "base": base,
-    }
-    return {key: value for key, value in settings.items() if value is not None}
+    """The overrides for `load_engine`: only those that were given, so that a run keeps its own."""
+    given = {key: value for key, value in locals().items() if value is not None}
+    readers: Values = {"frames": parse_frames, "feature_cache": str}
+    return {key: readers[key](value) if key in readers else value for key, value in given.items()}
 
 
 def grouped(**groups: Callable[..., Values]) -> Callable[[Command], Command]:

@@ -53,14 +53,5 @@ def serve(
     """Offer a model to any client of OpenAI's chat API."""
     from ..server.listening import serve as run
 
-    run(
-        model,
-        host=host,
-        port=port,
-        name=name,
-        limits=Limits(**limits),
-        device=device,
-        dtype=dtype,
-        settings=settings,
-        cache_megabytes=cache_megabytes,
-    )
+    loading = {"device": device, "dtype": dtype, "settings": settings, "cache_megabytes": cache_megabytes}
+    run(model, host, port, name, Limits(**limits), **loading)

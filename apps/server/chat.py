@@ -11,8 +11,8 @@ from typing import Any
 
 from PIL import Image
 
-from drive_leo.inference.interface import Answer, Decoding, Encoded, Engine, Picture, Query
-from drive_leo.media.images import read_image
+from drive_leo.inference.interface import Answer, Decoding, Encoded, Engine, Query
+from drive_leo.media.images import Picture, read_image
 from drive_leo.prompts.frames import frame_labels
 from drive_leo.scenes import FRONT_CAMERA, Frame
 

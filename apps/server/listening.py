@@ -3,7 +3,6 @@
 import ipaddress
 import os
 import socket
-from collections.abc import Mapping
 from typing import Any
 
 import uvicorn
@@ -36,31 +35,17 @@ def web_server(app: Any) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
-def serve(
-    model: str,
-    *,
-    host: str = "127.0.0.1",
-    port: int = 8000,
-    name: str | None = None,
-    limits: Limits | None = None,
-    device: str = "auto",
-    dtype: str = "auto",
-    settings: Mapping[str, Any] | None = None,
-    cache_megabytes: float | None = None,
-) -> None:
+def serve(model: str, host: str, port: int, name: str | None, limits: Limits, **loading: Any) -> None:
     """Serve until SIGTERM or Ctrl-C, and then until the requests that were let in are answered."""
     key, name = os.environ.get("DRIVE_LEO_API_KEY", "").strip(), name or model
     # The port comes first, since a model takes a while to load.
     with listen(host, port) as listener:
-        from drive_leo.inference.loading import load_predictor
+        from drive_leo.inference.loading import load_engine
 
         address, port = listener.getsockname()[:2]
         if not key and not ipaddress.ip_address(address).is_loopback:
             notify(f"Anyone who can reach {host} can use this model; set DRIVE_LEO_API_KEY to ask for a key.")
-        engine = load_predictor(
-            model, device=device, dtype=dtype, settings=settings, cache_megabytes=cache_megabytes
-        )
-        server = web_server(create_app(engine, name, limits, key))
+        server = web_server(create_app(load_engine(model, **loading), name, limits, key))
         # uvicorn raises the signal again once it has shut down, which would read as a failure.
         with handling_signals(server.handle_exit):
             print(f"Serving {name} at http://{f'[{host}]' if ':' in host else host}:{port}/v1", flush=True)

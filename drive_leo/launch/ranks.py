@@ -3,11 +3,13 @@
 import logging
 import os
 import pickle
+import signal
+import socket
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.launch import worker
@@ -37,7 +39,7 @@ def run_ranks(
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.run import parse_args, run
 
-    flags = _flags(nproc, nnodes, dict(torchrun or {}))
+    flags, _kept_open = _meeting(nproc, nnodes, dict(torchrun or {}))
     for logger in ("torch.distributed", "torch.distributed.elastic.agent.server.api"):
         logging.getLogger(logger).setLevel(logging.CRITICAL)
     with tempfile.TemporaryDirectory(prefix="drive-leo-") as name, handling_signals():
@@ -46,11 +48,13 @@ def run_ranks(
         try:
             run(parse_args([*flags, "-m", worker.__name__, name]))
         except SignalException:
-            raise _reported(folder) or Stopped() from None
+            raise _reported(folder, worker.FAULT, worker.STOP) or Stopped() from None
         except ChildFailedError as error:
             rank, failure = error.get_first_failure()
             killed = f" (SIGKILL, often from lack of memory: {to_save_memory})" * (failure.exitcode == -9)
-            raise _reported(folder) or DriveLeoError(
+            # That torchrun stopped the others is no news where a rank has crashed.
+            stops = [worker.STOP] * (failure.exitcode in (1, -signal.SIGTERM))
+            raise _reported(folder, worker.FAULT, *stops) or DriveLeoError(
                 f"Rank {rank} ended with status {failure.exitcode}{killed}; run the same command to go on."
             ) from None
         return [pickle.loads(path.read_bytes()) for path in sorted(folder.glob(f"*{worker.RESULT}"))]
@@ -61,24 +65,31 @@ def refuse_outer_torchrun() -> None:
         raise DriveLeoError("drive-leo starts torchrun itself; run it directly, with --nproc and --nnodes.")
 
 
-def _flags(nproc: int, nnodes: int, flags: dict[str, str]) -> list[str]:
+def _meeting(nproc: int, nnodes: int, flags: dict[str, str]) -> tuple[list[str], Any]:
+    """torchrun's flags, and on one machine the store that it will share."""
     import torch
 
     refuse_outer_torchrun()
     if nnodes > 1 and not {"rdzv-endpoint", "master-addr"} & flags.keys():
         raise DriveLeoError("--nnodes needs a meeting place; give --rdzv-endpoint or --master-addr.")
+    store = None
     if not flags:
-        # A free port on this machine alone, so that two runs never meet.
-        flags = {"rdzv-backend": "c10d", "rdzv-endpoint": "127.0.0.1:0", "local-addr": "127.0.0.1"}
+        # torchrun's own store would listen on every address. This one has a free port, on this machine alone.
+        listener = socket.create_server(("127.0.0.1", 0))
+        host, port = listener.getsockname()
+        store = torch.distributed.TCPStore(  # type: ignore[attr-defined]
+            host, port, is_master=True, multi_tenant=True, master_listen_fd=listener.detach()
+        )
+        flags = {"master-addr": host, "master-port": str(port), "local-addr": host}
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     flags |= {"nproc-per-node": str(nproc), "nnodes": str(nnodes), "shutdown-timeout": str(SECONDS_TO_SAVE)}
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // nproc)))
-    return [f"--{flag}={value}" for flag, value in flags.items()]
+    return [f"--{flag}={value}" for flag, value in flags.items()], store
 
 
-def _reported(folder: Path) -> DriveLeoError | None:
-    """The first fault that a rank wrote down, or else the first stop."""
-    for suffix, kind in ((worker.FAULT, DriveLeoError), (worker.STOP, Stopped)):
+def _reported(folder: Path, *suffixes: str) -> DriveLeoError | None:
+    """The first message that a rank wrote down, of the first kind that there is."""
+    for suffix in suffixes:
         if messages := sorted(folder.glob(f"[!.]*{suffix}")):
-            return kind(messages[0].read_text(encoding="utf-8"))
+            return (Stopped if suffix == worker.STOP else DriveLeoError)(messages[0].read_text("utf-8"))
     return None

@@ -6,9 +6,9 @@ from drive_leo.apps.cli import app
 
 @pytest.fixture(scope="session")
 def engine(tiny_model):
-    from drive_leo.inference.loading import load_predictor
+    from drive_leo.inference.loading import load_engine
 
-    return load_predictor(tiny_model)
+    return load_engine(tiny_model)
 
 
 @pytest.fixture(scope="session")

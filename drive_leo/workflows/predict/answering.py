@@ -10,7 +10,7 @@ from itertools import takewhile
 from drive_leo.endpoint import EndpointError
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.latin_square import FILLER_QUESTION, conversations, orderings
-from drive_leo.inference.interface import Answer, Encoded, Exchange, Predictor, Query, overlapped
+from drive_leo.inference.interface import Answer, Encoded, Engine, Exchange, Query, overlapped
 from drive_leo.predictions import Prediction
 from drive_leo.progress import counted, notify
 from drive_leo.scenes import Frame, Question, Scene
@@ -30,7 +30,7 @@ class Method:
 
 
 @dataclass(frozen=True)
-class Job:
+class SceneTask:
     """A scene, the frames that stand for it, and the answers that an earlier run gave, by question id."""
 
     scene: Scene
@@ -90,71 +90,66 @@ def note_flaws(answers: Sequence[Answer | Prediction]) -> None:
             )
 
 
-def _by_conversation(job: Job) -> Iterator[Job]:
-    """A job for each first question with its follow-ups, where any of them is left to answer."""
+def _by_conversation(task: SceneTask) -> Iterator[SceneTask]:
+    """A task for each first question with its follow-ups, where any of them is left to answer."""
     first: dict[str | None, str] = {}
     families: dict[str, list[Question]] = {}
-    for question in job.scene.questions:
+    for question in task.scene.questions:
         first[question.id] = first.get(question.parent, question.id)
         families.setdefault(first[question.id], []).append(question)
     for family in families.values():
-        if any(question.id not in job.answered for question in family):
-            yield replace(job, scene=replace(job.scene, questions=tuple(family)))
+        if any(question.id not in task.answered for question in family):
+            yield replace(task, scene=replace(task.scene, questions=tuple(family)))
 
 
-class Answerer:
-    """Runs jobs on one model."""
+def answer_tasks(method: Method, engine: Engine, tasks: Iterable[SceneTask]) -> Iterator[Outcome]:
+    return _Answerer(method, engine).run(tasks)
 
-    def __init__(self, predictor: Predictor, method: Method) -> None:
-        self.predictor = predictor
-        self.method = method
+
+class _Answerer:
+    def __init__(self, method: Method, engine: Engine) -> None:
+        self.engine, self.method = engine, method
         # An endpoint is paid for each answer, so each is kept as it comes, and none is asked for twice.
-        self._remote = getattr(predictor, "remote", False)
-        self._piecemeal = self._remote and not method.latin_square
-        if self._remote and method.visual_contribution:
+        self._piecemeal = engine.remote and not method.latin_square
+        if engine.remote and method.visual_contribution:
             raise DriveLeoError("An endpoint gives no odds of a set answer; leave out --visual-contribution.")
 
-    def __call__(self, job: Job) -> Outcome:
-        outcome = Outcome(job.scene.id)
-        self._fill(outcome, job)
-        return outcome
-
-    def run(self, jobs: Iterable[Job]) -> Generator[Outcome, None, None]:
-        """Yield outcomes as they end. After a failure no job starts; those under way end before it is raised.
+    def run(self, tasks: Iterable[SceneTask]) -> Generator[Outcome, None, None]:
+        """Yield outcomes as they end. A failure starts no more, and is raised once those under way end.
 
         An endpoint's scene comes in several outcomes.
         """
         failures: dict[int, BaseException] = {}
 
-        def attempt(numbered: tuple[int, Job]) -> Outcome:
-            number, job = numbered
-            outcome = Outcome(job.scene.id)
+        def attempt(numbered: tuple[int, SceneTask]) -> Outcome:
+            number, task = numbered
+            outcome = Outcome(task.scene.id)
             try:
-                self._fill(outcome, job)
+                self._fill(outcome, task)
             except BaseException as error:
                 # A fault that we did not foresee keeps its traceback, which would not say where it struck.
-                error.add_note(f"This happened in scene {job.scene.id!r}.")
+                error.add_note(f"This happened in scene {task.scene.id!r}.")
                 failures[number] = error
-                return outcome if self._piecemeal else Outcome(job.scene.id)
+                return outcome if self._piecemeal else Outcome(task.scene.id)
             return outcome
 
         if self._piecemeal:
-            jobs = (part for job in jobs for part in _by_conversation(job))
-        wanted = takewhile(lambda _: not failures, enumerate(jobs))
-        yield from overlapped(self.predictor, attempt, wanted, ordered=False)
+            tasks = (part for task in tasks for part in _by_conversation(task))
+        wanted = takewhile(lambda _: not failures, enumerate(tasks))
+        yield from overlapped(self.engine, attempt, wanted, ordered=False)
         if failures:
             raise failures[min(failures)]
 
-    def _fill(self, outcome: Outcome, job: Job) -> None:
+    def _fill(self, outcome: Outcome, task: SceneTask) -> None:
         try:
-            if not job.frames and self.method.control != "blind" and job.scene.frames:
+            if not task.frames and self.method.control != "blind" and task.scene.frames:
                 raise DriveLeoError("it drew a scene that has no frames; remove those for this control.")
-            encoded = self.predictor.encode(job.frames, last_only=self.method.control == "last-frame")
-            self._answer(job, encoded, outcome)
+            encoded = self.engine.encode(task.frames, last_only=self.method.control == "last-frame")
+            self._answer(task, encoded, outcome)
             if self.method.latin_square:
-                self._reorder(job.scene, encoded, outcome)
-            if not self._remote:
-                views = self.predictor.view(job.frames).frames
+                self._reorder(task.scene, encoded, outcome)
+            if not self.engine.remote:
+                views = self.engine.view(task.frames).frames
                 if self.method.control == "last-frame":
                     views = tuple(view for view in views if view.frame.time == views[-1].frame.time)
                 outcome.tiles = sum(view.tiles for view in views)
@@ -163,32 +158,32 @@ class Answerer:
         except DriveLeoError as error:
             if not self.method.skip_bad:
                 raise DriveLeoError(
-                    f"Scene {job.scene.id!r}: {error} --skip-bad goes on without it."
+                    f"Scene {task.scene.id!r}: {error} --skip-bad goes on without it."
                 ) from None
-            left = (question.id for question in job.scene.questions if question.id not in job.answered)
+            left = (question.id for question in task.scene.questions if question.id not in task.answered)
             outcome.predictions, outcome.skipped = [], dict.fromkeys(left, str(error))
         outcome.memory = peak_memory()
 
-    def _answer(self, job: Job, encoded: Encoded, outcome: Outcome) -> None:
+    def _answer(self, task: SceneTask, encoded: Encoded, outcome: Outcome) -> None:
         """Ask in waves: first the questions with no parent, then those whose parents have been answered."""
         turns: dict[str | None, tuple[Exchange, ...]] = {None: ()}
-        waiting = list(job.scene.questions)
+        waiting = list(task.scene.questions)
         while wave := [question for question in waiting if question.parent in turns]:
             waiting = [question for question in waiting if question.parent not in turns]
-            fresh = [(q, Query(q.question, turns[q.parent])) for q in wave if q.id not in job.answered]
-            self._ask(job.scene, encoded, fresh, outcome)
-            answers = {**job.answered, **{row.question_id: row.answer for row in outcome.predictions}}
+            fresh = [(q, Query(q.question, turns[q.parent])) for q in wave if q.id not in task.answered]
+            self._ask(task.scene, encoded, fresh, outcome)
+            answers = {**task.answered, **{row.question_id: row.answer for row in outcome.predictions}}
             for question in wave:
                 if question.id in answers:
                     turns[question.id] = (*turns[question.parent], (question.question, answers[question.id]))
         for question in waiting:
-            if question.id not in job.answered:
+            if question.id not in task.answered:
                 outcome.skipped[question.id] = f"it follows {question.parent!r}, which was left out."
 
     def _ask(
         self, scene: Scene, encoded: Encoded, asked: list[tuple[Question, Query]], outcome: Outcome
     ) -> None:
-        if len(asked) > 1 and not self._remote:
+        if len(asked) > 1 and not self.engine.remote:
             try:
                 outcome.predictions += self._predictions(scene, encoded, asked)
                 return
@@ -221,13 +216,13 @@ class Answerer:
                 confidence=answer.confidence,
                 refused=answer.refused,
             )
-            for question, answer in zip(questions, self.predictor.answer(encoded, queries), strict=True)
+            for question, answer in zip(questions, self.engine.answer(encoded, queries), strict=True)
         ]
         if not self.method.visual_contribution:
             return rows
         texts = [q.answers[0] if q.answers else row.answer for q, row in zip(questions, rows, strict=True)]
-        seeing = self.predictor.log_prob(encoded, queries, texts)
-        blind = self.predictor.log_prob(self.predictor.encode(()), queries, texts)
+        seeing = self.engine.log_prob(encoded, queries, texts)
+        blind = self.engine.log_prob(self.engine.encode(()), queries, texts)
         return [
             replace(row, visual_contribution=a - b) for row, a, b in zip(rows, seeing, blind, strict=True)
         ]
@@ -245,7 +240,7 @@ class Answerer:
                 queries = [
                     Query(texts[index], tuple(past)) for index, past in zip(turn, histories, strict=True)
                 ]
-                answers = self.predictor.answer(encoded, queries)
+                answers = self.engine.answer(encoded, queries)
                 for past, query, answer in zip(histories, queries, answers, strict=True):
                     past.append((query.question, answer.text))
             for index, question in enumerate(questions):

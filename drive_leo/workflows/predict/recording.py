@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ from tqdm import tqdm
 
 from drive_leo import predictions as files
 from drive_leo.errors import DriveLeoError
+from drive_leo.inference.interface import Engine
+from drive_leo.launch.crew import Crew
 from drive_leo.predictions import Key, Prediction
 from drive_leo.progress import counted, notify, progress_bar
 from drive_leo.storage.files import StrPath, file_digest
-from drive_leo.workflows.predict.answering import Job, Outcome, note_flaws
-from drive_leo.workflows.predict.workers import Workers
+from drive_leo.workflows.predict.answering import Method, Outcome, SceneTask, answer_tasks, note_flaws
 
 _RECORD_EVERY_SECONDS = 30
 _SKIPS_SHOWN = 20
@@ -59,16 +61,18 @@ class Recorder:
         self.clock = time.monotonic()
         self.written = 0
 
-    def answer(self, workers: Workers, jobs: Sequence[Job], scenes: int) -> None:
+    def answer(self, crew: Crew[Engine], method: Method, tasks: Sequence[SceneTask], scenes: int) -> None:
         self._save_record()
         files.write_predictions(self.out, list(self.done.values()))
-        notify(f"Scenes to answer: {len(jobs):,}.")
-        unsettled = {job.scene.id: len(job.scene.questions) - len(job.answered) for job in jobs}
-        estimate = _Estimate(workers.concurrency, lambda: self.written + _folder_bytes(self.cache))
+        notify(f"Scenes to answer: {len(tasks):,}.")
+        unsettled = {task.scene.id: len(task.scene.questions) - len(task.answered) for task in tasks}
+        estimate = _Estimate(
+            crew.size * crew.worker.concurrency, lambda: self.written + _folder_bytes(self.cache)
+        )
         try:
             with (
-                progress_bar("Answering", scenes, "scene", done=scenes - len(jobs)) as bar,
-                closing(workers.run(jobs)) as outcomes,
+                progress_bar("Answering", scenes, "scene", done=scenes - len(tasks)) as bar,
+                closing(crew.map(partial(answer_tasks, method), tasks)) as outcomes,
             ):
                 bar.smoothing = 0  # Scenes end in bursts, so only the mean rate says anything.
                 for outcome in outcomes:

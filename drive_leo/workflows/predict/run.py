@@ -9,15 +9,16 @@ from typing import Any
 
 from drive_leo import predictions as files
 from drive_leo.errors import DriveLeoError
+from drive_leo.inference.interface import Engine
+from drive_leo.launch.crew import Crew
 from drive_leo.predictions import Key, Prediction, key_of
 from drive_leo.progress import counted, notify
 from drive_leo.scenes import Frame, Question, Scene, fingerprint, read_scenes
 from drive_leo.storage.files import StrPath
+from drive_leo.workflows.engines import AnyModel, on_engines
 from drive_leo.workflows.predict import resuming
-from drive_leo.workflows.predict.answering import CONTROLS, Job, Method, shown_frames
-from drive_leo.workflows.predict.machines import StartWorkers, on_machines
+from drive_leo.workflows.predict.answering import CONTROLS, Method, SceneTask, shown_frames
 from drive_leo.workflows.predict.recording import Recorder
-from drive_leo.workflows.predict.workers import AnyModel, Assignment, shareable_name, started_workers
 
 
 def predict(
@@ -46,23 +47,16 @@ def predict(
     the answers and returns them, and the others return none.
     """
     out, settings = Path(out), dict(settings or {})
-    check_arguments(scenes, out, table, control, nproc, nnodes)
+    check_arguments(scenes, out, table, control)
     method = Method(control, visual_contribution, latin_square, skip_bad, unanswered_only)
-    lead = partial(_lead, scenes, out, table, method, settings, dtype, nproc * nnodes)
-    if nnodes > 1:
-        assignment = Assignment(shareable_name(model), device, dtype, settings, method)
-        return on_machines(lead, assignment, nproc, nnodes, torchrun) or []
-    return lead(lambda jobs: started_workers(model, device, settings, method, min(nproc, jobs or 1), dtype))
+    lead = partial(_lead, scenes, out, table, method, settings, dtype)
+    ranks: dict[str, Any] = {"nproc": nproc, "nnodes": nnodes, "torchrun": torchrun}
+    return on_engines(lead, model, device=device, dtype=dtype, settings=settings, **ranks) or []
 
 
-def check_arguments(
-    scenes: StrPath, out: Path, table: StrPath | None, control: str | None, nproc: int, nnodes: int
-) -> None:
+def check_arguments(scenes: StrPath, out: Path, table: StrPath | None, control: str | None) -> None:
     if control not in (None, *CONTROLS):
         raise DriveLeoError(f"There is no control named {control!r}; choose from {', '.join(CONTROLS)}.")
-    for flag, count in (("--nproc", nproc), ("--nnodes", nnodes)):
-        if count < 1:
-            raise DriveLeoError(f"{flag} is {count}; give 1 or more.")
     if out.is_dir() or out.suffix.lower() != ".csv":
         raise DriveLeoError(f"--out {out} is not the name of a CSV file; give one that ends in .csv.")
     if table is None:
@@ -80,8 +74,7 @@ def _lead(
     method: Method,
     settings: Mapping[str, Any],
     dtype: str,
-    processes: int,
-    start_workers: StartWorkers,
+    crew: Crew[Engine],
 ) -> list[Prediction]:
     """The part of a run that one process does: checking it, sharing out its scenes and writing its files."""
     asked = [scene for scene in read_scenes(scenes) if _wanted(scene, method)]
@@ -97,24 +90,23 @@ def _lead(
         if earlier := resuming.earlier_record(out):
             record["inputs"] = resuming.input_digests(asked, frames, method, earlier["model"])
             done = _kept_rows(out, earlier, record, keys)
-        jobs = _jobs(asked, frames, done, method)
-        with start_workers(len(jobs)) as workers:
-            record["model"] = json.loads(json.dumps(workers.description))
-            if earlier:
-                resuming.check_same_model(out, resuming.recorded_model(earlier, dtype), record["model"])
-                notify(f"Resuming {out}: {len(done):,} of {counted(len(keys), 'question')} answered.")
-            else:
-                record["inputs"] = resuming.input_digests(asked, frames, method, record["model"])
-            if jobs or not (earlier and earlier["complete"]):
-                spent = earlier or {"seconds": 0.0, "peak_memory": {}, "tiles": {}}
-                record |= {name: spent[name] for name in ("seconds", "peak_memory", "tiles")}
-                record |= {"nproc": processes, "versions": files.versions(), "complete": False, "skipped": []}
-                # The long lists go last, so that a person who opens the record finds the rest.
-                for name in ("questions", "inputs"):
-                    record[name] = record.pop(name)
-                recorder = Recorder(out, record, done, settings.get("feature_cache"))
-                recorder.answer(workers, jobs, len(asked))
-                recorder.finish(keys)
+        tasks = _tasks(asked, frames, done, method)
+        record["model"] = json.loads(json.dumps(crew.worker.describe()))
+        if earlier:
+            resuming.check_same_model(out, resuming.recorded_model(earlier, dtype), record["model"])
+            notify(f"Resuming {out}: {len(done):,} of {counted(len(keys), 'question')} answered.")
+        else:
+            record["inputs"] = resuming.input_digests(asked, frames, method, record["model"])
+        if tasks or not (earlier and earlier["complete"]):
+            spent = earlier or {"seconds": 0.0, "peak_memory": {}, "tiles": {}}
+            record |= {name: spent[name] for name in ("seconds", "peak_memory", "tiles")}
+            record |= {"nproc": crew.size, "versions": files.versions(), "complete": False, "skipped": []}
+            # The long lists go last, so that a person who opens the record finds the rest.
+            for name in ("questions", "inputs"):
+                record[name] = record.pop(name)
+            recorder = Recorder(out, record, done, settings.get("feature_cache"))
+            recorder.answer(crew, method, tasks, len(asked))
+            recorder.finish(keys)
     answers = [done[key] for key in keys if key in done]
     if table is not None:
         files.write_table(table, asked, answers)
@@ -156,17 +148,17 @@ def _kept_rows(
     return kept
 
 
-def _jobs(
+def _tasks(
     scenes: Sequence[Scene],
     frames: Sequence[tuple[Frame, ...]],
     done: Mapping[Key, Prediction],
     method: Method,
-) -> list[Job]:
-    jobs = []
+) -> list[SceneTask]:
+    tasks = []
     for scene, shown in zip(scenes, frames, strict=True):
         answered = {q.id: q.answers[0] for q in scene.questions if method.unanswered_only and q.answers}
         rows = ((question.id, done.get(key_of(scene.id, question.id))) for question in scene.questions)
         answered |= {question_id: row.answer for question_id, row in rows if row}
         if len(answered) < len(scene.questions):
-            jobs.append(Job(scene, shown, answered))
-    return jobs
+            tasks.append(SceneTask(scene, shown, answered))
+    return tasks

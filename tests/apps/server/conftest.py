@@ -6,12 +6,12 @@ import pytest
 
 from drive_leo.apps.server.listening import listen, web_server
 from drive_leo.apps.server.routes import create_app
-from drive_leo.inference.loading import load_predictor
+from drive_leo.inference.loading import load_engine
 
 
 @pytest.fixture(scope="session")
 def engine(tiny_model):
-    return load_predictor(tiny_model)
+    return load_engine(tiny_model)
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ from drive_leo.checkpoints.loading import load_model, resolve_model
 from drive_leo.checkpoints.saving import save_model
 from drive_leo.errors import DriveLeoError
 from drive_leo.inference.interface import Decoding, Query
-from drive_leo.inference.loading import load_predictor
+from drive_leo.inference.loading import load_engine
 from drive_leo.scenes import read_scenes
 from drive_leo.workflows.ask import ask
 from tests import tiny
@@ -136,7 +136,7 @@ def test_other_kinds_of_model_are_served_too(start, tmp_path, frames, pictures, 
         seeing = load_model(resolve_model(blind))
         stir(seeing.model.bridge)
         save_model(seeing, name := tmp_path / "run")
-    client, paths = start(load_predictor(name)), [frame.path for frame in frames]
+    client, paths = start(load_engine(name)), [frame.path for frame in frames]
     (expected,) = ask(paths, "Why?", name, settings={"frames": 3, "max_new_tokens": 6})
     said = chat(client, user(*pictures, "Why?"), max_tokens=6)
     assert (text(said), said.usage.prompt_tokens) == (expected.text, expected.prompt_tokens)
@@ -145,7 +145,7 @@ def test_other_kinds_of_model_are_served_too(start, tmp_path, frames, pictures, 
 
 def test_a_conversation_goes_on_from_its_system_message(start, tiny_model, frames, pictures):
     client = start()
-    model = load_predictor(tiny_model, settings={"system_prompt": "Drive well."})
+    model = load_engine(tiny_model, settings={"system_prompt": "Drive well."})
     opening = [{"role": "system", "content": "Drive well."}, user(*pictures[:2], "Is it red?")]
     first = chat(client, *opening).choices[0].message
     second = chat(client, *opening, first.model_dump(), {"role": "user", "content": "Why?"})
@@ -188,7 +188,7 @@ def test_decoding_goes_with_each_request_streamed_or_not(start, engine):
 
 
 def test_clients_at_once_share_one_encoding(start, tiny_model, engine, frames, pictures):
-    served, encoded = load_predictor(tiny_model), []
+    served, encoded = load_engine(tiny_model), []
     served.model.encoders[1].register_forward_hook(lambda *_: encoded.append(1))
     client, questions = start(served), [f"Is there a car {n} ahead?" for n in range(15)]
     with ThreadPoolExecutor(15) as pool:
@@ -326,4 +326,4 @@ def test_an_idle_connection_outlasts_the_clients_pool():
 
 def test_a_port_in_use_is_refused_before_the_model_loads():
     with listen("127.0.0.1", 0) as taken, pytest.raises(DriveLeoError, match="give another --port"):
-        serve("no-such-model", port=taken.getsockname()[1])
+        serve("no-such-model", "127.0.0.1", taken.getsockname()[1], None, Limits())

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import threading
 from dataclasses import replace
-from multiprocessing import Pipe
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,47 +21,47 @@ from PIL import Image
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.inference.interface import Answer, Query
-from drive_leo.inference.loading import load_predictor
+from drive_leo.inference.loading import load_engine
 from drive_leo.media.video import save_clip
 from drive_leo.predictions import read_predictions, read_record, record_path
 from drive_leo.scenes import Frame, Question, Recording, read_scenes, write_scenes
 from drive_leo.workflows.ask import ask
 from drive_leo.workflows.clips import Model
 from drive_leo.workflows.predict import predict, recording
-from drive_leo.workflows.predict.answering import Job, Outcome
-from drive_leo.workflows.predict.workers import Pool
 from tests import places, tiny
 from tests.model.helpers import save_adapter
 
 
 class Watched:
-    """A real model as a plain Predictor, which counts the scenes it encodes and can be interrupted."""
+    """A real model that counts the scenes it encodes, one at a time, and can be interrupted."""
 
-    def __init__(self, predictor, stop_after=None):
-        self.predictor, self.stop_after, self.encoded = predictor, stop_after, 0
+    concurrency = 1
+
+    def __init__(self, engine, stop_after=None):
+        self.engine, self.stop_after, self.encoded = engine, stop_after, 0
 
     def __getattr__(self, name):
-        if name not in ("describe", "view", "count_tokens", "answer", "stream", "log_prob"):
+        if name not in ("describe", "view", "count_tokens", "answer", "log_prob", "remote"):
             raise AttributeError(name)
-        return getattr(self.predictor, name)
+        return getattr(self.engine, name)
 
     def encode(self, frames, *, last_only=False):
         if self.encoded == self.stop_after:
             raise KeyboardInterrupt
         self.encoded += 1
-        return self.predictor.encode(frames, last_only=last_only)
+        return self.engine.encode(frames, last_only=last_only)
 
 
 @pytest.fixture(scope="module")
-def predictor(tiny_model):
-    return load_predictor(tiny_model)
+def engine(tiny_model):
+    return load_engine(tiny_model)
 
 
 @pytest.fixture(scope="module")
-def whole(predictor, tiny_scenes, tmp_path_factory):
+def whole(engine, tiny_scenes, tmp_path_factory):
     """The file of an unbroken run."""
     out = tmp_path_factory.mktemp("whole") / "run.csv"
-    predict(tiny_scenes, predictor, out)
+    predict(tiny_scenes, engine, out)
     return out
 
 
@@ -77,45 +76,43 @@ def rows_of(path):
         return list(csv.reader(file))
 
 
-def test_predict_writes_the_official_columns_and_what_each_question_gets_alone(predictor, tiny_scenes, whole):
+def test_predict_writes_the_official_columns_and_what_each_question_gets_alone(engine, tiny_scenes, whole):
     expected = [
-        [question.id, scene.id, predictor.answer(predictor.encode(scene.frames), [question.question])[0].text]
+        [question.id, scene.id, engine.answer(engine.encode(scene.frames), [question.question])[0].text]
         for scene in read_scenes(tiny_scenes)
         for question in scene.questions
     ]
     assert rows_of(whole) == [["question_id", "segment_id", "answer"], *expected]
     record = read_record(whole)
-    assert (record["complete"], record["model"], record["tiles"]) == (True, predictor.describe(), {"6": 5})
+    assert (record["complete"], record["model"], record["tiles"]) == (True, engine.describe(), {"6": 5})
     assert record["seconds"] > 0
     assert record["peak_memory"]["host"] > 50e6
 
 
-def test_a_follow_up_sees_its_ancestors_with_the_models_own_answers(predictor, tiny_scenes, tmp_path):
+def test_a_follow_up_sees_its_ancestors_with_the_models_own_answers(engine, tiny_scenes, tmp_path):
     tree = [("a", None), ("b", "a"), ("c", None), ("d", "b")]
     questions = tuple(
         Question(name, f"Is {name} there?", ("unseen",), parent=parent) for name, parent in tree
     )
     scene = replace(read_scenes(tiny_scenes)[0], questions=questions)
     write_scenes(tmp_path / "scenes.jsonl", [scene])
-    watched = Watched(predictor)
+    watched = Watched(engine)
     a, b, _, d = (row.answer for row in predict(tmp_path / "scenes.jsonl", watched, tmp_path / "run.csv"))
     history = (("Is a there?", a), ("Is b there?", b))
     queries = [Query("Is b there?", history[:1]), Query("Is d there?", history), "Is d there?"]
-    expected_b, expected_d, alone = (
-        x.text for x in predictor.answer(predictor.encode(scene.frames), queries)
-    )
+    expected_b, expected_d, alone = (x.text for x in engine.answer(engine.encode(scene.frames), queries))
     assert (b, d, watched.encoded) == (expected_b, expected_d, 1)
     assert d != alone
 
 
-def test_an_interrupted_run_goes_on_where_it_stopped(predictor, tiny_scenes, whole, tmp_path, capsys):
+def test_an_interrupted_run_goes_on_where_it_stopped(engine, tiny_scenes, whole, tmp_path, capsys):
     out = tmp_path / "run.csv"
     with pytest.raises(KeyboardInterrupt):
-        predict(tiny_scenes, Watched(predictor, stop_after=2), out)
+        predict(tiny_scenes, Watched(engine, stop_after=2), out)
     assert (len(rows_of(out)), read_record(out)["complete"]) == (1 + 8, False)
     assert "Estimate for the remaining 4: about" in capsys.readouterr().err
     for encoded in (3, 0):
-        watched = Watched(predictor)
+        watched = Watched(engine)
         predict(tiny_scenes, watched, out)
         assert (watched.encoded, out.read_bytes()) == (encoded, whole.read_bytes())
         assert read_predictions(out) == read_predictions(whole)
@@ -133,24 +130,24 @@ def test_the_estimate_allows_for_scenes_that_end_together(monkeypatch, capsys):
     assert told == "Estimate for the remaining 60: about 0:10:00 (h:mm:ss) and 60.0kB of disk."
 
 
-def test_a_run_killed_after_its_last_row_is_finished_off(predictor, tiny_scenes, out):
+def test_a_run_killed_after_its_last_row_is_finished_off(engine, tiny_scenes, out):
     record_path(out).write_text(json.dumps(read_record(out) | {"complete": False}))
-    predict(tiny_scenes, Watched(predictor, stop_after=0), out)
+    predict(tiny_scenes, Watched(engine, stop_after=0), out)
     assert read_record(out)["complete"]
 
 
 @pytest.mark.parametrize("torn", [b"q3,cli", b"q3,clip4,half an ans", b'q3,clip4,"two\r\n', b"q3,clip4,\xc3"])
-def test_a_torn_last_row_is_answered_again(predictor, tiny_scenes, whole, out, torn):
+def test_a_torn_last_row_is_answered_again(engine, tiny_scenes, whole, out, torn):
     out.write_bytes(out.read_bytes().partition(b"q3,clip4")[0] + torn)
-    predict(tiny_scenes, predictor, out)
+    predict(tiny_scenes, engine, out)
     assert out.read_bytes() == whole.read_bytes()
 
 
-def test_a_changed_run_is_refused_and_loses_nothing(predictor, tiny_model, tiny_scenes, whole, out, tmp_path):
+def test_a_changed_run_is_refused_and_loses_nothing(engine, tiny_model, tiny_scenes, whole, out, tmp_path):
     write_scenes(tmp_path / "fewer.jsonl", read_scenes(tiny_scenes)[1:])
     for scenes, model, options, message in (
-        (tmp_path / "fewer.jsonl", predictor, {}, "other scenes"),
-        (tiny_scenes, predictor, {"control": "blind"}, "control was None"),
+        (tmp_path / "fewer.jsonl", engine, {}, "other scenes"),
+        (tiny_scenes, engine, {"control": "blind"}, "control was None"),
         (tiny_scenes, tiny_model, {"settings": {"max_new_tokens": 3}}, "max_new_tokens was 8, and is now 3"),
         (tiny_scenes, tiny_model, {"settings": {"seed": 1}}, "seed was 0"),
     ):
@@ -161,16 +158,16 @@ def test_a_changed_run_is_refused_and_loses_nothing(predictor, tiny_model, tiny_
     record = read_record(out)
     record_path(out).write_text(json.dumps(record | {"model": record["model"] | {"weights": "retrained"}}))
     with pytest.raises(DriveLeoError, match="another model"):
-        predict(tiny_scenes, predictor, out)
+        predict(tiny_scenes, engine, out)
     with FileLock(out.with_name(".run.csv.lock")), pytest.raises(DriveLeoError, match="Another run"):
-        predict(tiny_scenes, predictor, out)
+        predict(tiny_scenes, engine, out)
     record_path(out).unlink()
     with pytest.raises(DriveLeoError, match="to say what made it"):
-        predict(tiny_scenes, predictor, out)
+        predict(tiny_scenes, engine, out)
     assert out.read_bytes() == whole.read_bytes()
 
 
-def test_bad_scenes_stop_the_run_by_name_or_are_listed(predictor, tiny_scenes, tmp_path, capsys):
+def test_bad_scenes_stop_the_run_by_name_or_are_listed(engine, tiny_scenes, tmp_path, capsys):
     first, second, third = read_scenes(tiny_scenes)[:3]
     shutil.copy(__file__, tmp_path / "broken.png")
     long = (Question("long", "z " * 9000), Question("after", "Why?", parent="long"))
@@ -178,10 +175,10 @@ def test_bad_scenes_stop_the_run_by_name_or_are_listed(predictor, tiny_scenes, t
     broken = replace(second, frames=(Frame(str(tmp_path / "broken.png")),))
     write_scenes(scenes, [first, broken, replace(third, questions=third.questions + long)])
     with pytest.raises(DriveLeoError, match=r"Scene 'clip1'.*broken\.png.*--skip-bad"):
-        predict(scenes, predictor, out)
+        predict(scenes, engine, out)
     assert len(rows_of(out)) == 1 + 1
 
-    assert [row.segment_id for row in predict(scenes, predictor, out, skip_bad=True)] == ["clip0"] + [
+    assert [row.segment_id for row in predict(scenes, engine, out, skip_bad=True)] == ["clip0"] + [
         "clip2"
     ] * 3
     skipped = [(entry["segment_id"], entry["question_id"]) for entry in read_record(out)["skipped"]]
@@ -192,7 +189,7 @@ def test_bad_scenes_stop_the_run_by_name_or_are_listed(predictor, tiny_scenes, t
 
 
 @pytest.mark.parametrize("fault", [DriveLeoError, RuntimeError])
-def test_a_failed_scene_loses_no_answer_of_those_under_way(predictor, tiny_scenes, tmp_path, fault):
+def test_a_failed_scene_loses_no_answer_of_those_under_way(engine, tiny_scenes, tmp_path, fault):
     scenes, together = read_scenes(tiny_scenes), threading.Barrier(3, timeout=60)
 
     class Failing(Watched):
@@ -203,16 +200,16 @@ def test_a_failed_scene_loses_no_answer_of_those_under_way(predictor, tiny_scene
                 together.wait()
             if frames == scenes[0].frames:
                 raise fault("It is broken.")
-            return predictor.encode(frames, **options)
+            return engine.encode(frames, **options)
 
     with pytest.raises(fault, match=r"Scene 'clip0': It is broken|It is broken.\n.* in scene 'clip0'"):
-        predict(tiny_scenes, Failing(predictor), tmp_path / "run.csv")
+        predict(tiny_scenes, Failing(engine), tmp_path / "run.csv")
     answered = [row.segment_id for row in read_predictions(tmp_path / "run.csv")]
     assert [answered.count(scene.id) for scene in scenes[:3]] == [0, 7, 3]
 
 
 @pytest.mark.parametrize("fault", ["damaged", "missing"])
-def test_what_was_left_out_can_be_mended(predictor, tiny_scenes, tmp_path, fault):
+def test_what_was_left_out_can_be_mended(engine, tiny_scenes, tmp_path, fault):
     first, second, third = read_scenes(tiny_scenes)[:3]
     shared = Frame(str(tmp_path / "shared.png"), 1.0)
     # The frame ends the second clip. The first has it too, in the middle, where the model passes it over.
@@ -227,17 +224,17 @@ def test_what_was_left_out_can_be_mended(predictor, tiny_scenes, tmp_path, fault
     write("z " * 9000)
     if fault == "damaged":
         shutil.copy(__file__, shared.path)
-    assert len(predict(scenes, predictor, out, skip_bad=True)) == 1 + 3
+    assert len(predict(scenes, engine, out, skip_bad=True)) == 1 + 3
     write("Shorter?")
     shutil.copy(third.frames[0].path, shared.path)
-    watched = Watched(predictor)
+    watched = Watched(engine)
     predict(scenes, watched, out)
-    predict(scenes, predictor, tmp_path / "fresh.csv")
+    predict(scenes, engine, tmp_path / "fresh.csv")
     assert (watched.encoded, out.read_bytes()) == (2, (tmp_path / "fresh.csv").read_bytes())
     assert (read_record(out)["complete"], read_record(out)["skipped"]) == (True, [])
 
 
-def test_what_was_answered_may_change_only_its_references(predictor, tiny_scenes, whole, out, tmp_path):
+def test_what_was_answered_may_change_only_its_references(engine, tiny_scenes, whole, out, tmp_path):
     first, second, *rest = read_scenes(tiny_scenes)
 
     def resume(frames=second.frames, more=(), **changes):
@@ -245,7 +242,7 @@ def test_what_was_answered_may_change_only_its_references(predictor, tiny_scenes
         write_scenes(
             tmp_path / "edited.jsonl", [first, replace(second, frames=frames, questions=questions), *rest]
         )
-        predict(tmp_path / "edited.jsonl", Watched(predictor, stop_after=0), out)
+        predict(tmp_path / "edited.jsonl", Watched(engine, stop_after=0), out)
 
     for changes, message in (
         ({"question": "Another?"}, "question 'q6' of scene 'clip1' was answered, and is edited"),
@@ -259,9 +256,7 @@ def test_what_was_answered_may_change_only_its_references(predictor, tiny_scenes
     assert out.read_bytes() == whole.read_bytes()
 
 
-def test_the_dtype_is_recorded_and_a_resume_keeps_to_it(
-    cli, predictor, tiny_model, tiny_scenes, out, tmp_path
-):
+def test_the_dtype_is_recorded_and_a_resume_keeps_to_it(cli, engine, tiny_model, tiny_scenes, out, tmp_path):
     write_scenes(one := tmp_path / "one.jsonl", read_scenes(tiny_scenes)[:1])
     ran = cli("predict", one, "--model", tiny_model, "--out", tmp_path / "half.csv", "--dtype", "bf16")
     assert ran.stdout.startswith("Wrote 1 answer to"), ran.exception
@@ -269,7 +264,7 @@ def test_the_dtype_is_recorded_and_a_resume_keeps_to_it(
     with pytest.raises(DriveLeoError, match="dtype was 'bf16', and is now 'fp32'"):
         predict(one, tiny_model, tmp_path / "half.csv", dtype="fp32")
     with pytest.raises(DriveLeoError, match="A loaded model keeps"):
-        predict(tiny_scenes, predictor, out, dtype="bf16")
+        predict(tiny_scenes, engine, out, dtype="bf16")
 
 
 def test_a_run_whose_base_has_moved_answers_and_resumes_with_base(cli, tiny_scenes, tmp_path):
@@ -286,7 +281,7 @@ def test_a_run_whose_base_has_moved_answers_and_resumes_with_base(cli, tiny_scen
 
 
 def test_a_record_from_before_dtypes_and_digests_resumes(
-    predictor, tiny_model, tiny_scenes, whole, out, tmp_path
+    engine, tiny_model, tiny_scenes, whole, out, tmp_path
 ):
     stored = read_record(places.FIXTURES / "evaluation/v1.csv")
     record = {key: read_record(out)[key] for key in stored} | {"complete": False}
@@ -297,41 +292,41 @@ def test_a_record_from_before_dtypes_and_digests_resumes(
     out.write_bytes(out.read_bytes().partition(b"q0,clip4")[0])
     write_scenes(tmp_path / "fewer.jsonl", read_scenes(tiny_scenes)[:4])
     with pytest.raises(DriveLeoError, match="other scenes"):
-        predict(tmp_path / "fewer.jsonl", predictor, out)
+        predict(tmp_path / "fewer.jsonl", engine, out)
     with pytest.raises(DriveLeoError, match="dtype was 'fp32', and is now 'bf16'"):
         predict(tiny_scenes, tiny_model, out, dtype="bf16")
-    predict(tiny_scenes, predictor, out)
+    predict(tiny_scenes, engine, out)
     assert (out.read_bytes(), read_record(out)["questions"]) == (
         whole.read_bytes(),
         read_record(whole)["questions"],
     )
 
 
-def test_only_questions_without_a_reference_can_be_asked(predictor, tiny_scenes, tmp_path):
+def test_only_questions_without_a_reference_can_be_asked(engine, tiny_scenes, tmp_path):
     first, second = read_scenes(tiny_scenes)[:2]
     first = replace(first, questions=(*first.questions, Question("then", "Why?", parent="q0")))
     write_scenes(tmp_path / "scenes.jsonl", [first, second])
-    (row,) = predict(tmp_path / "scenes.jsonl", predictor, tmp_path / "run.csv", unanswered_only=True)
+    (row,) = predict(tmp_path / "scenes.jsonl", engine, tmp_path / "run.csv", unanswered_only=True)
     query = Query("Why?", (("What colour is the light?", "red"),))
-    (expected,) = predictor.answer(predictor.encode(first.frames), [query])
+    (expected,) = engine.answer(engine.encode(first.frames), [query])
     assert (row.question_id, row.answer) == ("then", expected.text)
     assert row.confidence == pytest.approx(expected.confidence) and 0 < row.confidence < 1
 
 
-def test_the_table_holds_no_formula_and_reads_back_as_it_was(predictor, tiny_scenes, tmp_path):
+def test_the_table_holds_no_formula_and_reads_back_as_it_was(engine, tiny_scenes, tmp_path):
     texts = ["=1+1", "+1", "-1", "@A1", "'=quoted", "'tis", "Yes, it is"]
     questions = tuple(Question(f"-{n}", text) for n, text in enumerate(texts))
     drive = Recording(str(tmp_path / "drive.mp4"), 79, 83)
     scene = replace(read_scenes(tiny_scenes)[0], id="=id", questions=questions, recording=drive)
     write_scenes(tmp_path / "scenes.jsonl", [scene])
-    echo = Watched(predictor)
+    echo = Watched(engine)
     echo.answer = lambda _, queries: [
         Answer(q.question, 0.75 if "Yes" in q.question else None) for q in queries
     ]
     written = predict(tmp_path / "scenes.jsonl", echo, tmp_path / "run.csv")
 
     # A finished run can still be given a table.
-    predict(tmp_path / "scenes.jsonl", predictor, tmp_path / "run.csv", table=tmp_path / "table.csv")
+    predict(tmp_path / "scenes.jsonl", engine, tmp_path / "run.csv", table=tmp_path / "table.csv")
     header, *rows = rows_of(tmp_path / "table.csv")
     assert header[:5] == ["recording", "time", "question", "answer", "yes_probability"]
     assert rows[-1][:5] == [drive.path, "83.0", "Yes, it is", "Yes, it is", "0.75"]
@@ -340,46 +335,17 @@ def test_the_table_holds_no_formula_and_reads_back_as_it_was(predictor, tiny_sce
     assert [row[2] for row in rows_of(tmp_path / "run.csv")[1:]] == texts
 
 
-def test_two_processes_finish_what_one_began(cli, predictor, tiny_model, tiny_scenes, whole, tmp_path, capfd):
+def test_two_processes_finish_what_one_began(cli, engine, tiny_model, tiny_scenes, whole, tmp_path, capfd):
     out = tmp_path / "run.csv"
     with pytest.raises(KeyboardInterrupt):
-        predict(tiny_scenes, Watched(predictor, stop_after=1), out)
+        predict(tiny_scenes, Watched(engine, stop_after=1), out)
     ran = cli("predict", tiny_scenes, "--model", tiny_model, "--out", out, "--nproc", 2, "--device", "cpu")
     assert ran.exit_code == 0, ran.exception
     assert (out.read_bytes(), read_record(out)["nproc"]) == (whole.read_bytes(), 2)
     assert capfd.readouterr().err.count("freshly assembled") == 1
-    assert not [child for child in psutil.Process().children() if "spawn_main" in " ".join(child.cmdline())]
-
-
-def test_workers_get_runs_of_neighbours_and_a_lost_one_loses_no_answer(tiny_scenes):
-    scene = read_scenes(tiny_scenes)[0]
-    (ours, quick), (also_ours, slow) = Pipe(), Pipe()
-    for worker in (quick, slow):
-        worker.send(({"weights": "same"}, 1))
-    pool, taken = Pool([ours, also_ours]), []
-
-    def take(worker):
-        worker.send("next job")
-        job = worker.recv()
-        taken.append(job and job.scene.id)
-        return job
-
-    def work():
-        with quick, slow:
-            assert quick.recv() and slow.recv()
-            slow.send(Outcome(take(slow).scene.id))
-            take(slow)
-            while job := take(quick):
-                quick.send(Outcome(job.scene.id))
-            quick.send(None)
-
-    threading.Thread(target=work, daemon=True).start()
-    finished = []
-    with pytest.raises(DriveLeoError, match="A worker ended early"):
-        for outcome in pool.run(Job(replace(scene, id=name), (), {}) for name in "abcdefghijkl"):
-            finished.append(outcome.scene_id)
-    assert taken == [*"gh", *"abcdef", *"kl", "j", "i", None]
-    assert sorted(finished) == [*"abcdefgijkl"]
+    assert not [
+        child for child in psutil.Process().children() if "launch.worker" in " ".join(child.cmdline())
+    ]
 
 
 def test_two_machines_evaluate_as_one_does(tiny_model, tiny_scenes, whole, tmp_path):
@@ -425,14 +391,12 @@ def test_slurm_writes_the_command_that_was_typed(cli, tiny_model, tiny_scenes, t
     assert isinstance(refused.exception, DriveLeoError) and not (tmp_path / "no.sbatch").exists()
 
 
-def test_ask_takes_pictures_in_memory(predictor, tiny_scenes):
+def test_ask_takes_pictures_in_memory(engine, tiny_scenes):
     first, last = (frame.path for frame in read_scenes(tiny_scenes)[0].frames[:2])
     pixels = np.asarray(Image.open(last))
-    assert ask([Image.open(first), pixels], "Why?", predictor) == ask([first, last], "Why?", predictor)
+    assert ask([Image.open(first), pixels], "Why?", engine) == ask([first, last], "Why?", engine)
     assert (
-        ask(pixels, "Why?", Model(predictor))
-        == ask(last, "Why?", predictor)
-        != ask([first, last], "Why?", predictor)
+        ask(pixels, "Why?", Model(engine)) == ask(last, "Why?", engine) != ask([first, last], "Why?", engine)
     )
 
 
@@ -440,7 +404,7 @@ def test_ask_prints_json_alone(cli, tiny_model, tiny_scenes):
     frames = read_scenes(tiny_scenes)[0].frames
     flags = ("--model", tiny_model, "--frames", "1,", "--max-new-tokens", 4, "--json")
     ran = cli("ask", *(frame.path for frame in frames), "-q", "Is it red?", "-q", "Why?", *flags)
-    model = load_predictor(tiny_model, settings={"max_new_tokens": 4})
+    model = load_engine(tiny_model, settings={"max_new_tokens": 4})
     first, second = model.answer(model.encode(frames[1:2]), ["Is it red?", "Why?"])
     assert json.loads(ran.stdout) == [
         {"question": "Is it red?", "answer": first.text},
@@ -460,11 +424,11 @@ def video(tmp_path):
     return tmp_path / "drive.mp4"
 
 
-def test_ask_takes_the_clip_that_ends_at_the_moment(predictor, video, tmp_path):
+def test_ask_takes_the_clip_that_ends_at_the_moment(engine, video, tmp_path):
     questions = ["What colour is it?", "Is there a car?"]
-    early = ask(video, questions, predictor, at=2)
-    assert early == predictor.answer(predictor.encode(save_clip(video, 2, tmp_path)), questions)
-    assert early != ask(video, questions, predictor) == ask(video, questions, predictor, at=5.5)
+    early = ask(video, questions, engine, at=2)
+    assert early == engine.answer(engine.encode(save_clip(video, 2, tmp_path)), questions)
+    assert early != ask(video, questions, engine) == ask(video, questions, engine, at=5.5)
 
 
 def test_ask_refuses_bad_input_before_loading_a_model(video, tiny_scenes, tmp_path):
