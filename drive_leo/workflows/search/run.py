@@ -9,7 +9,7 @@ from datetime import timedelta
 from itertools import compress
 from pathlib import Path
 from shutil import disk_usage
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,8 +26,8 @@ from drive_leo.predictions import versions
 from drive_leo.progress import counted, notify, progress_bar, track
 from drive_leo.scenes import Scene
 from drive_leo.storage.files import StrPath
+from drive_leo.workflows.engines import as_engine
 from drive_leo.workflows.predict.resuming import sole_writer
-from drive_leo.workflows.predict.workers import as_predictor
 from drive_leo.workflows.search import folder as layout
 from drive_leo.workflows.search.events import Finding, Scores, find_events
 from drive_leo.workflows.search.moments import Moments
@@ -73,7 +73,7 @@ def search(
         settings.setdefault("feature_cache", str(folder / layout.FEATURES))
     with sole_writer(folder / layout.EVENTS):
         layout.claim(folder, footage)
-        engine = cast(Engine, as_predictor(model, device, settings, dtype=dtype))
+        engine = as_engine(model, device, settings, dtype)
         description = engine.describe()
         cutting = _fitted(cutting, description["prompt"]["frames"], clip_frames)
         clips = (replace(clip, questions=tuple(asked)) for clip in iter_clips(footage, folder, cutting, bad))
