@@ -74,9 +74,6 @@ class TableRow:
         return texts
 
 
-Row = TableRow
-
-
 def clean_text(text: str) -> str:
     """Strip a text and compose its accents, so that what looks the same is the same."""
     return unicodedata.normalize("NFC", text.strip())
