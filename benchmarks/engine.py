@@ -1,29 +1,25 @@
-"""The engine on a CPU: against llama.cpp, against the first release, and in bf16 against fp32.
+"""The engine on a CPU: against llama.cpp, and in bf16 against fp32.
 
 The sides of a case take turns, on the same threads, weights and tokens. A figure is the median of the
 rounds, with their least and most, and a gain is the same of each round's own ratio.
 """
 
 import argparse
-import io
 import os
-import subprocess
 import sys
-import tarfile
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
-from random import Random
 from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
 
 from benchmarks.harness.measuring import machine, show, spread
-from benchmarks.harness.processes import CHECKOUT, DRIVE_LEO, Side, run, started
+from benchmarks.harness.processes import DRIVE_LEO, Side, run, started
 from benchmarks.harness.workloads import FOUR_BY_THREE, make_clip
 from drive_leo.checkpoints.devices import has_bf16
 from drive_leo.checkpoints.loading import load_processor
@@ -35,7 +31,6 @@ from drive_leo.storage.files import read_json, write_json
 
 Result = dict[str, Any]
 CPU = torch.device("cpu")
-RELEASE = "8441f9a"
 NEW_TOKENS = 12
 LLAMA_WEIGHTS = ("bf16" if has_bf16(CPU) else "f16", "q8_0")
 """The 16-bit kind that the processor reads without emulation, and the usual 8-bit one."""
@@ -46,16 +41,6 @@ _SUBJECTS = (
 LONG_QUESTIONS = [f"Describe the {subject} in detail." for subject in _SUBJECTS.split()]
 """Their answers run to the limit, so that every side writes as many tokens."""
 FOLLOW_UP = "Describe the whole image again, in more detail."
-SHORT_QUESTIONS = [
-    "Is there a traffic light? If so, what colour is it?",
-    "Are there any pedestrians on the road?",
-    "How many vehicles are ahead of us?",
-    "Is it safe to change lanes?",
-    "What is the current action and its justification?",
-    "What is the weather like?",
-    "Is it day or night?",
-    "Is there a cyclist ahead?",
-]
 
 
 def gain(theirs: Sequence[float], ours: Sequence[float]) -> Result:
@@ -98,25 +83,9 @@ class Bench:
     def frames(self, count: int) -> tuple[Frame, ...]:
         return make_clip(self.folder, FOUR_BY_THREE, 0, 1, count).frames
 
-    def leo(self, name: str, settings: Mapping[str, Any], package: Path = CHECKOUT, **more: Any) -> Side:
-        given = {"model": self.options.model, "settings": settings, **more}
-        side = self.stack.enter_context(
-            started(sys.executable, "leo", given, self.folder / f"{name}.log", package)
-        )
-        if Path(side.ask("package")) != package / "drive_leo":
-            sys.exit(f"error: the side {name} did not import drive_leo from {package}.")
-        return side
-
-    def ours(self, settings: Mapping[str, Any]) -> dict[str, Side]:
-        return {dtype: self.leo(dtype, settings, dtype=dtype) for dtype in self.dtypes}
-
-    def with_release(self, settings: Mapping[str, Any]) -> dict[str, Side]:
-        archive = subprocess.run(
-            ["git", "archive", RELEASE], cwd=CHECKOUT, stdout=subprocess.PIPE, check=True
-        )
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-            files.extractall(self.folder / RELEASE, filter="data")
-        return {RELEASE: self.leo(RELEASE, settings, self.folder / RELEASE), **self.ours(settings)}
+    def leo(self, settings: Mapping[str, Any], dtype: str) -> Side:
+        given = {"model": self.options.model, "settings": settings, "dtype": dtype}
+        return self.stack.enter_context(started(sys.executable, "leo", given, self.folder / f"{dtype}.log"))
 
     def llama(self, processor: Processor, weights: str) -> Side:
         """Converted from the same checkpoint, and told to leave a tile at its size."""
@@ -143,7 +112,10 @@ class Bench:
         settings = {"frames": 2, "max_tiles": 2, "max_new_tokens": NEW_TOKENS}
         processor = load_processor(self.options.model, settings)
         theirs = {f"llama.cpp {weights}": self.llama(processor, weights) for weights in LLAMA_WEIGHTS}
-        ours, frames = self.ours(settings), self.frames(2 * self.options.rounds + 2)
+        ours, frames = (
+            {dtype: self.leo(settings, dtype) for dtype in self.dtypes},
+            self.frames(2 * self.options.rounds + 2),
+        )
         chat, plan = processor.chat, processor.plan(frames[:2])
         prompts = {
             "questions": [processor.prompt(plan.lead, question) for question in LONG_QUESTIONS],
@@ -182,43 +154,6 @@ class Bench:
         # Rounding flips near-ties, but a side that was given other work would match next to nothing.
         agree = equal_tokens and same[f"llama.cpp {LLAMA_WEIGHTS[0]}"] >= 0.5
         return result | {"share_of_answers_equal_to_fp32": same, "equal_tokens": equal_tokens, "agree": agree}
-
-    def _against_release(self, runs: Mapping[str, Sequence[Result]]) -> Result:
-        seconds = {name: [each["seconds"] for each in rounds] for name, rounds in runs.items()}
-        same = {dtype: share_equal(runs[dtype], runs[RELEASE]) for dtype in self.dtypes}
-        return {
-            **{name: spread(each) for name, each in seconds.items()},
-            **{f"gain of {dtype}": gain(seconds[RELEASE], seconds[dtype]) for dtype in self.dtypes},
-            "share_of_answers_equal": same,
-            "agree": same["fp32"] == 1,
-        }
-
-    def sliding(self) -> Result:
-        """Five-frame clips a second apart, after the first; three questions of four new tokens."""
-        sides = self.with_release({"frames": 5, "max_new_tokens": 4})
-        paths = [frame.path for frame in self.frames(5 + self.options.rounds)]
-        runs: dict[str, list[Result]] = {name: [] for name in sides}
-        for start in range(self.options.rounds + 1):
-            for name, side in sides.items():
-                runs[name].append(
-                    side.ask("clip", paths=paths[start : start + 5], questions=LONG_QUESTIONS[:3])
-                )
-        return self._against_release({name: rounds[1:] for name, rounds in runs.items()})
-
-    def decoding(self) -> Result:
-        """Scenes of two frames that are already encoded, with five questions each."""
-        sides = self.with_release({"frames": 2, "max_tiles": 2, "max_new_tokens": NEW_TOKENS})
-        paths, random = [frame.path for frame in self.frames(3)], Random(0)
-        questions = [random.sample(SHORT_QUESTIONS, 5) for _ in range(self.options.scenes)]
-        for side in sides.values():
-            for start in (0, 1):
-                side.ask("hold", paths=paths[start : start + 2])
-            side.ask("decoding", questions=questions[:2])
-        runs: dict[str, list[Result]] = {name: [] for name in sides}
-        for _ in range(self.options.rounds):
-            for name, side in sides.items():
-                runs[name].append(side.ask("decoding", questions=questions))
-        return {"scenes": len(questions), **self._against_release(runs)}
 
     def _scene_file(self, clips: int) -> Path:
         clip = make_clip(self.folder, FOUR_BY_THREE, 15, NEW_TOKENS, 2 * clips)
@@ -266,8 +201,6 @@ class Bench:
 
 CASES: dict[str, Callable[[Bench], Result]] = {
     "llama.cpp": Bench.against_llama,
-    "sliding": Bench.sliding,
-    "decoding": Bench.decoding,
     "training": Bench.training,
     "memory": Bench.memory,
 }
@@ -285,18 +218,17 @@ def parse(words: Sequence[str] | None = None) -> argparse.Namespace:
     )
     parser.add_argument("--llama-converter", type=_path, help="llama.cpp's convert_hf_to_gguf.py")
     parser.add_argument("--gguf", type=_path, help="a folder in which to keep the model's converted weights")
-    parser.add_argument("--model", default="single-small", help="for llama.cpp, sliding and decoding")
+    parser.add_argument("--model", default="single-small", help="for llama.cpp")
     parser.add_argument("--two-encoders", default="leo-small", help="the model for training and memory")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--scenes", type=int, default=100, help="for decoding")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args(words)
     options.cases = options.cases or list(CASES)
     if unknown := set(options.cases) - CASES.keys():
         parser.error(f"no case is named {min(unknown)}; choose from {', '.join(CASES)}")
-    if min(options.threads, options.rounds, options.scenes) < 1:
-        parser.error("--threads, --rounds and --scenes must be 1 or more")
+    if min(options.threads, options.rounds) < 1:
+        parser.error("--threads and --rounds must be 1 or more")
     needed = options.llama_python, options.llama_converter
     if "llama.cpp" in options.cases and not all(path and path.is_file() for path in needed):
         parser.error(

@@ -11,7 +11,7 @@ import torch
 from benchmarks.harness.measuring import Measured, machine, measure, show
 from drive_leo.checkpoints.loading import load_model, resolve_model
 from drive_leo.evaluation.metrics.rules import chooses_right
-from drive_leo.inference.predictor import ScenePredictor
+from drive_leo.inference.scene_engine import SceneEngine
 from drive_leo.progress import notify
 from drive_leo.scenes import Scene, read_scenes
 
@@ -39,15 +39,15 @@ SHORTCUTS: dict[str, Callable[[Any], None]] = {
 }
 
 
-def _answers(predictor: ScenePredictor, scene: Scene) -> list[str]:
+def _answers(engine: SceneEngine, scene: Scene) -> list[str]:
     questions = [each.question for each in scene.questions]
-    return [answer.text for answer in predictor.answer(predictor.encode(scene.frames), questions)]
+    return [answer.text for answer in engine.answer(engine.encode(scene.frames), questions)]
 
 
 def trial(name: str, scenes: Sequence[Scene], shortcuts: Sequence[str]) -> dict[str, Any]:
     """The variants take turns on each scene, so that a busy moment slows them alike."""
     predictors = {
-        variant: ScenePredictor(load_model(resolve_model(name, {"max_new_tokens": 12})), name)
+        variant: SceneEngine(load_model(resolve_model(name, {"max_new_tokens": 12})), name)
         for variant in ("plain", *shortcuts)
     }
     for variant in shortcuts:
@@ -55,8 +55,8 @@ def trial(name: str, scenes: Sequence[Scene], shortcuts: Sequence[str]) -> dict[
     runs: dict[str, list[Measured]] = {variant: [] for variant in predictors}
     for scene in scenes:
         notify(f"Answering {scene.id}")
-        for variant, predictor in predictors.items():
-            runs[variant].append(measure(partial(_answers, predictor, scene), CPU))
+        for variant, engine in predictors.items():
+            runs[variant].append(measure(partial(_answers, engine, scene), CPU))
     questions = [question for scene in scenes for question in scene.questions]
     answers = {variant: [text for run in each for text in run.result] for variant, each in runs.items()}
     return {

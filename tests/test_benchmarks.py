@@ -1,7 +1,6 @@
 """The benchmarks' check of agreement passes on the real paths, and fails on a broken one."""
 
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +14,8 @@ from benchmarks.harness.plain import PlainQwen
 from benchmarks.harness.processes import run, started
 from benchmarks.harness.workloads import make_clip
 from benchmarks.rose import cost as rose_cost
-from benchmarks.sides.leo import Leo
 from drive_leo.checkpoints.loading import load_model, load_processor, resolve_model
-from drive_leo.inference import fixed_steps
+from drive_leo.inference import fixed_steps, kv_cache
 from drive_leo.model import attention
 from drive_leo.scenes import read_scenes
 from drive_leo.spec import VISUAL_TOKEN
@@ -26,7 +24,8 @@ from drive_leo.training.recipe import load_recipe
 
 
 def let_questions_see_each_other(monkeypatch):
-    monkeypatch.setattr(attention, "_additive", lambda visible, dtype: torch.zeros_like(visible, dtype=dtype))
+    for module in (attention, kv_cache):
+        monkeypatch.setattr(module, "additive", lambda visible, dtype: torch.zeros_like(visible, dtype=dtype))
 
 
 @pytest.mark.parametrize("leaking", [False, True])
@@ -74,28 +73,6 @@ def test_llama_cpp_is_handed_our_own_ids_and_tiles(tiny_model, tmp_path):
         tiles += [] if isinstance(part, list) else [Path(part).read_bytes()]
     assert ids == list(root.ids)
     assert tiles == [np.moveaxis(tile, 0, -1).tobytes() for tile in root.tiles]
-
-
-class InProcess:
-    def __init__(self, model, settings):
-        self.side = Leo(model, settings=settings)
-
-    def ask(self, request, **arguments):
-        return getattr(self.side, request)(**arguments)
-
-
-@pytest.mark.parametrize("case", ["sliding", "decoding"])
-@pytest.mark.parametrize("other_work", [False, True])
-def test_a_side_that_does_other_work_is_caught(case, other_work, tiny_model, tmp_path, monkeypatch):
-    def sides(self, settings):
-        theirs = settings | {"max_new_tokens": 1} if other_work else settings
-        return {engine.RELEASE: InProcess(tiny_model, theirs), "fp32": InProcess(tiny_model, settings)}
-
-    monkeypatch.setattr(engine.Bench, "with_release", sides)
-    monkeypatch.setattr(engine.Bench, "dtypes", ["fp32"])
-    options = engine.parse([case, "--scenes", "2", "--rounds", "1"])
-    result = engine.CASES[case](engine.Bench(options, tmp_path, ExitStack()))
-    assert result["agree"] is not other_work
 
 
 def test_a_gain_is_the_median_of_each_rounds_own():

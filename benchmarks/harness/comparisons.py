@@ -13,10 +13,9 @@ from benchmarks.harness.measuring import Measured, measure, spread
 from benchmarks.harness.operations import clip_operations
 from benchmarks.harness.plain import PlainLeo
 from drive_leo.checkpoints.loading import LoadedModel
-from drive_leo.inference.decoding import decode
 from drive_leo.inference.fixed_steps import cuda_graph
 from drive_leo.inference.interface import Decoding
-from drive_leo.inference.predictor import ScenePredictor
+from drive_leo.inference.scene_engine import SceneEngine
 from drive_leo.prompts.trees import Tree, row_of
 from drive_leo.scenes import Scene
 
@@ -98,16 +97,13 @@ class Comparison:
         self.plain.model.eval()
         plan = processor.plan(scene.frames)
         prompts = [processor.prompt(plan.lead, each.question) for each in scene.questions]
-        settings = processor.spec.model_copy(update={"max_new_tokens": new_tokens})
-        predictor = ScenePredictor(self.loaded, "benchmark")
+        engine = SceneEngine(self.loaded, "benchmark")
+        engine.scheduler.end_token = NEVER_ENDS
 
         def ours() -> list[list[int]]:
-            answers: list[list[int]] = [[] for _ in prompts]
-            for index, token, _ in decode(
-                model, predictor.encode(scene.frames), prompts, settings, NEVER_ENDS
-            ):
-                answers[index].append(token)
-            return answers
+            questions = [each.question for each in scene.questions]
+            answers = engine.answer(engine.encode(scene.frames), questions, Decoding(new_tokens))
+            return [list(answer.ids) for answer in answers]
 
         def plain() -> list[list[int]]:
             root = processor.root(plan)
@@ -135,7 +131,7 @@ class Comparison:
             paths["cuda_graph"] = {"fixed_steps": True, "capture": cuda_graph}
         questions, runs = [each.question for each in scene.questions], {}
         for name, options in paths.items():
-            engine = ScenePredictor(self.loaded, name, **options)
+            engine = SceneEngine(self.loaded, name, **options)
             answer = partial(engine.answer, engine.encode(scene.frames), questions, Decoding(new_tokens))
             # The first run warms up, and records the graph.
             runs[name] = [measure(answer, self.model.device) for _ in range(4)][1:]

@@ -43,16 +43,11 @@ class Side:
 
 
 @contextmanager
-def started(
-    python: Path | str, program: str, settings: Mapping[str, Any], log: Path, package: Path = CHECKOUT
-) -> Iterator[Side]:
-    """`package` is the folder from which it imports drive_leo."""
+def started(python: Path | str, program: str, settings: Mapping[str, Any], log: Path) -> Iterator[Side]:
     command = [str(python), str(CHECKOUT / "benchmarks" / "sides" / f"{program}.py"), json.dumps(settings)]
-    environment, pipe = os.environ | {"PYTHONPATH": str(package)}, subprocess.PIPE
+    pipe = subprocess.PIPE
     with log.open("w") as errors:
-        process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=errors, text=True, env=environment
-        )
+        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, text=True)
     try:
         yield Side(process, log)
     finally:

@@ -1,22 +1,19 @@
 """Growing many continuations of scenes that are already encoded, as one forest."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count, groupby
 
 import torch
 from torch import Tensor
 
-from drive_leo.errors import DriveLeoError
+from drive_leo.inference.kv_cache import CacheAttention, KVCache
 from drive_leo.inputs import moved
-from drive_leo.model.attention import QUERY_BLOCK, KeysAndValues, PoolAttention
+from drive_leo.model.attention import QUERY_BLOCK, KeysAndValues
 from drive_leo.model.base import Conditioning, SceneModel
 from drive_leo.model.cpu_linear import quick_linears
-from drive_leo.model.pool import Pool
 from drive_leo.model.recurrence import Rule, State, advance
 from drive_leo.spec import Settings
-
-NOT_FINITE = "The model's output is not finite, so its weights are damaged; load others."
 
 States = Mapping[int, State]
 
@@ -29,7 +26,7 @@ def _state_bytes(states: States) -> int:
 class EncodedScene:
     """A root as the language model has read it. `key` seeds sampling, and `digest` names its content.
 
-    `layers` leaves out those that are in `states`. Text goes on at `next_position`, or else at `tokens`.
+    `layers` leaves out those that are in `states`. Text goes on at `next_position`.
     """
 
     layers: KeysAndValues
@@ -37,18 +34,14 @@ class EncodedScene:
     tokens: int
     lead: str
     key: int
-    states: States = field(default_factory=dict)
-    next_position: int | None = None
-    digest: str = ""
+    states: States
+    next_position: int
+    digest: str
 
     @property
     def nbytes(self) -> int:
         tensors = [tensor for layer in self.layers for tensor in layer] + list(self.conditioning.values())
         return sum(tensor.nbytes for tensor in tensors) + _state_bytes(self.states)
-
-    @property
-    def first_position(self) -> int:
-        return self.tokens if self.next_position is None else self.next_position
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +68,7 @@ class Past:
 @dataclass(eq=False)
 class _Root:
     scene: EncodedScene
-    pool: Pool
+    cache: KVCache
     owner: int
     slots: list[int]
     branches: int = 0
@@ -90,10 +83,10 @@ class Branch:
     slots: list[int] = field(default_factory=list)
 
     def extend(self, ids: Sequence[int]) -> list[tuple[int, ...]]:
-        """Each new token's id and position, and then its place as PoolAttention takes it."""
-        start, first = len(self.ids), self.root.scene.first_position
+        """Each new token's id and position, and then its place as CacheAttention takes it."""
+        start, first = len(self.ids), self.root.scene.next_position
         self.ids += ids
-        self.slots += self.root.pool.take(len(ids))
+        self.slots += self.root.cache.take(len(ids))
         return [
             (self.ids[order], first + order, self.slots[order], self.owner, order, self.root.owner)
             for order in range(start, len(self.ids))
@@ -105,12 +98,12 @@ class _Pass:
 
     def __init__(self, runs: Sequence[tuple[Branch, int]], places: Tensor) -> None:
         self.branches, self.lengths = [branch for branch, _ in runs], [length for _, length in runs]
-        pools = [
-            (pool, sum(n for _, n in some)) for pool, some in groupby(runs, lambda run: run[0].root.pool)
+        caches = [
+            (cache, sum(n for _, n in some)) for cache, some in groupby(runs, lambda run: run[0].root.cache)
         ]
-        self.sizes = [size for _, size in pools]
-        parts = zip(pools, places.split(self.sizes, 1), strict=True)
-        self.parts = [PoolAttention(pool, part, pool.used) for (pool, _), part in parts]
+        self.sizes = [size for _, size in caches]
+        parts = zip(caches, places.split(self.sizes, 1), strict=True)
+        self.parts = [CacheAttention(cache, part, cache.used) for (cache, _), part in parts]
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         if len(self.parts) == 1:
@@ -129,7 +122,7 @@ class _Pass:
 class Batch:
     """Branches of any number of scenes, which cannot see each other. Each may come and go at any token.
 
-    A scene has a pool to itself, so that no query is multiplied with another scene's keys.
+    A scene has a cache to itself, so that no query is multiplied with another scene's keys.
     """
 
     def __init__(self, model: SceneModel) -> None:
@@ -137,32 +130,32 @@ class Batch:
         self._roots: dict[EncodedScene, _Root] = {}
         self._owners = count()
 
-    def _pool_for(self, scene: EncodedScene, room: int) -> Pool:
+    def _cache_for(self, scene: EncodedScene, room: int) -> KVCache:
         numbers = [n for n in range(len(scene.layers) + len(scene.states)) if n not in scene.states]
-        return Pool(scene.layers[0][0], numbers, scene.tokens + room)
+        return KVCache(scene.layers[0][0], numbers, scene.tokens + room)
 
-    def open(self, scene: EncodedScene, room: int = 0, past: Past | None = None, known: int = 0) -> Branch:
+    def open(self, scene: EncodedScene, room: int, past: Past | None, known: int) -> Branch:
         """A new branch, with `known` tokens of `past`. `room` is how far its scene's branches may grow."""
         if scene not in self._roots:
-            pool, owner = self._pool_for(scene, room), next(self._owners)
-            self._roots[scene] = _Root(scene, pool, owner, pool.fill(owner, scene.layers, scene.tokens))
+            cache, owner = self._cache_for(scene, room), next(self._owners)
+            self._roots[scene] = _Root(scene, cache, owner, cache.fill(owner, scene.layers, scene.tokens))
         branch = Branch(self._roots[scene], next(self._owners), dict(scene.states))
         branch.root.branches += 1
         if past and known:
             branch.ids, branch.states = list(past.ids[:known]), dict(past.states)
-            branch.slots = branch.root.pool.fill(branch.owner, past.layers[..., :known, :], known)
+            branch.slots = branch.root.cache.fill(branch.owner, past.layers[..., :known, :], known)
         return branch
 
     def past(self, branch: Branch) -> Past:
         states = {layer: tuple(part.clone() for part in state) for layer, state in branch.states.items()}
-        return Past(tuple(branch.ids), branch.root.pool.read(branch.slots), states)
+        return Past(tuple(branch.ids), branch.root.cache.read(branch.slots), states)
 
     def close(self, branch: Branch) -> None:
         root = branch.root
-        root.pool.release(branch.slots)
+        root.cache.release(branch.slots)
         root.branches -= 1
         if not root.branches:
-            root.pool.release(self._roots.pop(root.scene).slots)
+            root.cache.release(self._roots.pop(root.scene).slots)
 
     def grow(self, tokens: Mapping[Branch, Sequence[int]]) -> list[Tensor]:
         """Append tokens to branches. Gives each one's new hidden states, [tokens, width]."""
@@ -188,17 +181,6 @@ class Batch:
             )
 
 
-class Branches:
-    """A batch of one scene, whose branches are numbered."""
-
-    def __init__(self, model: SceneModel, scene: EncodedScene, count: int, room: int) -> None:
-        self._batch = Batch(model)
-        self._branches = [self._batch.open(scene, room) for _ in range(count)]
-
-    def grow(self, tokens: dict[int, Sequence[int]]) -> list[Tensor]:
-        return self._batch.grow({self._branches[number]: ids for number, ids in tokens.items()})
-
-
 class Sampler:
     """Chooses one answer's tokens. It draws from a stream of its own, whatever else is being asked."""
 
@@ -219,28 +201,3 @@ def next_logits(model: SceneModel, hidden: Sequence[Tensor]) -> Tensor:
     last = torch.stack([each[-1] for each in hidden])
     with quick_linears(last.device, last.dtype):
         return model.logits(last)
-
-
-@torch.no_grad()
-def decode(
-    model: SceneModel,
-    scene: EncodedScene,
-    prompts: Sequence[Sequence[int]],
-    settings: Settings,
-    end_token: int,
-) -> Iterator[tuple[int, int, Tensor]]:
-    """One scene, on the caller's thread. Yields a prompt's index, its next token and that token's logits."""
-    branches = Branches(model, scene, len(prompts), sum(len(p) + settings.max_new_tokens for p in prompts))
-    samplers = [Sampler(scene, prompt, settings) for prompt in prompts]
-    pending: dict[int, Sequence[int]] = dict(enumerate(prompts))
-    for _ in range(settings.max_new_tokens):
-        logits = next_logits(model, branches.grow(pending))
-        best, likeliest = logits.max(-1)
-        if not best.isfinite().all():
-            raise DriveLeoError(NOT_FINITE)
-        rows = zip(pending, logits, likeliest.tolist(), strict=True)
-        chosen = [samplers[index].choose(row, token) for index, row, token in rows]
-        yield from zip(pending, chosen, logits, strict=True)
-        pending = {i: [token] for i, token in zip(pending, chosen, strict=True) if token != end_token}
-        if not pending:
-            return

@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 
 from drive_leo.inference.decoding import Batch, Branch, EncodedScene, States
+from drive_leo.inference.kv_cache import CacheAttention, KVCache
 from drive_leo.inputs import moved
-from drive_leo.model.attention import PoolAttention
 from drive_leo.model.base import SceneModel
-from drive_leo.model.pool import Pool
 from drive_leo.model.recurrence import Rule
 
 _IDLE = -3
@@ -38,8 +37,10 @@ def cuda_graph(step: Callable[[], None]) -> Callable[[], None]:
 class _Step:
     """All that it reads and writes stays at one address. It feeds each row the token that it chose."""
 
-    def __init__(self, model: SceneModel, pool: Pool, rows: int, reach: int, like: States, idle: int) -> None:
-        self.model, self.pool, self.reach = model, pool, reach
+    def __init__(
+        self, model: SceneModel, cache: KVCache, rows: int, reach: int, like: States, idle: int
+    ) -> None:
+        self.model, self.cache, self.reach = model, cache, reach
         self.tokens = torch.zeros(rows, dtype=torch.long, device=model.device)
         self.log_probs = torch.zeros(rows, device=model.device)
         self.idle = torch.tensor([0, idle, _IDLE, 0, _IDLE])[:, None].repeat(1, rows)
@@ -59,7 +60,7 @@ class _Step:
         return outputs[:, 0]
 
     def run(self) -> None:
-        self._attention = PoolAttention(self.pool, self.table[1:], self.reach)
+        self._attention = CacheAttention(self.cache, self.table[1:], self.reach)
         hidden = self.model.read(self.model.get_input_embeddings()(self.tokens), self.table[0], self)
         logits = self.model.logits(hidden)
         best, tokens = logits.max(-1)
@@ -68,28 +69,28 @@ class _Step:
 
 
 class FixedBatch(Batch):
-    """All scenes share one pool, and rows and slots are rounded up, so that few shapes ever occur."""
+    """All scenes share one cache, and rows and slots are rounded up, so that few shapes ever occur."""
 
     def __init__(self, model: SceneModel, capture: Capture | None = None) -> None:
         super().__init__(model)
         self._capture = capture
-        self._pool: Pool | None = None
+        self._cache: KVCache | None = None
         self._steps: dict[tuple[int, int], tuple[_Step, Callable[[], None]]] = {}
 
-    def _pool_for(self, scene: EncodedScene, room: int) -> Pool:
-        if self._pool is None:
-            self._pool = super()._pool_for(scene, room + 1)
-            (self._idle_slot,) = self._pool.take(1)
-        return self._pool
+    def _cache_for(self, scene: EncodedScene, room: int) -> KVCache:
+        if self._cache is None:
+            self._cache = super()._cache_for(scene, room + 1)
+            (self._idle_slot,) = self._cache.take(1)
+        return self._cache
 
-    def _step(self, pool: Pool, branches: list[Branch]) -> tuple[_Step, Callable[[], None]]:
-        rows, reach = _rounded(len(branches), 8), min(_rounded(pool.used, 1024), pool.capacity)
-        # A pool that has grown lies elsewhere.
-        if self._steps and self._capacity != pool.capacity:
+    def _step(self, cache: KVCache, branches: list[Branch]) -> tuple[_Step, Callable[[], None]]:
+        rows, reach = _rounded(len(branches), 8), min(_rounded(cache.used, 1024), cache.capacity)
+        # A cache that has grown lies elsewhere.
+        if self._steps and self._capacity != cache.capacity:
             self._steps.clear()
-        self._capacity: int = pool.capacity
+        self._capacity: int = cache.capacity
         if (rows, reach) not in self._steps:
-            step = _Step(self.model, pool, rows, reach, branches[0].states, self._idle_slot)
+            step = _Step(self.model, cache, rows, reach, branches[0].states, self._idle_slot)
             self._steps[rows, reach] = step, self._capture(step.run) if self._capture else step.run
         return self._steps[rows, reach]
 
@@ -97,7 +98,7 @@ class FixedBatch(Batch):
         """Each branch's next greedy tokens and their log probabilities, whether or not it ends among them."""
         branches, count = list(last), len(last)
         plans = torch.tensor([branch.extend([token] * steps) for branch, token in last.items()])
-        step, run = self._step(branches[0].root.pool, branches)
+        step, run = self._step(branches[0].root.cache, branches)
         tables = step.idle.repeat(steps, 1, 1)
         tables[:, :, :count] = plans.permute(1, 2, 0)[:, 1:]
         step.tokens[:count] = moved(plans[:, 0, 0], self.model.device)

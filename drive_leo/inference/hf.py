@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -19,7 +19,14 @@ from drive_leo.checkpoints.sources import read_config, read_model, read_processo
 from drive_leo.errors import DriveLeoError, first_line
 from drive_leo.inference.hf_prompts import Pictures, Prompter
 from drive_leo.inference.interface import Answer, Decoding, Encoded, Engine, Query
-from drive_leo.inference.writing import Token, answers_so_far, for_call, for_scene
+from drive_leo.inference.writing import (
+    DECODING_SETTINGS,
+    SCENE_SETTINGS,
+    Token,
+    answers_so_far,
+    for_call,
+    for_scene,
+)
 from drive_leo.progress import notify
 from drive_leo.prompts.frames import AnyFrame, choose_frames, frame_labels, image_of, moments, size_of
 from drive_leo.scenes import Frame
@@ -62,15 +69,13 @@ class _HubEngine(Engine):
         return sorted({ids[0] for ids in spellings if len(ids) == 2})
 
     def describe(self) -> dict[str, Any]:
-        def chosen(*names: str) -> dict[str, Any]:
-            return self._settings.model_dump(mode="json", include=set(names))
-
         return {
             "model": f"hf:{self._name}",
             "weights": self._weights,
             "dtype": dtype_name(self._model.dtype),
-            "prompt": chosen("frames", "max_tiles", "system_prompt") | {"context": self._context},
-            "decoding": chosen("max_new_tokens", "temperature", "top_p", "seed"),
+            "prompt": self._settings.model_dump(mode="json", include={*SCENE_SETTINGS})
+            | {"context": self._context},
+            "decoding": self._settings.model_dump(mode="json", include=DECODING_SETTINGS),
         }
 
     def _pictures(
@@ -214,10 +219,6 @@ class _HubEngine(Engine):
         counts = inputs["input_ids"].shape[1], settings.max_new_tokens
         with closing(self._tokens(inputs, settings)) as tokens:
             yield from answers_so_far(tokens, self._text, *counts, decoding)
-
-    def stream(self, scene: Encoded, query: str | Query) -> Iterator[str]:
-        with closing(self.generate(scene, query)) as answers:
-            yield from (answer.text for answer in answers)
 
     def _logits(self, scene: Encoded, query: str | Query, ids: Sequence[int]) -> Tensor:
         """Generation is made to take these tokens, after no thought, which works whatever a model needs."""

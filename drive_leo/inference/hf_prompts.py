@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.inference.interface import Query
+from drive_leo.inference.interface import Query, as_query
 from drive_leo.prompts.chat import is_control, opens_a_thought
 from drive_leo.spec import TILE_SIDE
 
@@ -87,7 +87,7 @@ class Prompter:
         return self.processor(images=list(scene.images) or None, text=text, return_tensors="pt")
 
     def inputs(self, scene: Pictures, query: str | Query, answer: str | None = None) -> Any:
-        query = Query(query) if isinstance(query, str) else query
+        query = as_query(query)
         texts = [*(text for exchange in query.history for text in exchange), query.question, answer]
         said = [self._inert(text) for text in texts if text is not None]
         if self.processor.chat_template is None:

@@ -8,6 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
+from drive_leo.errors import DriveLeoError
 from drive_leo.media.images import Picture as Picture
 from drive_leo.prompts.frames import AnyFrame
 from drive_leo.views import SceneView
@@ -29,6 +30,13 @@ class Query:
 
 def as_query(query: str | Query) -> Query:
     return Query(query) if isinstance(query, str) else query
+
+
+def as_question(query: str | Query) -> Query:
+    """A query that is about to be asked, and so may not be empty."""
+    if not (query := as_query(query)).question.strip():
+        raise DriveLeoError("The question is empty; type one.")
+    return query
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,7 @@ class Answer:
     tokens: int = field(default=0, compare=False, repr=False)
     confidence: float | None = field(default=None, compare=False, repr=False)
     refused: bool = field(default=False, repr=False)
+    ids: tuple[int, ...] = field(default=(), compare=False, repr=False)
 
     def __str__(self) -> str:
         return self.text

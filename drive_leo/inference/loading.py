@@ -46,9 +46,9 @@ def load_engine(
         return load_hf_engine(inner, device, chosen, dtype)
     if dtype.lower() != "auto":
         raise DriveLeoError(f"The server of {name} chooses its precision; leave --dtype out.")
-    from drive_leo.inference.openai import load_openai_predictor
+    from drive_leo.inference.openai import load_openai_engine
 
-    return load_openai_predictor(inner, chosen)
+    return load_openai_engine(inner, chosen)
 
 
 load_predictor = load_engine

@@ -3,7 +3,7 @@
 import hashlib
 import zlib
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -14,53 +14,26 @@ from drive_leo.checkpoints.devices import dtype_name
 from drive_leo.checkpoints.loading import LoadedModel
 from drive_leo.errors import DriveLeoError
 from drive_leo.inference import scheduler
-from drive_leo.inference.decoding import Batch, Branches, EncodedScene
+from drive_leo.inference.decoding import Batch, EncodedScene
 from drive_leo.inference.fixed_steps import Capture, FixedBatch
-from drive_leo.inference.interface import Answer, Decoding, Encoded, Engine, Query, as_query
-from drive_leo.inference.scheduler import BRANCH_TOKENS as BRANCH_TOKENS
-from drive_leo.inference.scheduler import Job, Scheduler
-from drive_leo.inference.writing import answers_so_far, for_call, for_scene
-from drive_leo.model.attention import RootAttention
+from drive_leo.inference.interface import Answer, Decoding, Encoded, Engine, Query, as_query, as_question
+from drive_leo.inference.scheduler import Request, Scheduler
+from drive_leo.inference.writing import DECODING_SETTINGS, SCENE_SETTINGS, answers_so_far, for_call, for_scene
+from drive_leo.model.attention import PrefillAttention
 from drive_leo.model.cpu_linear import quick_linears
 from drive_leo.model.feature_cache import RecentFeatures
 from drive_leo.prompts.frames import AnyFrame
 from drive_leo.prompts.processor import Processor
 from drive_leo.prompts.trees import Root, Tree, row_of
 from drive_leo.recent import Recent
+from drive_leo.spec import Settings
 from drive_leo.views import SceneView
 
 CPU_CACHE_MEGABYTES = 512
 GPU_CACHE_SHARE = 0.1
 """Half of the cache is for scenes, a quarter for frames, and a quarter for conversations."""
 
-_PROMPT_KEYS = {
-    "frames",
-    "max_tiles",
-    "system_prompt",
-    "tiling",
-    "grid",
-    "overlap",
-    "frame_labels",
-    "context",
-}
-_DECODING_KEYS = {"max_new_tokens", "temperature", "top_p", "seed"}
-
-
-def _own(scene: Encoded) -> EncodedScene:
-    if not isinstance(scene, EncodedScene):
-        raise TypeError("Pass what this engine's encode() returned.")
-    return scene
-
-
-def _groups(lengths: Sequence[int]) -> Iterator[slice]:
-    start = total = 0
-    for index, length in enumerate(lengths):
-        if total and total + length > scheduler.BRANCH_TOKENS:
-            yield slice(start, index)
-            start, total = index, 0
-        total += length
-    if total:
-        yield slice(start, len(lengths))
+_PROMPT_KEYS = {*SCENE_SETTINGS, "tiling", "grid", "overlap", "frame_labels", "context"}
 
 
 def _content(root: Root, lead: str) -> tuple[str, int]:
@@ -107,7 +80,7 @@ class SceneEngine(Engine):
         # ROSE's rotations differ from scene to scene, so its steps have no fixed shape.
         batch = partial(FixedBatch, capture=capture) if fixed and self.spec.architecture != "rose" else Batch
         yes, no = chat.first_tokens("yes"), chat.first_tokens("no")
-        self._scheduler = Scheduler(partial(batch, model), chat.end_token, yes, no, cache / 4)
+        self.scheduler = Scheduler(partial(batch, model), chat.end_token, yes, no, cache / 4)
         usual = self.spec.max_tiles * self.processor.layout.tokens_per_tile
         self.concurrency = max(2, min(scheduler.MOST_SCENES, scheduler.SCENE_TOKENS // max(usual, 1)))
 
@@ -117,7 +90,7 @@ class SceneEngine(Engine):
             "dtype": dtype_name(torch.bfloat16 if in_bf16 else torch.float32),
             "design": self.spec.model_dump(mode="json", include={"architecture", "merge", "fusion"}),
             "prompt": self.spec.model_dump(mode="json", include=_PROMPT_KEYS),
-            "decoding": self.spec.model_dump(mode="json", include=_DECODING_KEYS),
+            "decoding": self.spec.model_dump(mode="json", include=DECODING_SETTINGS),
         }
 
     def _processor(self, settings: Mapping[str, Any] | None) -> Processor:
@@ -144,15 +117,13 @@ class SceneEngine(Engine):
         plan = processor.plan(frames, last_only=last_only)
         processor.check_fit(len(plan.ids))
         root = processor.root(plan)
-        return self._scheduler.run(partial(self._encoded, root, plan.lead, *_content(root, plan.lead)))
+        return self.scheduler.run(partial(self._prefill, root, plan.lead, *_content(root, plan.lead)))
 
-    def _encoded(self, root: Root, lead: str, digest: str, key: int) -> EncodedScene:
+    def _prefill(self, root: Root, lead: str, digest: str, key: int) -> EncodedScene:
         if scene := self._scenes.get(digest):
             return scene
-        row, attention, tokens = row_of([Tree(root)]).to(self.model.device), RootAttention(), len(root.ids)
-        embeddings, conditioning = self.model.see(
-            row.ids, row.tiles, row.tile_frames, row.tile_counts, self._frames
-        )
+        row, attention, tokens = row_of([Tree(root)]).to(self.model.device), PrefillAttention(), len(root.ids)
+        embeddings, conditioning = self.model.embed(row, self._frames)
         with quick_linears(embeddings.device):
             self.model.read(embeddings, row.positions, attention, conditioning, [tokens])
         layers = tuple(attention.layers)
@@ -162,73 +133,60 @@ class SceneEngine(Engine):
         self._scenes.put(digest, scene)
         return scene
 
-    def _prompt(self, scene: EncodedScene, query: Query, answer_tokens: int) -> list[int]:
-        if not query.question.strip():
-            raise DriveLeoError("The question is empty; type one.")
+    def _request(
+        self, scene: Encoded, query: Query, settings: Settings, given: Sequence[int] = ()
+    ) -> Request:
+        if not isinstance(scene, EncodedScene):
+            raise DriveLeoError("Pass what this engine's encode() returned.")
         prompt = self.processor.prompt(scene.lead, query.question, query.history)
-        self.processor.check_fit(scene.tokens, len(prompt), answer_tokens, query.question)
-        return prompt
+        room = len(given) or settings.max_new_tokens
+        self.processor.check_fit(scene.tokens, len(prompt), room, query.question)
+        return Request(scene, prompt, settings, bool(query.history), given)
+
+    def _requests(
+        self, scene: Encoded, queries: Sequence[str | Query], decoding: Decoding | None
+    ) -> list[Request]:
+        settings = for_call(self.spec, decoding)
+        return [self._request(scene, as_question(query), settings) for query in queries]
 
     @contextmanager
-    def _asked(
-        self, scene: Encoded, queries: Sequence[str | Query], decoding: Decoding | None
-    ) -> Iterator[list[Job]]:
-        scene, settings = _own(scene), for_call(self.spec, decoding)
-        jobs = [
-            Job(scene, self._prompt(scene, query, settings.max_new_tokens), settings, bool(query.history))
-            for query in map(as_query, queries)
-        ]
+    def _submitted(self, requests: list[Request]) -> Iterator[list[Request]]:
         try:
-            self._scheduler.submit(jobs)
-            yield jobs
+            self.scheduler.submit(requests)
+            yield requests
         finally:
-            for job in jobs:
-                job.leave()
+            for request in requests:
+                request.leave()
 
-    def _follow(self, job: Job, decoding: Decoding | None, only_last: bool) -> Iterator[Answer]:
-        counts = job.scene.tokens + len(job.prompt), job.settings.max_new_tokens
-        yield from answers_so_far(job.tokens(), self._chat.text, *counts, decoding, only_last=only_last)
-        job.leave()
+    def _follow(self, request: Request, decoding: Decoding | None, only_last: bool) -> Iterator[Answer]:
+        counts = request.scene.tokens + len(request.prompt), request.settings.max_new_tokens
+        yield from answers_so_far(request.tokens(), self._chat.text, *counts, decoding, only_last=only_last)
+        request.leave()
 
     def answer(
         self, scene: Encoded, queries: Sequence[str | Query], decoding: Decoding | None = None
     ) -> list[Answer]:
-        with self._asked(scene, queries, decoding) as jobs:
-            return [answer for job in jobs for answer in self._follow(job, decoding, True)]
+        with self._submitted(self._requests(scene, queries, decoding)) as requests:
+            return [answer for request in requests for answer in self._follow(request, decoding, True)]
 
     def generate(
         self, scene: Encoded, query: str | Query, decoding: Decoding | None = None
     ) -> Generator[Answer, None, None]:
-        with self._asked(scene, [query], decoding) as (job,):
-            yield from self._follow(job, decoding, False)
-
-    def stream(self, scene: Encoded, query: str | Query) -> Iterator[str]:
-        with closing(self.generate(scene, query)) as answers:
-            yield from (answer.text for answer in answers)
+        with self._submitted(self._requests(scene, [query], decoding)) as (request,):
+            yield from self._follow(request, decoding, False)
 
     def yes_probabilities(self, scene: Encoded, queries: Sequence[str | Query]) -> list[float]:
-        with self._asked(scene, queries, Decoding(max_new_tokens=1, temperature=0)) as jobs:
-            chances = [next(job.tokens()).yes for job in jobs]
+        with self._submitted(
+            self._requests(scene, queries, Decoding(max_new_tokens=1, temperature=0))
+        ) as requests:
+            chances = [next(request.tokens()).yes for request in requests]
         if None in chances:
             raise DriveLeoError("This model has no single tokens for yes and no; choose another.")
         return [chance for chance in chances if chance is not None]
 
     def log_prob(self, scene: Encoded, queries: Sequence[str | Query], answers: Sequence[str]) -> list[float]:
-        scene = _own(scene)
-        targets = [self._chat.answer(answer) for answer in answers]
-        pairs = zip(map(as_query, queries), targets, strict=True)
-        paths = [self._prompt(scene, query, len(ids)) + ids[:-1] for query, ids in pairs]
-        return [
-            log_prob
-            for group in _groups([len(path) for path in paths])
-            for log_prob in self._scheduler.run(partial(self._log_probs, scene, paths[group], targets[group]))
-        ]
-
-    def _log_probs(
-        self, scene: EncodedScene, paths: list[list[int]], targets: list[list[int]]
-    ) -> list[float]:
-        hidden = Branches(self.model, scene, len(paths), sum(map(len, paths))).grow(dict(enumerate(paths)))
-        return [
-            float(self.model.logits(states[-len(ids) :]).log_softmax(-1)[range(len(ids)), ids].sum())
-            for states, ids in zip(hidden, targets, strict=True)
-        ]
+        pairs = zip(map(as_question, queries), map(self._chat.answer, answers), strict=True)
+        with self._submitted(
+            [self._request(scene, query, self.spec, ids) for query, ids in pairs]
+        ) as requests:
+            return [next(request.tokens()).log_prob for request in requests]

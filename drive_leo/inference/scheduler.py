@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from drive_leo.errors import DriveLeoError, first_line
-from drive_leo.inference.decoding import NOT_FINITE, Batch, Branch, EncodedScene, Past, Sampler, next_logits
+from drive_leo.inference.decoding import Batch, Branch, EncodedScene, Past, Sampler, next_logits
 from drive_leo.inference.fixed_steps import FixedBatch
 from drive_leo.inference.interface import abandoned
 from drive_leo.inference.writing import Token
@@ -30,15 +30,27 @@ MOST_ROWS, MOST_SCENES = 64, 8
 BURST = 8
 """Fixed steps between two looks at the queue."""
 _LINGER_SECONDS = 0.05
+NOT_FINITE = "The model's output is not finite, so its weights are damaged; load others."
 
 Done = TypeVar("Done")
 
 
-class Job:
-    """One question. Its caller reads `tokens()`, and calls `leave()` when it wants no more."""
+class Request:
+    """One question. Its caller reads `tokens()`, and calls `leave()` when it wants no more.
 
-    def __init__(self, scene: EncodedScene, prompt: list[int], settings: Settings, follows: bool) -> None:
-        self.scene, self.prompt, self.settings, self.follows = scene, prompt, settings, follows
+    With a `given` answer nothing is decoded: its tokens are scored in the prefill.
+    """
+
+    def __init__(
+        self, scene: EncodedScene, prompt: list[int], settings: Settings, follows: bool, given: Sequence[int]
+    ) -> None:
+        self.scene, self.prompt, self.settings, self.follows, self.given = (
+            scene,
+            prompt,
+            settings,
+            follows,
+            given,
+        )
         self.sampler = Sampler(scene, prompt, settings)
         self.written: list[int] = []
         self.outbox: queue.SimpleQueue[Token | Exception] = queue.SimpleQueue()
@@ -47,7 +59,7 @@ class Job:
 
     @property
     def room(self) -> int:
-        return len(self.prompt) + self.settings.max_new_tokens
+        return len(self.prompt) + (len(self.given) or self.settings.max_new_tokens)
 
     @property
     def gone(self) -> bool:
@@ -70,9 +82,9 @@ class _Task:
 
 
 class _NotFiniteError(DriveLeoError):
-    def __init__(self, jobs: list[Job]) -> None:
+    def __init__(self, requests: list[Request]) -> None:
         super().__init__(NOT_FINITE)
-        self.jobs = jobs
+        self.requests = requests
 
 
 def _explained(error: Exception) -> Exception:
@@ -86,7 +98,7 @@ def _stopped() -> Exception:
 
 
 class Scheduler:
-    """Each turn does the first that it can of: encode a scene, let a scene's questions in, and decode.
+    """Each turn does the first that it can of: encode a scene, prefill a scene's questions, and decode.
 
     Filling the batch first is what makes its steps worth their read of the weights. The thread ends when
     there is nothing to do, and with it everything that holds the model.
@@ -95,16 +107,16 @@ class Scheduler:
     def __init__(
         self, new_batch: Callable[[], Batch], end_token: int, yes: list[int], no: list[int], past_bytes: float
     ) -> None:
-        self._new_batch, self._end, self._yes, self._no = new_batch, end_token, yes, no
+        self._new_batch, self.end_token, self._yes, self._no = new_batch, end_token, yes, no
         self._batch = new_batch()
         self._pasts: Recent[tuple[str, tuple[int, ...]], Past] = Recent(past_bytes, 256)
         self._changed = threading.Condition()
-        self._arrived: list[Job] = []
+        self._arrived: list[Request] = []
         self._tasks: deque[_Task] = deque()
         self._working = False
         # These two are the thread's alone.
-        self._waiting: list[Job] = []
-        self._running: dict[Job, Branch] = {}
+        self._waiting: list[Request] = []
+        self._running: dict[Request, Branch] = {}
 
     def run(self, work: Callable[[], Done]) -> Done:
         """Have the thread do this between two steps, and wait for it."""
@@ -117,9 +129,9 @@ class Scheduler:
         finally:
             task.result.cancel()
 
-    def submit(self, jobs: Sequence[Job]) -> None:
+    def submit(self, requests: Sequence[Request]) -> None:
         with self._changed:
-            self._arrived += jobs
+            self._arrived += requests
             self._wake()
 
     def _wake(self) -> None:
@@ -153,17 +165,20 @@ class Scheduler:
                 self._turn()
 
     def _turn(self) -> None:
-        jobs = list(self._running)
+        requests = list(self._running)
         try:
             self._drop_gone()
-            if self._tasks and len({job.scene for job in (*self._running, *self._waiting)}) < MOST_SCENES:
+            if (
+                self._tasks
+                and len({request.scene for request in (*self._running, *self._waiting)}) < MOST_SCENES
+            ):
                 self._do(self._tasks.popleft())
-            elif jobs := self._admissible():
-                self._admit(jobs)
-            elif jobs := list(self._running):
-                self._decode(jobs)
+            elif requests := self._admissible():
+                self._prefill(requests)
+            elif requests := list(self._running):
+                self._decode(requests)
         except Exception as error:
-            self._recover(error.jobs if isinstance(error, _NotFiniteError) else jobs, error)
+            self._recover(error.requests if isinstance(error, _NotFiniteError) else requests, error)
 
     def _do(self, task: _Task) -> None:
         if task.result.set_running_or_notify_cancel():
@@ -175,89 +190,105 @@ class Scheduler:
                 task.result.set_exception(_explained(error))
 
     def _drop_gone(self) -> None:
-        for job in [job for job in (*self._waiting, *self._running) if job.gone]:
-            job.outbox.put(_stopped())
-            if job in self._running:
-                self._finish(job)
+        for request in [request for request in (*self._waiting, *self._running) if request.gone]:
+            request.outbox.put(_stopped())
+            if request in self._running:
+                self._finish(request)
             else:
-                self._waiting.remove(job)
+                self._waiting.remove(request)
 
-    def _admissible(self) -> list[Job]:
+    def _admissible(self) -> list[Request]:
         """The first scene's waiting questions, if all fit. Any batch then gives them the same first pass."""
-        jobs: list[Job] = []
-        for job in self._waiting:
-            if job.scene is self._waiting[0].scene:
-                if not _fits([*jobs, job]):
+        requests: list[Request] = []
+        for request in self._waiting:
+            if request.scene is self._waiting[0].scene:
+                if not _fits([*requests, request]):
                     break
-                jobs.append(job)
-        return jobs if jobs and _fits([*self._running, *jobs]) else []
+                requests.append(request)
+        return requests if requests and _fits([*self._running, *requests]) else []
 
-    def _admit(self, jobs: list[Job]) -> None:
-        room, unread = sum(job.room for job in jobs), {}
-        for job in jobs:
-            path = job.prompt + job.written
+    def _prefill(self, requests: list[Request]) -> None:
+        room, unread = sum(request.room for request in requests), {}
+        for request in requests:
+            path = request.prompt + request.written
             pasts = [
-                past for (scene, _), past in self._pasts.items() if job.follows and scene == job.scene.digest
+                past
+                for (scene, _), past in self._pasts.items()
+                if request.follows and scene == request.scene.digest
             ]
             past = max(pasts, key=lambda each: each.usable(path), default=None)
             known = past.usable(path) if past else 0
-            self._running[job] = branch = self._batch.open(job.scene, room, past, known)
-            self._waiting.remove(job)
-            unread[branch] = path[known:]
-        hidden = self._batch.grow(unread)
-        for job in jobs:
-            if job.scene.states:
+            self._running[request] = branch = self._batch.open(request.scene, room, past, known)
+            self._waiting.remove(request)
+            unread[branch] = [*path[known:], *request.given[:-1]]
+        hidden = dict(zip(requests, self._batch.grow(unread), strict=True))
+        for request in requests:
+            if request.given:
+                self._score(request, hidden.pop(request))
+            elif request.scene.states:
                 # An answer may come back as other tokens, and state cannot be wound back to here.
-                self._remember(job)
-        self._choose(jobs, next_logits(self._batch.model, hidden))
+                self._remember(request)
+        if hidden:
+            self._choose(list(hidden), next_logits(self._batch.model, list(hidden.values())))
 
-    def _decode(self, jobs: list[Job]) -> None:
-        last = {self._running[job]: job.written[-1] for job in jobs}
-        if not isinstance(self._batch, FixedBatch) or any(job.settings.temperature for job in jobs):
+    def _score(self, request: Request, hidden: Tensor) -> None:
+        logits = self._batch.model.logits(hidden[-len(request.given) :])
+        total = float(logits.log_softmax(-1)[range(len(logits)), request.given].sum())
+        _check_finite([request], [total])
+        self._batch.close(self._running.pop(request))
+        request.outbox.put(Token(request.given[-1], total, True))
+
+    def _decode(self, requests: list[Request]) -> None:
+        last = {self._running[request]: request.written[-1] for request in requests}
+        if not isinstance(self._batch, FixedBatch) or any(
+            request.settings.temperature for request in requests
+        ):
             hidden = self._batch.grow({branch: [token] for branch, token in last.items()})
-            self._choose(jobs, next_logits(self._batch.model, hidden))
+            self._choose(requests, next_logits(self._batch.model, hidden))
             return
-        steps = min(BURST, max(job.settings.max_new_tokens - len(job.written) for job in jobs))
+        steps = min(
+            BURST, max(request.settings.max_new_tokens - len(request.written) for request in requests)
+        )
         rows = self._batch.burst(last, steps)
-        _check_finite(jobs, [sum(log_prob for _, log_prob in row) for row in rows])
-        for job, row in zip(jobs, rows, strict=True):
+        _check_finite(requests, [sum(log_prob for _, log_prob in row) for row in rows])
+        for request, row in zip(requests, rows, strict=True):
             for token, log_prob in row:
-                if job in self._running:
-                    self._write(job, token, log_prob, None)
+                if request in self._running:
+                    self._write(request, token, log_prob, None)
 
-    def _choose(self, jobs: list[Job], logits: Tensor) -> None:
+    def _choose(self, requests: list[Request], logits: Tensor) -> None:
         totals = logits.logsumexp(-1)
-        _check_finite(jobs, totals.tolist())
-        rows = zip(jobs, logits, logits.argmax(-1).tolist(), strict=True)
-        tokens = [job.sampler.choose(row, likeliest) for job, row, likeliest in rows]
-        log_probs = (logits[range(len(jobs)), tokens] - totals).tolist()
-        for job, row, token, log_prob in zip(jobs, logits, tokens, log_probs, strict=True):
-            first = not job.written and self._yes and self._no
+        _check_finite(requests, totals.tolist())
+        rows = zip(requests, logits, logits.argmax(-1).tolist(), strict=True)
+        tokens = [request.sampler.choose(row, likeliest) for request, row, likeliest in rows]
+        log_probs = (logits[range(len(requests)), tokens] - totals).tolist()
+        for request, row, token, log_prob in zip(requests, logits, tokens, log_probs, strict=True):
+            first = not request.written and self._yes and self._no
             yes = (
                 float((row[self._yes].logsumexp(0) - row[self._no].logsumexp(0)).sigmoid()) if first else None
             )
-            self._write(job, token, log_prob, yes)
+            self._write(request, token, log_prob, yes)
 
-    def _write(self, job: Job, token: int, log_prob: float, yes: float | None) -> None:
-        if token == self._end or len(job.written) + 1 == job.settings.max_new_tokens:
-            self._finish(job)
-        job.written.append(token)
-        job.outbox.put(Token(token, log_prob, token == self._end, yes))
+    def _write(self, request: Request, token: int, log_prob: float, yes: float | None) -> None:
+        if token == self.end_token or len(request.written) + 1 == request.settings.max_new_tokens:
+            self._finish(request)
+        request.written.append(token)
+        request.outbox.put(Token(token, log_prob, token == self.end_token, yes))
 
-    def _remember(self, job: Job) -> None:
-        if job.settings.max_new_tokens > 1:
-            past = self._batch.past(self._running[job])
-            self._pasts.put((job.scene.digest, past.ids), past)
+    def _remember(self, request: Request) -> None:
+        if request.settings.max_new_tokens > 1:
+            past = self._batch.past(self._running[request])
+            self._pasts.put((request.scene.digest, past.ids), past)
 
-    def _finish(self, job: Job) -> None:
-        self._remember(job)
-        self._batch.close(self._running.pop(job))
+    def _finish(self, request: Request) -> None:
+        self._remember(request)
+        self._batch.close(self._running.pop(request))
 
-    def _recover(self, suspects: list[Job], error: Exception) -> None:
+    def _recover(self, suspects: list[Request], error: Exception) -> None:
         """Start the batch afresh, with each suspect alone, so that only the one at fault fails."""
         together = {*self._running, *suspects}
-        others = [job for job in self._waiting if job not in together]
-        again = [job for job in (*self._running, *self._waiting) if job in together]
+        others = [request for request in self._waiting if request not in together]
+        again = [request for request in (*self._running, *self._waiting) if request in together]
         self._running, self._batch = {}, self._new_batch()
         if len(together) == 1:
             together.pop().outbox.put(_explained(error))
@@ -266,20 +297,25 @@ class Scheduler:
             notify(
                 f"note: a batch failed ({first_line(error)[:120]}), so its questions are asked one at a time."
             )
-            for job in suspects:
-                job.alone = True
+            for request in suspects:
+                request.alone = True
         self._waiting = again + others
 
 
-def _fits(jobs: Sequence[Job]) -> bool:
-    return len(jobs) == 1 or (
-        len(jobs) <= MOST_ROWS
-        and not any(job.alone for job in jobs)
-        and sum(job.room for job in jobs) <= BRANCH_TOKENS
-        and (len(scenes := {job.scene for job in jobs}) == 1 or sum(s.tokens for s in scenes) <= SCENE_TOKENS)
+def _fits(requests: Sequence[Request]) -> bool:
+    return len(requests) == 1 or (
+        len(requests) <= MOST_ROWS
+        and not any(request.alone for request in requests)
+        and sum(request.room for request in requests) <= BRANCH_TOKENS
+        and (
+            len(scenes := {request.scene for request in requests}) == 1
+            or sum(s.tokens for s in scenes) <= SCENE_TOKENS
+        )
     )
 
 
-def _check_finite(jobs: Sequence[Job], values: Sequence[float]) -> None:
-    if broken := [job for job, value in zip(jobs, values, strict=True) if not math.isfinite(value)]:
+def _check_finite(requests: Sequence[Request], values: Sequence[float]) -> None:
+    if broken := [
+        request for request, value in zip(requests, values, strict=True) if not math.isfinite(value)
+    ]:
         raise _NotFiniteError(broken)

@@ -11,7 +11,8 @@ from drive_leo.inference.interface import Answer, Decoding
 from drive_leo.spec import Settings, validated
 
 Chosen = TypeVar("Chosen", bound=Settings)
-_SCENE_SETTINGS = ("frames", "max_tiles", "system_prompt")
+SCENE_SETTINGS = ("frames", "max_tiles", "system_prompt")
+DECODING_SETTINGS = {"max_new_tokens", "temperature", "top_p", "seed"}
 
 
 class Token(NamedTuple):
@@ -32,9 +33,9 @@ def for_call(settings: Chosen, decoding: Decoding | None) -> Chosen:
 
 
 def for_scene(settings: Chosen, given: Mapping[str, Any] | None) -> Chosen:
-    if unknown := [key for key in given or () if key not in _SCENE_SETTINGS]:
+    if unknown := [key for key in given or () if key not in SCENE_SETTINGS]:
         raise DriveLeoError(
-            f"{unknown[0]} cannot be set for one scene; choose from {', '.join(_SCENE_SETTINGS)}."
+            f"{unknown[0]} cannot be set for one scene; choose from {', '.join(SCENE_SETTINGS)}."
         )
     return _with(settings, given) if given else settings
 
@@ -76,7 +77,7 @@ def answers_so_far(
         if last or stopped:
             text = text[: min(stopped, default=None)].strip()
             chance = yes if re.match(r"(yes|no)\b", text, re.IGNORECASE) else None
-            yield Answer(text, chance, not (token.ends or stopped), *counts)
+            yield Answer(text, chance, not (token.ends or stopped), *counts, ids=tuple(ids))
             return
         if (settled := _settled(text, stop)).startswith(shown):
             shown = settled

@@ -15,7 +15,6 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from drive_leo.inputs import moved
-from drive_leo.model.pool import Pool
 from drive_leo.model.recurrence import Rule, State, carry_down_trees
 from drive_leo.spec import NO_PARENT
 
@@ -50,7 +49,7 @@ def _causal(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
     return F.scaled_dot_product_attention(query, key, value, is_causal=True, scale=scale, enable_gqa=True)
 
 
-def _additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
+def additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, -torch.inf)
 
 
@@ -93,7 +92,7 @@ class TreeAttention:
                 seen = sees[segments[queries]]
                 keys = seen.any(0)[segments[: queries[-1] + 1]].nonzero()[:, 0]
                 visible = seen[:, segments[keys]] & (keys <= queries[:, None])
-                mask = _additive(moved(visible, device), dtype)
+                mask = additive(moved(visible, device), dtype)
                 self.blocks.append(_Block(len(queries), moved(keys + starts[root], device), mask))
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
@@ -114,7 +113,7 @@ class TreeAttention:
         return carry_down_trees(rule, inputs, self.lengths, self.parents)
 
 
-class RootAttention:
+class PrefillAttention:
     """Causal attention that keeps each layer's keys and values, or its state, for the questions to come."""
 
     def __init__(self) -> None:
@@ -128,44 +127,3 @@ class RootAttention:
     def carry(self, layer: int, rule: Rule, inputs: Tensor) -> Tensor:
         output, self.states[layer] = rule(inputs[None], None, None)
         return output[0]
-
-
-class PoolAttention:
-    """One pass of tokens that continue branches in a pool, which holds one copy of each root.
-
-    `places` is [4, tokens]: each token's slot, its branch, its order within that, and its root.
-    """
-
-    def __init__(self, pool: Pool, places: Tensor, reach: int) -> None:
-        self.pool, self.reach = pool, reach
-        slots, owners, orders, roots = places
-        self.mask = _additive(pool.aim(slots, owners, orders, roots, reach), pool.store.dtype)
-
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        keys, values = self.pool.write(layer, key, value)
-        # Heads that share a key head become further queries of it, so no key is copied.
-        folded = query.reshape(1, key.shape[1], -1, query.shape[-1])
-        if len(self.mask) != folded.shape[2]:
-            self.mask = self.mask.repeat(query.shape[1] // key.shape[1], 1)
-        output = F.scaled_dot_product_attention(
-            folded, keys[:, :, : self.reach], values[:, :, : self.reach], self.mask, scale=scale
-        )
-        return output.reshape(query.shape)
-
-
-class BranchAttention:
-    """A pool of one root, whose branches only grow."""
-
-    def __init__(self, root: KeysAndValues, room: int) -> None:
-        tokens = root[0][0].shape[2]
-        self._pool = Pool(root[0][0], range(len(root)), tokens + room)
-        self._pool.fill(NO_PARENT, root, tokens)
-
-    def extend(self, branches: Tensor) -> None:
-        """Say which branch each token of the next forward pass continues."""
-        slots = branches.new_tensor(self._pool.take(len(branches)))
-        places = torch.stack([slots, branches, slots, torch.full_like(branches, NO_PARENT)])
-        self._pass = PoolAttention(self._pool, places, self._pool.used)
-
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        return self._pass.attend(layer, query, key, value, scale)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from drive_leo.workflows.clips import Answers, Questions, checked_questions, frames_of
-from drive_leo.workflows.predict.workers import AnyModel, as_predictor
+from drive_leo.workflows.engines import AnyModel, as_engine
 
 
 def ask(
@@ -24,5 +24,5 @@ def ask(
     asked = checked_questions(questions)
     # The files are checked first, since a model takes a while to load.
     with frames_of(media, at) as frames:
-        predictor = as_predictor(model, device, settings, dtype)
-        return Answers(predictor.answer(predictor.encode(frames), asked), asked)
+        engine = as_engine(model, device, settings, dtype)
+        return Answers(engine.answer(engine.encode(frames), asked), asked)

@@ -9,7 +9,7 @@ from typing import Any
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.printout import Block, as_html, one_line
-from drive_leo.inference.interface import Answer, Decoding, Encoded, Engine, Query
+from drive_leo.inference.interface import Answer, Decoding, Encoded, Engine, Query, as_query
 from drive_leo.inference.loading import load_engine
 from drive_leo.inference.pictures import as_frames
 from drive_leo.media.images import image_size
@@ -22,13 +22,9 @@ from drive_leo.views import SceneView
 Questions = str | Query | Iterable[str | Query]
 
 
-def _text(question: str | Query) -> str:
-    return question.question if isinstance(question, Query) else question
-
-
 def checked_questions(questions: Questions) -> list[str | Query]:
     listed = [questions] if isinstance(questions, str | Query) else list(questions)
-    texts = list(map(_text, listed))
+    texts = [each.question if isinstance(each, Query) else each for each in listed]
     if not all(isinstance(text, str) for text in texts):
         raise DriveLeoError("A question is not text; give a string, or a list of strings.")
     if not texts or not all(map(str.strip, texts)):
@@ -63,13 +59,19 @@ def frames_of(media: Any, at: float | None) -> Iterator[Sequence[Any]]:
     yield frames
 
 
+def _stops(stop: str | Sequence[str]) -> tuple[str, ...]:
+    return (stop,) if isinstance(stop, str) else tuple(stop)
+
+
 class Answers(list[Answer]):
     """A list of answers, which a notebook shows beside their questions."""
 
     def __init__(self, answers: Iterable[Answer] = (), questions: Iterable[str | Query] = ()) -> None:
         super().__init__(answers)
         # By identity, so that the pairs hold when the list is sorted or cut.
-        self._asked = {id(answer): _text(question) for answer, question in zip(self, questions, strict=False)}
+        self._asked = {
+            id(answer): as_query(each).question for answer, each in zip(self, questions, strict=False)
+        }
 
     def _rows(self) -> list[tuple[str, str, str]]:
         return [
@@ -119,7 +121,7 @@ class Clip:
         Settings that are left out are the model's own.
         """
         asked = checked_questions(questions)
-        decoding = _decoding(max_new_tokens, temperature, top_p, seed, stop)
+        decoding = Decoding(max_new_tokens, temperature, top_p, seed, _stops(stop))
         return Answers(self._engine.answer(self._encoded, asked, decoding), asked)
 
     def stream(
@@ -134,7 +136,7 @@ class Clip:
     ) -> Generator[Answer, None, None]:
         """The answer so far, once a token. Closing the generator stops the work."""
         (asked,) = checked_questions([question])
-        decoding = _decoding(max_new_tokens, temperature, top_p, seed, stop)
+        decoding = Decoding(max_new_tokens, temperature, top_p, seed, _stops(stop))
         with closing(self._engine.generate(self._encoded, asked, decoding)) as answers:
             yield from answers
 
@@ -144,16 +146,6 @@ class Clip:
 
     def __repr__(self) -> str:
         return f"<Clip of {counted(len(self.view.frames), 'frame')}, in {counted(self.view.tokens, 'token')}>"
-
-
-def _decoding(
-    tokens: int | None,
-    temperature: float | None,
-    top_p: float | None,
-    seed: int | None,
-    stop: str | Sequence[str],
-) -> Decoding:
-    return Decoding(tokens, temperature, top_p, seed, (stop,) if isinstance(stop, str) else tuple(stop))
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -16,7 +16,7 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.inference import scheduler
 from drive_leo.inference.interface import Decoding, Query, overlapped
 from drive_leo.inference.pictures import as_frames
-from drive_leo.inference.predictor import ScenePredictor
+from drive_leo.inference.scene_engine import SceneEngine
 from drive_leo.inference.writing import Token, answers_so_far
 from drive_leo.model import cpu_linear
 from drive_leo.prompts.trees import Tree, Turn
@@ -62,22 +62,22 @@ def record_passes(model):
     )
 
 
-def ask_at_once(predictor, calls, decoding=None):
+def ask_at_once(engine, calls, decoding=None):
     """Hold the engine until every call is in its queue, so that what shares a batch is not left to chance."""
     release, arrived = threading.Event(), threading.Semaphore(0)
-    submit = predictor._scheduler.submit
+    submit = engine.scheduler.submit
 
     def submit_and_tell(jobs):
         submit(jobs)
         arrived.release()
 
     with ThreadPoolExecutor(len(calls) + 1) as pool, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(predictor._scheduler, "submit", submit_and_tell)
-        pool.submit(predictor._scheduler.run, lambda: (arrived.release(), release.wait(60)))
+        patch.setattr(engine.scheduler, "submit", submit_and_tell)
+        pool.submit(engine.scheduler.run, lambda: (arrived.release(), release.wait(60)))
         assert arrived.acquire(timeout=60)
         futures = []
         for scene, queries in calls:
-            futures.append(pool.submit(predictor.answer, scene, queries, decoding))
+            futures.append(pool.submit(engine.answer, scene, queries, decoding))
             assert arrived.acquire(timeout=60)
         release.set()
     return futures
@@ -87,11 +87,11 @@ def ask_at_once(predictor, calls, decoding=None):
 def test_scenes_share_a_batch_and_each_answer_is_the_slow_one(loaded, scenes, monkeypatch, fixed_steps):
     monkeypatch.setattr(scheduler, "MOST_ROWS", 7)
     monkeypatch.setattr(scheduler, "BURST", 3)
-    predictor = ScenePredictor(loaded, "tiny", fixed_steps=fixed_steps)
+    engine = SceneEngine(loaded, "tiny", fixed_steps=fixed_steps)
     clips = [scenes[0].frames, (), scenes[1].frames[:1], scenes[2].frames]
-    calls = [(predictor.encode(frames), QUESTIONS) for frames in clips]
+    calls = [(engine.encode(frames), QUESTIONS) for frames in clips]
     passes, recording = record_passes(loaded.model)
-    found = [[answer.text for answer in each.result()] for each in ask_at_once(predictor, calls)]
+    found = [[answer.text for answer in each.result()] for each in ask_at_once(engine, calls)]
     recording.remove()
     assert found == [[slow_answer(loaded, frames, Query(each)) for each in QUESTIONS] for frames in clips]
     assert len({text for texts in found for text in texts}) > 3
@@ -100,17 +100,17 @@ def test_scenes_share_a_batch_and_each_answer_is_the_slow_one(loaded, scenes, mo
 
 def test_a_finished_answer_makes_room_for_the_next(leo, scenes, monkeypatch):
     monkeypatch.setattr(scheduler, "MOST_ROWS", 2)
-    predictor = ScenePredictor(leo, "tiny")
-    scene = predictor.encode(scenes[0].frames)
-    expected = [predictor.answer(scene, [each], Decoding(5))[0] for each in QUESTIONS]
-    long = predictor.generate(scene, "Go on.", Decoding(4000))
+    engine = SceneEngine(leo, "tiny")
+    scene = engine.encode(scenes[0].frames)
+    expected = [engine.answer(scene, [each], Decoding(5))[0] for each in QUESTIONS]
+    long = engine.generate(scene, "Go on.", Decoding(4000))
     next(long)
-    assert [predictor.answer(scene, [each], Decoding(5))[0] for each in QUESTIONS] == expected
+    assert [engine.answer(scene, [each], Decoding(5))[0] for each in QUESTIONS] == expected
     passes, _ = record_passes(leo.model)
     long.close()
-    predictor.answer(scene, QUESTIONS[:2], Decoding(5))
+    engine.answer(scene, QUESTIONS[:2], Decoding(5))
     assert len(passes) < 1000
-    assert not predictor._scheduler._running
+    assert not engine.scheduler._running
 
 
 def test_fixed_steps_replay_from_one_recording_that_never_reads_a_value(loaded, scenes):
@@ -124,8 +124,8 @@ def test_fixed_steps_replay_from_one_recording_that_never_reads_a_value(loaded, 
         return recordings[-1]
 
     plain, replayed = (
-        ScenePredictor(loaded, "plain"),
-        ScenePredictor(loaded, "fixed", fixed_steps=True, capture=record),
+        SceneEngine(loaded, "plain"),
+        SceneEngine(loaded, "fixed", fixed_steps=True, capture=record),
     )
     for scene in scenes[:3]:
         expected, found = (
@@ -141,51 +141,49 @@ def test_fixed_steps_replay_from_one_recording_that_never_reads_a_value(loaded, 
 def test_a_frame_is_encoded_once_whichever_clips_files_and_cameras_share_it(leo, tmp_path):
     tiles = []
     leo.model.encoders[0].register_forward_hook(lambda _, given, __: tiles.append(len(given[0])))
-    predictor, settings = ScenePredictor(leo, "tiny"), {"frames": 5}
+    engine, settings = SceneEngine(leo, "tiny"), {"frames": 5}
     clips = [as_frames([noise(second) for second in range(first, first + 5)]) for first in range(3)]
-    encoded = list(overlapped(predictor, lambda clip: predictor.encode(clip, settings=settings), clips))
+    encoded = list(overlapped(engine, lambda clip: engine.encode(clip, settings=settings), clips))
     assert sum(tiles) == 7
     Image.fromarray(noise(0)).save(tmp_path / "copy.png")
-    assert (
-        predictor.encode([*as_frames(tmp_path / "copy.png"), *clips[0][1:]], settings=settings) is encoded[0]
-    )
-    predictor.encode([replace(frame, time=0, camera=str(frame.time)) for frame in clips[1]])
+    assert engine.encode([*as_frames(tmp_path / "copy.png"), *clips[0][1:]], settings=settings) is encoded[0]
+    engine.encode([replace(frame, time=0, camera=str(frame.time)) for frame in clips[1]])
     assert sum(tiles) == 7
-    fresh = ScenePredictor(leo, "tiny")
+    fresh = SceneEngine(leo, "tiny")
     expected = fresh.log_prob(fresh.encode(clips[2], settings=settings), ["Why?"], ["No"])
-    assert predictor.log_prob(encoded[2], ["Why?"], ["No"]) == pytest.approx(expected, abs=1e-4)
+    assert engine.log_prob(encoded[2], ["Why?"], ["No"]) == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("fixed_steps", [False, True])
 def test_a_follow_up_reads_none_of_its_history_again(loaded, scenes, fixed_steps):
-    predictor, frames = ScenePredictor(loaded, "tiny", fixed_steps=fixed_steps), scenes[1].frames
-    scene, history = predictor.encode(frames), ()
+    engine, frames = SceneEngine(loaded, "tiny", fixed_steps=fixed_steps), scenes[1].frames
+    scene, history = engine.encode(frames), ()
     for question in QUESTIONS:
         query = Query(question, history)
         passes, recording = record_passes(loaded.model)
-        (answer,) = predictor.answer(scene, [query])
+        (answer,) = engine.answer(scene, [query])
         recording.remove()
         assert answer.text == slow_answer(loaded, frames, query)
         # A random model's last answer may come back as other tokens, and is then read again.
-        before = predictor.count_tokens(Query(history[-1][0], history[:-1])) if history else 0
-        assert passes[0] <= predictor.count_tokens(query) - before
+        before = engine.count_tokens(Query(history[-1][0], history[:-1])) if history else 0
+        assert passes[0] <= engine.count_tokens(query) - before
         history += ((question, answer.text),)
 
 
 def test_caches_keep_to_their_budget_and_the_engine_lets_go_of_the_model(tiny_model):
-    predictor = ScenePredictor(load(tiny_model), "tiny", cache_megabytes=0.1)
+    engine = SceneEngine(load(tiny_model), "tiny", cache_megabytes=0.1)
     held = weakref.WeakSet()
     for seed in range(40):
-        held.add(scene := predictor.encode(as_frames(noise(seed))))
-        predictor.answer(scene, QUESTIONS, Decoding(2))
-    caches = predictor._frames._held, predictor._scenes, predictor._scheduler._pasts
+        held.add(scene := engine.encode(as_frames(noise(seed))))
+        engine.answer(scene, QUESTIONS, Decoding(2))
+    caches = engine._frames._held, engine._scenes, engine.scheduler._pasts
     assert 0.05 * 2**20 < sum(cache.nbytes for cache in caches) <= 0.1 * 2**20
     gc.collect()
     assert len(held) <= 0.05 * 2**20 / scene.nbytes
-    model = weakref.ref(predictor.model)
+    model = weakref.ref(engine.model)
     for thread in [each for each in threading.enumerate() if each.name == "drive-leo engine"]:
         thread.join(60)
-    del predictor, caches
+    del engine, caches
     gc.collect()
     assert model() is None
 
@@ -193,9 +191,9 @@ def test_caches_keep_to_their_budget_and_the_engine_lets_go_of_the_model(tiny_mo
 @pytest.mark.parametrize("fixed_steps", [False, True])
 @pytest.mark.parametrize("fault", ["not finite", "out of memory"])
 def test_a_failing_question_does_not_take_its_batch_with_it(leo, scenes, capsys, fault, fixed_steps):
-    predictor = ScenePredictor(leo, "tiny", fixed_steps=fixed_steps)
-    first, second = (predictor.encode(scene.frames) for scene in scenes[:2])
-    expected = [predictor.answer(scene, QUESTIONS) for scene in (first, second)]
+    engine = SceneEngine(leo, "tiny", fixed_steps=fixed_steps)
+    first, second = (engine.encode(scene.frames) for scene in scenes[:2])
+    expected = [engine.answer(scene, QUESTIONS) for scene in (first, second)]
     (poison,) = leo.processor.chat.encode(["~"])
 
     def fail(_, given, embeddings):
@@ -204,7 +202,7 @@ def test_a_failing_question_does_not_take_its_batch_with_it(leo, scenes, capsys,
         return embeddings.masked_fill((given[0] == poison)[:, None], torch.nan)
 
     leo.model.get_input_embeddings().register_forward_hook(fail)
-    good, bad, other = ask_at_once(predictor, [(first, QUESTIONS), (first, ["~"]), (second, QUESTIONS)])
+    good, bad, other = ask_at_once(engine, [(first, QUESTIONS), (first, ["~"]), (second, QUESTIONS)])
     assert [good.result(), other.result()] == expected
     with pytest.raises(DriveLeoError, match=fault):
         bad.result()
@@ -212,20 +210,20 @@ def test_a_failing_question_does_not_take_its_batch_with_it(leo, scenes, capsys,
 
 
 def test_closing_overlapped_abandons_its_calls(leo, scenes):
-    predictor, ended = ScenePredictor(leo, "tiny"), []
-    scene, begun, over = predictor.encode(scenes[0].frames), threading.Event(), threading.Event()
+    engine, ended = SceneEngine(leo, "tiny"), []
+    scene, begun, over = engine.encode(scenes[0].frames), threading.Event(), threading.Event()
 
     def work(long):
         if not long:
             return begun.wait(60)
         try:
-            for _ in predictor.generate(scene, "Why?", Decoding(8000)):
+            for _ in engine.generate(scene, "Why?", Decoding(8000)):
                 begun.set()
         except DriveLeoError as error:
             ended.append(str(error))
         over.set()
 
-    results = overlapped(predictor, work, [True, False], ordered=False)
+    results = overlapped(engine, work, [True, False], ordered=False)
     assert next(results) is True
     results.close()
     assert over.wait(60)
@@ -233,14 +231,14 @@ def test_closing_overlapped_abandons_its_calls(leo, scenes):
 
 
 def test_decoding_goes_with_the_call(leo, scenes):
-    predictor = ScenePredictor(leo, "tiny")
-    scene = predictor.encode(scenes[0].frames)
+    engine = SceneEngine(leo, "tiny")
+    scene = engine.encode(scenes[0].frames)
 
     def ask(**given):
-        return predictor.answer(scene, ["Why?"], Decoding(**given))[0]
+        return engine.answer(scene, ["Why?"], Decoding(**given))[0]
 
     assert (ask().tokens, ask(max_new_tokens=3).tokens) == (8, 3)
-    assert ask().prompt_tokens == scene.tokens + predictor.count_tokens("Why?")
+    assert ask().prompt_tokens == scene.tokens + engine.count_tokens("Why?")
     assert ask(temperature=2, seed=1) == ask(temperature=2, seed=1) != ask(temperature=2, seed=2)
     assert ask(temperature=1e-40) == ask()
     with pytest.raises(DriveLeoError, match="top_p=2"):
@@ -248,12 +246,12 @@ def test_decoding_goes_with_the_call(leo, scenes):
 
 
 def test_the_chance_of_yes_is_there_whatever_the_answer(leo, scenes):
-    predictor, chat = ScenePredictor(leo, "tiny"), leo.processor.chat
+    engine, chat = SceneEngine(leo, "tiny"), leo.processor.chat
     plan = leo.processor.plan(scenes[0].frames)
     turns = [leo.processor.turn("", question, "") for question in QUESTIONS]
     chances = run(leo.model, Tree(leo.processor.root(plan), turns)).logits.softmax(-1)
     yes, no = (chances[:, chat.first_tokens(word)].sum(1) for word in ("yes", "no"))
-    found = predictor.yes_probabilities(predictor.encode(scenes[0].frames), QUESTIONS)
+    found = engine.yes_probabilities(engine.encode(scenes[0].frames), QUESTIONS)
     assert found == pytest.approx((yes / (yes + no)).tolist(), abs=1e-4)
 
 
@@ -290,11 +288,8 @@ def test_packed_weights_give_the_plain_ones_results(tiny_model, model_on, scenes
         if packed:
             cpu_linear.pack_linears(loaded.model)
             assert torch.nn.Linear not in map(type, loaded.model.modules())
-        predictor = ScenePredictor(loaded, name)
+        engine = SceneEngine(loaded, name)
         found.append(
-            [
-                predictor.log_prob(predictor.encode(each), ["Why?"], ["No"])[0]
-                for each in (scenes[0].frames, ())
-            ]
+            [engine.log_prob(engine.encode(each), ["Why?"], ["No"])[0] for each in (scenes[0].frames, ())]
         )
     assert found[1] == pytest.approx(found[0], abs=1e-4 if dtype == torch.float32 else 0.2)

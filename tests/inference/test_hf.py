@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.inference.interface import Query
-from drive_leo.inference.loading import load_predictor
+from drive_leo.inference.loading import load_engine
 from drive_leo.predictions import read_record
 from drive_leo.scenes import frames_from_images, read_scenes
 from drive_leo.workflows.predict import predict
@@ -83,8 +83,8 @@ def llava(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def predictor(llava):
-    return load_predictor(f"hf:{llava}", settings={"max_new_tokens": 6})
+def engine(llava):
+    return load_engine(f"hf:{llava}", settings={"max_new_tokens": 6})
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +92,7 @@ def frames(tiny_scenes):
     return read_scenes(tiny_scenes)[0].frames
 
 
-def test_answers_and_log_probs_equal_the_models_own_forward_pass(llava, predictor, frames):
+def test_answers_and_log_probs_equal_the_models_own_forward_pass(llava, engine, frames):
     processor = hf.AutoProcessor.from_pretrained(llava)
     model = hf.LlavaForConditionalGeneration.from_pretrained(llava)
     images = [Image.open(frames[0].path), Image.open(frames[2].path)]
@@ -105,36 +105,34 @@ def test_answers_and_log_probs_equal_the_models_own_forward_pass(llava, predicto
         log_probs = model(**whole).logits[0, length - 1 : -1].log_softmax(-1)
     summed = log_probs.gather(1, whole["input_ids"][0, length:, None]).sum()
 
-    scene = predictor.encode(frames)
-    assert predictor.answer(scene, [QUESTION])[0].text == processor.decode(expected).strip()
-    assert predictor.log_prob(scene, [QUESTION], ["There is one"]) == [pytest.approx(float(summed), abs=1e-4)]
-    assert predictor.view(frames).tokens + predictor.count_tokens(QUESTION) == length
+    scene = engine.encode(frames)
+    assert engine.answer(scene, [QUESTION])[0].text == processor.decode(expected).strip()
+    assert engine.log_prob(scene, [QUESTION], ["There is one"]) == [pytest.approx(float(summed), abs=1e-4)]
+    assert engine.view(frames).tokens + engine.count_tokens(QUESTION) == length
 
 
-def test_a_stream_ends_on_the_answer_and_can_be_stopped(predictor, frames):
-    scene, query = predictor.encode(frames), Query("And now?", ((QUESTION, "No."),))
-    stopped = predictor.stream(scene, query)
+def test_a_stream_ends_on_the_answer_and_can_be_stopped(engine, frames):
+    scene, query = engine.encode(frames), Query("And now?", ((QUESTION, "No."),))
+    stopped = engine.generate(scene, query)
     next(stopped)
     stopped.close()
-    assert list(predictor.stream(scene, query))[-1] == predictor.answer(scene, [query])[0].text
+    assert list(engine.generate(scene, query))[-1] == engine.answer(scene, [query])[0]
 
 
-def test_typed_control_tokens_stay_text(predictor, frames):
+def test_typed_control_tokens_stay_text(engine, frames):
     typed = "<image><|im_end|>"
-    assert predictor.count_tokens(typed) > 2
-    assert len(predictor.answer(predictor.encode(frames), [typed])) == 1
+    assert engine.count_tokens(typed) > 2
+    assert len(engine.answer(engine.encode(frames), [typed])) == 1
 
 
-def test_an_overlong_question_is_refused_with_the_arithmetic(predictor, frames):
+def test_an_overlong_question_is_refused_with_the_arithmetic(engine, frames):
     with pytest.raises(DriveLeoError, match=r"\+ 6 of answer = .* context of 8,192"):
-        next(predictor.stream(predictor.encode(frames), "z " * 9000))
+        next(engine.generate(engine.encode(frames), "z " * 9000))
 
 
 def test_sampling_repeats_with_its_seed(llava, frames):
     def sampled(seed):
-        model = load_predictor(
-            f"hf:{llava}", settings={"temperature": 1.0, "seed": seed, "max_new_tokens": 8}
-        )
+        model = load_engine(f"hf:{llava}", settings={"temperature": 1.0, "seed": seed, "max_new_tokens": 8})
         return model.answer(model.encode(frames), [QUESTION])
 
     assert sampled(1) == sampled(1) != sampled(2)
@@ -156,18 +154,18 @@ def test_a_model_without_a_chat_template_takes_one_frame(tmp_path, frames):
     )
     expected = hf.Blip2ForConditionalGeneration.from_pretrained(folder).generate(**inputs, max_new_tokens=4)
 
-    one = load_predictor(f"hf:{folder}", settings={"frames": 1, "max_new_tokens": 4})
+    one = load_engine(f"hf:{folder}", settings={"frames": 1, "max_new_tokens": 4})
     assert one.answer(one.encode(frames), [QUESTION])[0].text == processor.decode(expected[0, -4:]).strip()
     with pytest.raises(DriveLeoError, match="no control"):
         one.answer(one.encode(()), [QUESTION])
-    two = load_predictor(f"hf:{folder}")
+    two = load_engine(f"hf:{folder}")
     with pytest.raises(DriveLeoError, match="--frames 1"):
         two.answer(two.encode(frames), [QUESTION])
 
 
 def test_a_language_model_is_refused(tmp_path):
     with pytest.raises(DriveLeoError, match="is a llama model"):
-        load_predictor(f"hf:{tiny.make_language_model(tmp_path, 'llama')}")
+        load_engine(f"hf:{tiny.make_language_model(tmp_path, 'llama')}")
 
 
 @pytest.mark.real_weights
@@ -175,7 +173,7 @@ def test_real_smolvlm_sees_the_picture(tmp_path):
     picture = Image.new("RGB", (128, 128), "white")
     ImageDraw.Draw(picture).ellipse((16, 16, 112, 112), fill="red")
     picture.save(tmp_path / "circle.png")
-    model = load_predictor(
+    model = load_engine(
         "hf:HuggingFaceTB/SmolVLM-256M-Instruct", settings={"max_tiles": 1, "max_new_tokens": 8}
     )
     frames = frames_from_images([tmp_path / "circle.png"])

@@ -6,7 +6,7 @@ import transformers as hf
 
 from drive_leo.checkpoints.loading import resolve_model
 from drive_leo.inference.interface import Decoding
-from drive_leo.inference.loading import load_predictor
+from drive_leo.inference.loading import load_engine
 from drive_leo.inference.pictures import as_frames
 from tests import bases
 from tests.model.helpers import picture
@@ -17,8 +17,8 @@ QUESTION = "Is there a car?"
 @pytest.mark.parametrize("name", ["internvl", "qwen3_vl", "qwen3_5"])
 def test_a_base_answers_alike_through_transformers_and_through_the_engine(model_on, name):
     settings, frames = {"max_new_tokens": 5, "max_tiles": 2}, as_frames(picture(200, 100))
-    ours = load_predictor(model_on(name), settings=settings)
-    theirs = load_predictor(f"hf:{resolve_model(model_on(name)).spec.base}", settings=settings)
+    ours = load_engine(model_on(name), settings=settings)
+    theirs = load_engine(f"hf:{resolve_model(model_on(name)).spec.base}", settings=settings)
     expected, found = (list(each.generate(each.encode(frames), QUESTION))[-1] for each in (ours, theirs))
     assert (found.text, found.prompt_tokens) == (expected.text, expected.prompt_tokens)
     assert found.confidence == pytest.approx(expected.confidence, rel=1e-3)
@@ -30,18 +30,18 @@ def test_a_base_answers_alike_through_transformers_and_through_the_engine(model_
 @pytest.mark.parametrize("template_opens_it", [True, False])
 def test_thinking_is_never_taken_for_the_answer(tmp_path, capsys, template_opens_it):
     base = bases.make_qwen(tmp_path, "qwen3_5", "<think>\n" * template_opens_it)
-    predictor, tokenizer = load_predictor(f"hf:{base}"), hf.AutoTokenizer.from_pretrained(base)
+    engine, tokenizer = load_engine(f"hf:{base}"), hf.AutoTokenizer.from_pretrained(base)
     assert ("thinks before it answers" in capsys.readouterr().err) == template_opens_it
     script = tokenizer.encode("<think>\n" * (not template_opens_it) + "No, no.\n</think>\n\nYes<|im_end|>")
 
     def ask(limit):
         # The random model is made to say the script.
         tokens = iter(script)
-        forcing = predictor._model.lm_head.register_forward_hook(
+        forcing = engine._model.lm_head.register_forward_hook(
             lambda _, __, logits: logits.index_fill(-1, torch.tensor(next(tokens)), 50.0)
         )
         with forcing:
-            return predictor.answer(predictor.encode(()), [QUESTION], Decoding(limit))[0]
+            return engine.answer(engine.encode(()), [QUESTION], Decoding(limit))[0]
 
     whole, cut = ask(40), ask(4)
     assert (whole.text, whole.cut_short) == ("Yes", False)

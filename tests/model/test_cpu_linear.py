@@ -11,10 +11,9 @@ import transformers as hf
 from drive_leo.checkpoints.loading import load_model, resolve_model
 from drive_leo.checkpoints.lora import carry_adapter
 from drive_leo.checkpoints.sources import _unmapped, read_base
-from drive_leo.inference.decoding import decode
-from drive_leo.inference.predictor import ScenePredictor
+from drive_leo.inference.scene_engine import SceneEngine
 from drive_leo.model import cpu_linear
-from drive_leo.model.attention import RootAttention
+from drive_leo.model.attention import PrefillAttention
 from drive_leo.model.lean_layer import LLAMA_LIKE, LeanLayer
 from tests import tiny
 from tests.model.helpers import TINY_ROSE, load, run, save_adapter, stir, tree_of
@@ -74,20 +73,20 @@ def test_intel_convolves_only_decoding_steps_of_large_layers(
     assert convolved_rows == expected
 
 
-def test_answers_have_the_same_logits_either_way(tiny_model, scenes, convolved_rows, monkeypatch):
+def test_answers_have_the_same_probabilities_either_way(tiny_model, scenes, convolved_rows, monkeypatch):
     loaded = load(tiny_model)
 
-    def logits():
-        scene = ScenePredictor(loaded, "tiny").encode(scenes[1].frames)
-        prompts = [loaded.processor.prompt(scene.lead, each.question) for each in scenes[1].questions]
-        steps = decode(loaded.model, scene, prompts, loaded.processor.spec, -1)
-        return torch.stack([step[2] for step in steps]), scene.tokens
+    def confidences():
+        engine = SceneEngine(loaded, "tiny")
+        scene = engine.encode(scenes[1].frames)
+        answers = engine.answer(scene, [each.question for each in scenes[1].questions])
+        return [answer.confidence for answer in answers], scene.tokens
 
-    quick, root_tokens = logits()
+    quick, root_tokens = confidences()
     assert {root_tokens, len(scenes[1].questions)} < set(convolved_rows)
     convolved_rows.clear()
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "DEFAULT")
-    torch.testing.assert_close(quick, logits()[0], atol=1e-4, rtol=0)
+    assert quick == pytest.approx(confidences()[0], rel=1e-4)
     assert not convolved_rows
 
 
@@ -130,7 +129,7 @@ def test_a_lean_layer_equals_each_layer_of_transformers_that_it_replaces(pack):
         replaced.append(type(model.layers[0]).__name__)
         pack(model)
         assert set(map(type, model.layers)) == {LeanLayer}
-        found = model(ids, use_cache=False, attention=RootAttention()).last_hidden_state
+        found = model(ids, use_cache=False, attention=PrefillAttention()).last_hidden_state
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=0, msg=kind)
     assert tuple(replaced) == LLAMA_LIKE
 

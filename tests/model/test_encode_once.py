@@ -11,9 +11,9 @@ from drive_leo.checkpoints.saving import save_model
 from drive_leo.errors import DriveLeoError
 from drive_leo.inference import decoding, scheduler
 from drive_leo.inference.interface import Query
-from drive_leo.inference.predictor import ScenePredictor
+from drive_leo.inference.scene_engine import SceneEngine
 from drive_leo.model import attention
-from drive_leo.prompts.trees import Tree, pack
+from drive_leo.prompts.trees import Tree, row_of
 from drive_leo.spec import NO_PARENT
 from drive_leo.training.parts import checkpoint_activations
 from tests.model.helpers import TINY_ROSE, gradients, load, run, stir, tree_of
@@ -66,10 +66,9 @@ def test_each_turn_equals_its_own_path_in_plain_causal_attention(leo, scenes, pa
         logits = run(leo.model, tree).logits.split([len(turn.answer) for turn in tree.turns])
         patch.setattr(language.config, "_attn_implementation", "eager")
         for index, found in enumerate(logits):
-            row = pack([Tree(tree.root)])
-            text = [token for turn in path_to(tree, index) for token in (*turn.question, *turn.answer)]
-            ids = torch.cat([row["input_ids"], torch.tensor(text)])
-            embeddings, _ = leo.model.see(ids, row["tiles"], row["tile_frames"], row["tile_counts"])
+            embeddings, _ = leo.model.embed(
+                row_of([Tree(tree.root, [replace(turn, parent=NO_PARENT) for turn in path_to(tree, index)])])
+            )
             expected = language(inputs_embeds=embeddings[None]).logits[0, -len(found) - 1 : -1]
             torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
@@ -88,12 +87,12 @@ def test_batched_answers_equal_single_and_streamed_ones(either, scenes, temperat
     either.processor.spec = either.processor.spec.model_copy(
         update={"temperature": temperature, "top_p": 0.9}
     )
-    model = ScenePredictor(either, "tiny")
+    model = SceneEngine(either, "tiny")
     scene = model.encode(scenes[1].frames)
     queries = [each.question for each in scenes[1].questions] + [Query("And now?", (("Is it red?", "Yes."),))]
     alone = [model.answer(scene, [query])[0].text for query in queries]
     assert len(set(alone)) > 1
-    assert [list(model.stream(scene, query))[-1] for query in queries] == alone
+    assert [list(model.generate(scene, query))[-1].text for query in queries] == alone
     assert [answer.text for answer in model.answer(scene, queries)] == alone
     monkeypatch.setattr(scheduler, "BRANCH_TOKENS", 90)
     monkeypatch.setattr(decoding, "QUERY_BLOCK", 11)
@@ -101,12 +100,12 @@ def test_batched_answers_equal_single_and_streamed_ones(either, scenes, temperat
 
 
 def test_a_finished_answer_leaves_the_batch_and_the_rest_are_unchanged(leo, scenes):
-    scene = ScenePredictor(leo, "tiny").encode(scenes[1].frames)
-    prompts = [leo.processor.prompt(scene.lead, each.question) for each in scenes[1].questions]
+    engine = SceneEngine(leo, "tiny")
+    scene, questions = engine.encode(scenes[1].frames), [each.question for each in scenes[1].questions]
 
     def answers(end):
-        steps = list(decoding.decode(leo.model, scene, prompts, leo.processor.spec, end))
-        return [[token for index, token, _ in steps if index == wanted] for wanted in range(len(prompts))]
+        engine.scheduler.end_token = end
+        return [answer.ids for answer in engine.answer(scene, questions)]
 
     endless = answers(-1)
     end = endless[0][1]
@@ -116,7 +115,7 @@ def test_a_finished_answer_leaves_the_batch_and_the_rest_are_unchanged(leo, scen
 
 
 def test_log_prob_is_the_training_loss(either, scenes):
-    model, scene = ScenePredictor(either, "tiny"), scenes[2]
+    model, scene = SceneEngine(either, "tiny"), scenes[2]
     tree = tree_of(either.processor, scene, [NO_PARENT, 0, NO_PARENT])
     losses = run(either.model, tree).token_losses.split([len(turn.answer) for turn in tree.turns])
     first, second, third = scene.questions
@@ -130,7 +129,7 @@ def test_the_encoders_run_once_a_scene_and_not_at_all_from_the_cache(tiny_model,
         loaded, calls = load(tiny_model, **overrides), []
         for encoder in loaded.model.encoders:
             encoder.register_forward_hook(lambda *_: calls.append(1))
-        model, questions = ScenePredictor(loaded, "tiny"), [each.question for each in scenes[1].questions]
+        model, questions = SceneEngine(loaded, "tiny"), [each.question for each in scenes[1].questions]
         return model.log_prob(model.encode(scenes[1].frames), questions, ["Yes"] * 7), len(calls)
 
     expected, cache = ask(), str(tmp_path)
@@ -156,7 +155,7 @@ def test_a_saved_model_shares_its_presets_cached_features(tiny_model, scenes, tm
 
 
 def test_an_overlong_question_is_refused_with_the_arithmetic(tiny_model, scenes):
-    model = ScenePredictor(load(tiny_model, context=120), "tiny")
+    model = SceneEngine(load(tiny_model, context=120), "tiny")
     scene, question = model.encode(scenes[0].frames), "Is there a car? " * 20
     total = scene.tokens + model.count_tokens(question) + 8
     with pytest.raises(

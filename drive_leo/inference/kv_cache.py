@@ -8,12 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from drive_leo.inputs import moved
+from drive_leo.model.attention import additive
 
 FREE = -2
 """The owner of a slot that nothing may see."""
 
 
-class Pool:
+class KVCache:
     """Each slot has an owner, a root or a branch, and an order within it. The masks follow from those.
 
     `store` is [layers, 2, key heads, slots, width]; `layer_numbers` are the layers that have attention.
@@ -82,3 +83,26 @@ class Pool:
         """Put a layer's new keys and values in the claimed slots, and give all of that layer's."""
         keys, values = self.layers[self._layer_index[layer]]
         return keys.index_copy_(2, self._slots, key), values.index_copy_(2, self._slots, value)
+
+
+class CacheAttention:
+    """One pass of tokens that continue branches in a cache, which holds one copy of each root.
+
+    `places` is [4, tokens]: each token's slot, its branch, its order within that, and its root.
+    """
+
+    def __init__(self, cache: KVCache, places: Tensor, reach: int) -> None:
+        self.cache, self.reach = cache, reach
+        slots, owners, orders, roots = places
+        self.mask = additive(cache.aim(slots, owners, orders, roots, reach), cache.store.dtype)
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        keys, values = self.cache.write(layer, key, value)
+        # Heads that share a key head become further queries of it, so no key is copied.
+        folded = query.reshape(1, key.shape[1], -1, query.shape[-1])
+        if len(self.mask) != folded.shape[2]:
+            self.mask = self.mask.repeat(query.shape[1] // key.shape[1], 1)
+        output = F.scaled_dot_product_attention(
+            folded, keys[:, :, : self.reach], values[:, :, : self.reach], self.mask, scale=scale
+        )
+        return output.reshape(query.shape)
