@@ -89,7 +89,7 @@ class PlainLeo:
             rows.append(gap + tokens if left else tokens + gap)
             masks.append(gap + [1] * len(tokens) if left else [1] * len(tokens) + gap)
         ids, tiles = torch.tensor(rows, device=device), torch.from_numpy(root.tiles).to(device)
-        visual = torch.cat([self.model.visual_tokens(tiles) for _ in texts])
+        visual = torch.cat([self.model.bridge(self.model.features(tiles)) for _ in texts])
         embeddings = self.language.get_input_embeddings()(ids.clamp(min=0))
         embeddings = embeddings.masked_scatter((ids == VISUAL_TOKEN)[..., None], visual.to(embeddings.dtype))
         return {"inputs_embeds": embeddings, "attention_mask": torch.tensor(masks, device=device)}

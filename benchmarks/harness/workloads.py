@@ -11,12 +11,12 @@ import transformers as hf
 from PIL import Image
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from drive_leo.checkpoints.assembly import ARCHITECTURES
+from drive_leo.checkpoints.assembly import new_model
 from drive_leo.checkpoints.blueprint import build_config, shipped_config
 from drive_leo.checkpoints.loading import LoadedModel, resolve_model
 from drive_leo.checkpoints.manifest import Origin
+from drive_leo.families import processor_for
 from drive_leo.prompts.chat import ChatFormat
-from drive_leo.prompts.processor import Processor
 from drive_leo.scenes import Frame, Question, Scene
 
 WIDESCREEN = (1600, 900)
@@ -91,13 +91,13 @@ def random_model(preset: str, device: torch.device, dtype: torch.dtype, *, narro
     config = build_config(spec, _narrow_config if narrow else shipped_config)
     torch.manual_seed(0)
     with device:
-        model = ARCHITECTURES[config.architecture]._from_config(config, dtype=dtype)
+        model = new_model(config, dtype)
     for encoder in model.encoders:
         # SAM's own initial weights are all but zero, which would make every tile alike.
         for parameter in encoder.parameters():
             if parameter.ndim > 1:
                 torch.nn.init.normal_(parameter, std=0.02)
-    processor = Processor(spec, config.layout(), ChatFormat(small_tokenizer()))
+    processor = processor_for(spec, config, ChatFormat(small_tokenizer()))
     return LoadedModel(model.requires_grad_(False).eval(), processor, "random", Origin(weights="random"), ())
 
 

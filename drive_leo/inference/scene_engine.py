@@ -94,9 +94,7 @@ class SceneEngine(Engine):
         }
 
     def _processor(self, settings: Mapping[str, Any] | None) -> Processor:
-        if not settings:
-            return self.processor
-        return Processor(for_scene(self.spec, settings), self.processor.layout, self._chat)
+        return self.processor.with_spec(for_scene(self.spec, settings)) if settings else self.processor
 
     def view(self, frames: Sequence[AnyFrame], *, settings: Mapping[str, Any] | None = None) -> SceneView:
         return self._processor(settings).view(frames)
