@@ -13,7 +13,7 @@ from drive_leo.inference import loading
 from drive_leo.inference.interface import Engine
 from drive_leo.storage.files import StrPath
 from drive_leo.workflows.demo import sample_scenes
-from drive_leo.workflows.predict.workers import as_predictor
+from drive_leo.workflows.engines import as_engine
 from drive_leo.workflows.search import folder as search_folder
 
 from .index import SceneIndex
@@ -51,7 +51,7 @@ class Workspace:
     ) -> None:
         def load_model() -> Engine:
             if not isinstance(model, str | PathLike):
-                return as_predictor(model, device, settings, dtype)
+                return as_engine(model, device, settings, dtype)
             return loading.load_engine(
                 model, device=device, settings=settings, dtype=dtype, cache_megabytes=cache_megabytes
             )

@@ -20,8 +20,8 @@ from drive_leo.inference.loading import engine_kind
 from drive_leo.progress import notify
 from drive_leo.scenes import fingerprint, read_scenes
 from drive_leo.storage.files import StrPath, cache_folder
+from drive_leo.workflows.engines import as_engine
 from drive_leo.workflows.predict import predict
-from drive_leo.workflows.predict.workers import as_predictor
 
 _RECIPE = "lingoqa-small"
 # Some of the sample's questions are about motion, so it gets two frames; a tile each keeps the run short.
@@ -102,14 +102,14 @@ def demo(
         )
 
     if not train:
-        predictor = as_predictor(model, device, settings, dtype)
+        predictor = as_engine(model, device, settings, dtype)
         return Demo(scenes, *answer(predictor), predictor)
     settings = {**_SHOWN, **(settings or {})}
     tuned = _fine_tune(
         model, scenes.with_name("train.jsonl"), device, dtype, {key: settings[key] for key in _SHOWN}
     )
-    before = answer(as_predictor(model, device, settings, dtype), "before")
-    predictor = as_predictor(tuned, device, settings, dtype)
+    before = answer(as_engine(model, device, settings, dtype), "before")
+    predictor = as_engine(tuned, device, settings, dtype)
     return Demo(scenes, *answer(predictor, "after"), predictor, before, tuned)
 
 

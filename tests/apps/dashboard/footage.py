@@ -77,7 +77,7 @@ def make_predictions(folder):
 
 
 def watch(engine):
-    """A copy of a real engine that records its calls, and waits once it has written, unless it is `running`."""
+    """A copy of a real engine that records its calls, and stops at its first word unless `running`."""
     model = copy.copy(engine)
     model.encoded, model.queries, model.tokens, model.running = [], [], 0, threading.Event()
     model.running.set()
