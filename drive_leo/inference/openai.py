@@ -24,17 +24,16 @@ from drive_leo.inference.interface import (
     Engine,
     Query,
     abandoned,
-    as_query,
+    as_question,
     overlapped,
 )
-from drive_leo.inference.writing import for_call, for_scene
+from drive_leo.inference.writing import DECODING_SETTINGS, for_call, for_scene
 from drive_leo.media.images import Picture, read_image
 from drive_leo.prompts.frames import choose_frames, frame_labels, moments
 from drive_leo.scenes import Frame
 from drive_leo.spec import Settings
 from drive_leo.views import FrameView, SceneView
 
-_DECODING_KEYS = {"max_new_tokens", "temperature", "top_p", "seed"}
 _ENDPOINTS_AFFAIR = ("max_tiles", "feature_cache")
 _UNKNOWN_CONTEXT = 1_000_000
 """An endpoint does not state its context, and refuses what overruns it."""
@@ -52,9 +51,7 @@ class _Opening:
         return sum(len(url) for _, url in self.frames)
 
     def messages(self, query: str | Query) -> list[dict[str, Any]]:
-        query = as_query(query)
-        if not query.question.strip():
-            raise DriveLeoError("The question is empty; type one.")
+        query = as_question(query)
         said = [*(text for exchange in query.history for text in exchange), query.question]
         messages: list[dict[str, Any]] = [
             {"role": ("user", "assistant")[turn % 2], "content": text} for turn, text in enumerate(said)
@@ -147,7 +144,7 @@ class _EndpointEngine(Engine):
             "weights": self._name,
             "endpoint": self._endpoint.url,
             "prompt": self._settings.model_dump(mode="json", include={"frames", "system_prompt"}),
-            "decoding": self._settings.model_dump(mode="json", include=_DECODING_KEYS),
+            "decoding": self._settings.model_dump(mode="json", include=DECODING_SETTINGS),
         }
 
     def view(
@@ -235,6 +232,3 @@ def load_openai_engine(name: str, settings: Settings) -> Engine:
         if key in settings.model_fields_set:
             raise DriveLeoError(f"An endpoint tiles and encodes frames itself; leave out {key}.")
     return _EndpointEngine(Endpoint(name, "frames and questions"), settings)
-
-
-load_openai_predictor = load_openai_engine
