@@ -7,7 +7,9 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from graphlib import CycleError, TopologicalSorter
 from importlib.metadata import packages_distributions
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
@@ -58,6 +60,43 @@ def test_imports_point_one_way():
     assert len(ours) > 100
     assert [(path, to) for path, part, to in ours if to != part and LEVEL[to] <= LEVEL[part]] == []
     assert not [path for path, part, to in ours if part == "evaluation" and to in ("model", "prompts")]
+
+
+def module_graph():
+    """What each module imports of ours, anywhere in it. A package's own name is its `__init__`."""
+    paths = {
+        ".".join(("drive_leo", *path.relative_to(ROOT).with_suffix("").parts[folder == "drive_leo" :])): path
+        for folder in ("drive_leo", *MAPPED)
+        for path in (ROOT / folder).rglob("*.py")
+    }
+    known = {name.removesuffix(".__init__") for name in paths}
+    graph = {}
+    for name, path in paths.items():
+        wanted = set()
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                wanted |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                module = resolve_name("." * node.level + (node.module or ""), name.rpartition(".")[0])
+                inner = (f"{module}.{alias.name}" for alias in node.names)
+                wanted |= {each if each in known else module for each in inner}
+        graph[name.removesuffix(".__init__")] = wanted & known
+    return graph
+
+
+def test_no_imports_go_in_a_circle():
+    graph = module_graph()
+    assert "drive_leo.apps.commands.options" in graph["drive_leo.apps.commands.labelling"]
+    TopologicalSorter(graph).prepare()
+    graph["drive_leo.errors"].add("drive_leo.scenes")
+    with pytest.raises(CycleError):
+        TopologicalSorter(graph).prepare()
+
+
+def test_no_module_of_ours_is_looked_up_by_name():
+    """That would hide an import from the two tests above. Only the package's lazy names need it."""
+    sources = (path for folder in ("drive_leo", *MAPPED) for path in (ROOT / folder).rglob("*.py"))
+    assert [path for path in sources if re.search(r'import_module\(f?"drive_leo', path.read_text())] == []
 
 
 def test_everything_imported_is_declared():
