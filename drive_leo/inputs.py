@@ -7,8 +7,6 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from drive_leo.spec import NO_LABEL, VISUAL_TOKEN
-
 Tiles = Tensor | tuple[Tensor, ...]
 """uint8 RGB pictures: [tiles, 3, height, width], or a tuple of [3, height, width] if their sizes differ."""
 
@@ -34,28 +32,8 @@ class Row:
     """Where the visual tokens are. Like `labelled`, it is found once, so that no GPU stops to search."""
     labelled: Tensor
 
-    @classmethod
-    def of(
-        cls,
-        input_ids: Tensor,
-        position_ids: Tensor,
-        labels: Tensor,
-        segment_lengths: Sequence[int],
-        segment_parents: Sequence[int],
-        tiles: Tiles,
-        tile_frames: Tensor,
-        tile_counts: Sequence[int],
-    ) -> Self:
-        tokens = input_ids, torch.atleast_2d(position_ids), labels, segment_lengths, segment_parents
-        labelled = (labels != NO_LABEL).nonzero()[:, 0]
-        return cls(*tokens, tiles, tile_frames, tile_counts, visual_slots(input_ids), labelled)
-
     def to(self, device: torch.device) -> Self:
         return replace(self, **{each.name: moved(getattr(self, each.name), device) for each in fields(self)})
-
-
-def visual_slots(ids: Tensor) -> Tensor:
-    return (ids == VISUAL_TOKEN).nonzero()[:, 0]
 
 
 def as_tiles(pictures: Sequence[Tensor]) -> Tiles:
@@ -65,8 +43,4 @@ def as_tiles(pictures: Sequence[Tensor]) -> Tiles:
 def moved(value: Any, device: torch.device) -> Any:
     if isinstance(value, tuple):
         return tuple(moved(each, device) for each in value)
-    return (
-        value.to(device, non_blocking=torch.device(device).type == "cuda")
-        if isinstance(value, Tensor)
-        else value
-    )
+    return value.to(device, non_blocking=device.type == "cuda") if isinstance(value, Tensor) else value

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import (
@@ -127,16 +126,9 @@ class Layout:
     With a `pixel_range`, a frame is not cut: it keeps its shape, with that many pixels.
     """
 
-    family: str
     tile_size: int
     tokens_per_tile: int
     pixel_range: tuple[int, int] | None = None
-
-
-def families() -> Mapping[str, Any]:
-    """The families of bases. They stand above `prompts` and `model`, whose stored configs only name one."""
-    found: Mapping[str, Any] = import_module("drive_leo.families").BY_NAME
-    return found
 
 
 Schema = TypeVar("Schema", bound=BaseModel)

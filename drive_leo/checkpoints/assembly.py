@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from drive_leo.checkpoints.exclusive import _building_alone
 from drive_leo.checkpoints.sources import Weights, read_base, read_encoder
+from drive_leo.families import BY_NAME
 from drive_leo.model.base import SceneModel
 from drive_leo.model.config import DriveLeoConfig
 from drive_leo.model.leo import Leo
@@ -20,15 +21,15 @@ _ORDINALS = ("first", "second", "third")
 
 def new_model(config: DriveLeoConfig, dtype: torch.dtype = torch.float32) -> SceneModel:
     """With random weights."""
-    model: SceneModel = ARCHITECTURES[config.architecture]._from_config(config, dtype=dtype)
-    return model
+    kind, family = ARCHITECTURES[config.architecture], BY_NAME[config.family]
+    return kind._from_config(config, networks=family, dtype=dtype)
 
 
 @_building_alone()
 def skeleton(config: DriveLeoConfig) -> SceneModel:
     """The model on the meta device: its shapes, and no memory."""
     with torch.device("meta"):
-        return ARCHITECTURES[config.architecture](config)
+        return ARCHITECTURES[config.architecture](config, BY_NAME[config.family])
 
 
 @_building_alone()
@@ -44,7 +45,7 @@ def assemble(
         config.language = {**(config.language or {}), "tie_word_embeddings": base.tied}
     with torch.random.fork_rng(devices=[]):
         with init_empty_weights():
-            model = ARCHITECTURES[config.architecture](config)
+            model = ARCHITECTURES[config.architecture](config, BY_NAME[config.family])
         torch.default_generator.manual_seed(spec.seed)
         _initialise(model.bridge.to_empty(device="cpu"))
     model.bridge.to(dtype)
@@ -62,7 +63,7 @@ def assemble(
     return model, _untrained_parts(model, pretrained)
 
 
-def _reread_encoders(model: SceneModel, spec: ModelSpec, dtype: torch.dtype) -> None:
+def reread_encoders(model: SceneModel, spec: ModelSpec, dtype: torch.dtype) -> None:
     """Give the encoders that are not the base's own the values that they have when read in `dtype`."""
     for source, encoder in zip(spec.encoders, model.encoders, strict=True):
         if source.source != BASE_ENCODER:
@@ -81,12 +82,10 @@ def _untrained_parts(model: SceneModel, pretrained: list[nn.Module]) -> list[str
     if not isinstance(model, Leo):
         return [model.bridge_name]
     projectors = model.bridge.projectors
-    ordinals = [
-        _ORDINALS[index] if index < len(_ORDINALS) else f"{index + 1}th" for index in range(len(projectors))
-    ]
+    ordinals = [*_ORDINALS, *(f"{number}th" for number in range(len(_ORDINALS) + 1, len(projectors) + 1))]
     parts = [
         f"{ordinal} projector" if len(projectors) > 1 else "projector"
-        for ordinal, projector in zip(ordinals, projectors, strict=True)
+        for ordinal, projector in zip(ordinals, projectors, strict=False)
         if projector not in pretrained
     ]
     if any(True for _ in model.bridge.merge.parameters()):

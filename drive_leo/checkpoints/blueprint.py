@@ -6,14 +6,13 @@ from typing import Any
 
 from drive_leo.checkpoints.sources import read_config
 from drive_leo.errors import DriveLeoError
-from drive_leo.families import BY_NAME, Family, family_of, known_bases
+from drive_leo.families import BY_NAME, family_of, known_bases
+from drive_leo.families.family import Family
 from drive_leo.model.config import DriveLeoConfig, EncoderConfig, from_transformers, to_transformers
-from drive_leo.model.encoders import encoder_kinds, side
+from drive_leo.model.encoders import ENCODERS, side
 from drive_leo.model.motion import MATCHED_ENCODER
 from drive_leo.presets import read_yaml, shipped_folder
 from drive_leo.spec import BASE_ENCODER, TILE_SIDE, EncoderSpec, ModelSpec
-
-DEFAULT_TOKEN_GRID = TILE_SIDE
 
 
 def shipped_config(source: str) -> Any:
@@ -35,7 +34,7 @@ def build_config(spec: ModelSpec, config_of: Callable[[str], Any] = read_config)
         for encoder, own in zip(spec.encoders, uses_base, strict=True)
     ]
     tile_size = spec.encoders[0].image_size or side(backbones[0].image_size)
-    grid = spec.token_grid or DEFAULT_TOKEN_GRID
+    grid = spec.token_grid or TILE_SIDE
     if family.sees:
         own = family.backbone(base)
         tile_size = side(own["image_size"]) if any(uses_base) else tile_size
@@ -44,14 +43,8 @@ def build_config(spec: ModelSpec, config_of: Callable[[str], Any] = read_config)
         if any(uses_base) and grid != own_grid:
             raise DriveLeoError(f"The projector of {spec.base} needs token_grid={own_grid}; leave it unset.")
     encoders = [
-        _encoder(
-            encoder,
-            backbone,
-            tile_size,
-            None if spec.architecture == "rose" else grid,
-            family.projector_kind if is_own else "mlp",
-        )
-        for encoder, backbone, is_own in zip(spec.encoders, backbones, uses_base, strict=True)
+        _encoder(encoder, backbone, tile_size, None if spec.architecture == "rose" else grid, family)
+        for encoder, backbone in zip(spec.encoders, backbones, strict=True)
     ]
     pixel_range = family.pixel_range(base)
     config = DriveLeoConfig(
@@ -86,7 +79,7 @@ def _motion_encoder(backbones: list[Any]) -> int:
     kinds = [backbone.model_type for backbone in backbones]
     if MATCHED_ENCODER not in kinds:
         raise DriveLeoError("motion matches the patches of a DINOv2; add facebook/dinov2-small to encoders.")
-    if encoder_kinds()[kinds[0]].module:
+    if kinds[0] not in ENCODERS:
         raise DriveLeoError("motion needs square tiles, and this base keeps a frame's shape; choose another.")
     return kinds.index(MATCHED_ENCODER)
 
@@ -109,13 +102,9 @@ def _language(source: str, base: Any, family: Family) -> dict[str, Any]:
 
 def _backbone(source: str, config: Any) -> Any:
     family = family_of(config)
-    backbone = (
-        family.backbone(config)
-        if family.sees
-        else from_transformers(getattr(config, "vision_config", config))
-    )
-    kind = encoder_kinds().get(backbone["model_type"])
-    if kind is None or (kind.module and source != BASE_ENCODER):
+    vision = getattr(config, "vision_config", config)
+    backbone = family.backbone(config) if family.sees else from_transformers(vision)
+    if backbone["model_type"] not in ENCODERS and not (family.own_encoder and source == BASE_ENCODER):
         raise DriveLeoError(
             f"{source} is a {config.model_type} model, which is not a known encoder; choose InternViT, "
             "SigLIP, SAM, DINOv2, ConvNeXt or CLIP."
@@ -128,10 +117,10 @@ def _backbone(source: str, config: Any) -> Any:
 
 
 def _encoder(
-    spec: EncoderSpec, backbone: Any, tile_size: int, grid: int | None, projector: str
+    spec: EncoderSpec, backbone: Any, tile_size: int, grid: int | None, family: Family
 ) -> EncoderConfig:
     """`grid` is the side of the square of tokens that it must give, or None to keep every patch."""
-    kind = encoder_kinds()[backbone.model_type]
+    kind = family.encoder_kind(backbone.model_type)
     stride = kind.stride(backbone)
     native = side(backbone.image_size)
     # By default, the largest size within the tile at which the patches divide into the tokens.
@@ -148,4 +137,5 @@ def _encoder(
             f"At {size} px, the patches of the encoder {spec.source} do not divide into {grid} × {grid} "
             f"tokens; set its image_size to a multiple of {stride * grid}."
         )
+    projector = family.projector_kind if spec.source == BASE_ENCODER else "mlp"
     return EncoderConfig(from_transformers(backbone), size, size // stride // grid if grid else 1, projector)

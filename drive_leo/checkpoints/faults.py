@@ -6,7 +6,6 @@ from drive_leo.checkpoints.sources import SourceUnavailableError, read_config, r
 from drive_leo.families import BY_NAME
 from drive_leo.model.config import DriveLeoConfig
 from drive_leo.prompts.chat import ChatFormat
-from drive_leo.storage.files import StrPath
 
 FAULTS = {
     "prompt": "its prompts were not tokenised as its base's are (no start token, or stray spaces)",
@@ -39,9 +38,3 @@ def found_faults(folder: Path, base: str) -> tuple[str, ...]:
         "tied": _wrongly_tied(base, config),
     }
     return tuple(key for key, present in found.items() if present)
-
-
-def stored_faults(folder: StrPath) -> tuple[str, ...]:
-    from drive_leo.checkpoints.manifest import read_manifest
-
-    return tuple(FAULTS[key] for key in read_manifest(Path(folder)).faults)

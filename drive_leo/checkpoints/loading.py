@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
-from drive_leo.checkpoints.assembly import ARCHITECTURES, _reread_encoders, assemble, weights_fingerprint
+from drive_leo.checkpoints.assembly import ARCHITECTURES, assemble, reread_encoders, weights_fingerprint
 from drive_leo.checkpoints.blueprint import build_config, check_settings
 from drive_leo.checkpoints.exclusive import _building_alone
 from drive_leo.checkpoints.faults import FAULTS
@@ -17,7 +17,7 @@ from drive_leo.checkpoints.lora import LoraSpec, add_adapter, carry_adapter, fol
 from drive_leo.checkpoints.manifest import MANIFEST_NAME, Manifest, Origin, read_manifest
 from drive_leo.checkpoints.sources import read_model, read_tokenizer, reading
 from drive_leo.errors import DriveLeoError, first_line
-from drive_leo.families import BY_NAME
+from drive_leo.families import BY_NAME, processor_for
 from drive_leo.model.base import SceneModel
 from drive_leo.model.config import DriveLeoConfig
 from drive_leo.model.feature_cache import FeatureCache
@@ -25,8 +25,7 @@ from drive_leo.presets import read_settings, shipped_names, with_overrides
 from drive_leo.progress import notify
 from drive_leo.prompts.chat import ChatFormat
 from drive_leo.prompts.processor import Processor
-from drive_leo.spec import DEFAULT_MODEL as DEFAULT_MODEL
-from drive_leo.spec import ModelSpec, Settings, validated
+from drive_leo.spec import DEFAULT_MODEL, ModelSpec, Settings, validated
 from drive_leo.storage.files import StrPath
 
 _FREE_OF_WEIGHTS = {*Settings.model_fields, "tiling", "grid", "overlap", "frame_labels", "context"}
@@ -55,19 +54,17 @@ class ModelSource:
         return config
 
     def processor(self, config: DriveLeoConfig) -> Processor:
-        tokenizer = (
-            read_tokenizer(str(self.folder), config) if self.folder else read_tokenizer(self.spec.base)
-        )
+        tokenizer = read_tokenizer(str(self.folder or self.spec.base), config if self.folder else None)
         apart = bool(self.manifest and "prompt" in self.manifest.faults)
         chat = ChatFormat(tokenizer, start_token=BY_NAME[config.family].sees, pieces_apart=apart)
-        return Processor(self.spec, config.layout(), chat)
+        return processor_for(self.spec, config, chat)
 
 
 @dataclass
 class LoadedModel:
     """`weights` is a fingerprint; `origin` says how a later adapter can find these weights again.
 
-    `faults` has a sentence for each fault of an earlier release that the weights were trained with.
+    `faults` has a key of FAULTS for each fault of an earlier release that the weights were trained with.
     """
 
     model: SceneModel
@@ -145,9 +142,10 @@ def load_model(
     """
     loaded = _load(source, dtype, fold, carry)
     if loaded.faults:
+        faults = ", and ".join(FAULTS[key] for key in loaded.faults)
         notify(
             f"note: {source.hub_name or source.folder} was trained with a fault of an earlier release: "
-            f"{', and '.join(loaded.faults)}. It answers as it did; train it again from its preset."
+            f"{faults}. It answers as it did; train it again from its preset."
         )
     if source.spec.feature_cache:
         loaded.model.feature_cache = FeatureCache(source.spec.feature_cache)
@@ -163,7 +161,8 @@ def _load(source: ModelSource, dtype: torch.dtype, fold: bool, carry: bool) -> L
         model.requires_grad_(False).eval()
         return LoadedModel(model, processor, everything, _pretrained_origin(model), tuple(untrained))
     if manifest.lora is None:
-        model = read_model(ARCHITECTURES[config.architecture], str(source.folder), dtype)
+        kind, family = ARCHITECTURES[config.architecture], BY_NAME[config.family]
+        model = read_model(kind, str(source.folder), dtype, networks=family)
     else:
         model = _load_origin(source, manifest, config, dtype)
         add_adapter(model.requires_grad_(False), manifest.lora)
@@ -172,9 +171,8 @@ def _load(source: ModelSource, dtype: torch.dtype, fold: bool, carry: bool) -> L
             (carry_adapter if carry and dtype != torch.float32 else fold_adapter)(model)
     model.requires_grad_(False).eval()
     origin = Origin(folder=source.hub_name or str(source.folder), weights=manifest.weights)
-    faults = tuple(FAULTS[key] for key in manifest.faults)
     lora = None if fold else manifest.lora
-    return LoadedModel(model, processor, manifest.weights, origin, manifest.untrained, lora, faults)
+    return LoadedModel(model, processor, manifest.weights, origin, manifest.untrained, lora, manifest.faults)
 
 
 def _pretrained_origin(model: SceneModel) -> Origin:
@@ -210,7 +208,7 @@ def _load_origin(
         model, _ = assemble(source.spec, config, dtype, as_stored=True)
         if wanted != _pretrained_origin(model):
             # Resized position tables depend on the precision they were read in, and the run's may differ.
-            _reread_encoders(model, source.spec, torch.bfloat16 if dtype == torch.float32 else torch.float32)
+            reread_encoders(model, source.spec, torch.bfloat16 if dtype == torch.float32 else torch.float32)
         found = _pretrained_origin(model)
     if wanted is None or found.weights != wanted.weights:
         raise DriveLeoError(

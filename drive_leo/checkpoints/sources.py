@@ -28,12 +28,9 @@ from transformers.utils import cached_file, is_torchvision_available, logging
 
 from drive_leo.checkpoints.exclusive import _building_alone
 from drive_leo.errors import DriveLeoError, first_line
-from drive_leo.families import FAMILIES as FAMILIES
-from drive_leo.families import family_of
-from drive_leo.families.family import LANGUAGE_MODELS as LANGUAGE_MODELS
-from drive_leo.families.family import Family as Family
+from drive_leo.families import FAMILIES, family_of
 from drive_leo.model.config import EncoderConfig, to_transformers
-from drive_leo.model.encoders import encoder_kinds
+from drive_leo.model.encoders import ENCODERS
 
 Weights = dict[str, Tensor]
 
@@ -194,7 +191,7 @@ def read_encoder(source: str, config: EncoderConfig, dtype: torch.dtype) -> Weig
         return read_base(source, dtype).encoder
     wanted = to_transformers(config.backbone)
     is_sam = wanted.model_type == "sam_vision_model"
-    model_class = getattr(transformers, encoder_kinds()[wanted.model_type].model_class)
+    model_class = getattr(transformers, ENCODERS[wanted.model_type].model_class)
     loaded_as = getattr(stored, "vision_config", stored) if is_sam else wanted
     weights: Weights = read_model(model_class, source, dtype, config=loaded_as).state_dict()
     if is_sam and loaded_as.image_size != wanted.image_size:

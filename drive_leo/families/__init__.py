@@ -3,7 +3,7 @@
 from typing import Any
 
 from drive_leo.families import internvl, qwen2_5_vl, qwen3_5, qwen3_vl, smolvlm, text
-from drive_leo.families.family import Family as Family
+from drive_leo.families.family import Family
 from drive_leo.model.config import DriveLeoConfig
 from drive_leo.prompts.chat import ChatFormat
 from drive_leo.prompts.processor import Processor
@@ -28,7 +28,7 @@ def family_of(config: Any) -> Family:
 
 
 def processor_for(spec: ModelSpec, config: DriveLeoConfig, chat: ChatFormat) -> Processor:
-    return Processor(spec, config.layout(), chat)
+    return Processor(spec, config.layout(), chat, BY_NAME[config.family])
 
 
 def known_bases() -> str:

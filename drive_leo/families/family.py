@@ -1,7 +1,7 @@
 """What a family of bases says about itself. The defaults suit one with square tiles and counted positions."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM
 
 from drive_leo.model.attention import ATTENTION_NAME
-from drive_leo.model.config import from_transformers
-from drive_leo.model.encoders import EncoderKind
+from drive_leo.model.config import EncoderConfig, from_transformers
+from drive_leo.model.encoders import ENCODERS, EncoderKind, VisionEncoder
 from drive_leo.prompts.markup import LEO_MARKUP, FrameMarkup
 from drive_leo.prompts.tiling import TILINGS, Size, TileGrid
 from drive_leo.spec import Layout, ModelSpec
@@ -27,7 +27,7 @@ class Family:
     `projector_parts` names the projector's modules where they lie inside the encoder, and `more_projections`
     the layers that LoRA adapts beyond the usual seven. `image_options` is what makes transformers' image
     processor treat a frame as we do, given the layout and the frame's share of `max_tiles`. `packages` is
-    what else transformers' processor needs.
+    what else transformers' processor needs. `own_encoder` is one that no other base can use.
     """
 
     name: str
@@ -38,7 +38,7 @@ class Family:
     projector: str
     title: str = ""
     markup: FrameMarkup = LEO_MARKUP
-    encoder_kinds: Mapping[str, EncoderKind] = field(default_factory=dict)
+    own_encoder: EncoderKind | None = None
     language_models: tuple[str, ...] = LANGUAGE_MODELS
     projector_parts: tuple[str, ...] = ()
     more_projections: tuple[str, ...] = ()
@@ -87,6 +87,13 @@ class Family:
         return np.arange(len(ids))[None]
 
     # The networks
+
+    def encoder_kind(self, model_type: str) -> EncoderKind:
+        return ENCODERS.get(model_type, self.own_encoder) or ENCODERS[model_type]
+
+    def make_encoder(self, config: EncoderConfig) -> VisionEncoder:
+        kind = self.encoder_kind(config.backbone["model_type"])
+        return (kind.module or VisionEncoder)(config, kind)
 
     def language_model(self, config: Any) -> Any:
         model = AutoModelForCausalLM.from_config(

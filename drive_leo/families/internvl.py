@@ -1,7 +1,6 @@
 """InternVL 2.5, 3 and 3.5: the base of the paper's Leo."""
 
 from drive_leo.families.family import Family
-from drive_leo.model.encoders import IMAGENET, EncoderKind
 
 FAMILY = Family(
     name="internvl",
@@ -11,6 +10,5 @@ FAMILY = Family(
     language="model.language_model",
     encoder="model.vision_tower",
     projector="model.multi_modal_projector",
-    encoder_kinds={"internvl_vision": EncoderKind("InternVLVisionModel", IMAGENET, fixed_size=True)},
     image_options=lambda layout, budget: {"crop_to_patches": True, "min_patches": 1, "max_patches": budget},
 )

@@ -41,8 +41,8 @@ class _Mergers(nn.Module):
 class _Encoder(VisionEncoder):
     """Its mergers move to the bridge, where they can learn while the encoder is frozen and cached."""
 
-    def __init__(self, config: EncoderConfig) -> None:
-        super().__init__(config)
+    def __init__(self, config: EncoderConfig, kind: EncoderKind) -> None:
+        super().__init__(config, kind)
         backbone, width = self.backbone, self.width
         deeper = list(getattr(backbone, "deepstack_merger_list", ()))
         # In a tuple, so that it is not a part of this module too.
@@ -137,7 +137,7 @@ class Qwen(Family):
 
     def backbone(self, config: Any) -> dict[str, Any]:
         vision, settings = config.vision_config, getattr(config, "preprocessor", {})
-        mean, std = self.encoder_kinds[vision.model_type].mean_and_std
+        mean, std = self.encoder_kind(vision.model_type).mean_and_std
         return super().backbone(config) | {
             "image_size": TILE_SIDE * vision.patch_size * vision.spatial_merge_size,
             "image_mean": list(settings.get("image_mean", mean)),
@@ -198,7 +198,7 @@ SHARED: dict[str, Any] = {
 FAMILY = Qwen(
     name="qwen2_5_vl",
     title="Qwen2.5-VL",
-    encoder_kinds={"qwen2_5_vl_vision": encoder_kind("Qwen2_5_VisionTransformerPretrainedModel", OPENAI)},
+    own_encoder=encoder_kind("Qwen2_5_VisionTransformerPretrainedModel", OPENAI),
     language_models=("qwen2_5_vl_text",),
     **SHARED,
 )

@@ -85,7 +85,7 @@ class _Qwen35(Qwen):
 FAMILY = _Qwen35(
     name="qwen3_5",
     title="Qwen3.5",
-    encoder_kinds={"qwen3_5_vision": encoder_kind("Qwen3_5VisionModel", HALVES)},
+    own_encoder=encoder_kind("Qwen3_5VisionModel", HALVES),
     language_models=("qwen3_5_text",),
     more_projections=("in_proj_qkv", "in_proj_z", "out_proj"),
     usual_pixels=PIXELS,

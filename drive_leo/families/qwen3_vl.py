@@ -25,7 +25,7 @@ class _Qwen3Vl(Qwen):
 FAMILY = _Qwen3Vl(
     name="qwen3_vl",
     title="Qwen3-VL",
-    encoder_kinds={"qwen3_vl_vision": encoder_kind("Qwen3VLVisionModel", HALVES)},
+    own_encoder=encoder_kind("Qwen3VLVisionModel", HALVES),
     language_models=("qwen3_vl_text",),
     usual_pixels=PIXELS,
     **SHARED,

@@ -5,7 +5,6 @@ from typing import Any
 from PIL import Image
 
 from drive_leo.families.family import Family
-from drive_leo.model.encoders import HALVES, EncoderKind
 from drive_leo.prompts.markup import FrameMarkup
 from drive_leo.prompts.tiling import TileGrid
 from drive_leo.spec import Layout
@@ -58,7 +57,6 @@ FAMILY = _SmolVlm(
     encoder="model.vision_model",
     projector="model.connector.modality_projection.proj",
     markup=FrameMarkup(_around, ""),
-    encoder_kinds={"smolvlm_vision": EncoderKind("SmolVLMVisionTransformer", HALVES, fixed_size=True)},
     image_options=lambda layout, budget: {
         "do_resize": False,
         "do_image_splitting": budget > 1,

@@ -1,8 +1,7 @@
 """What Leo and ROSE share: encoders, and a language model that reads a row of trees."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import wraps
 from typing import Any, ClassVar, Protocol
 
 import torch
@@ -12,12 +11,11 @@ from transformers import AttentionInterface, PreTrainedModel
 from transformers.utils import ModelOutput
 
 from drive_leo.inputs import Row, Tiles
-from drive_leo.model.attention import ATTENTION_NAME, Attention, TreeAttention, dispatch_attention
-from drive_leo.model.config import DriveLeoConfig
+from drive_leo.model.attention import ATTENTION_NAME, Attention, dispatch_attention
+from drive_leo.model.config import DriveLeoConfig, EncoderConfig
 from drive_leo.model.cpu_linear import quick_linears
-from drive_leo.model.encoders import beside_first, make_encoder
+from drive_leo.model.encoders import VisionEncoder, beside_first
 from drive_leo.model.feature_cache import FeatureStore
-from drive_leo.spec import families
 
 Conditioning = dict[str, Tensor]
 """What the frames do to the language model other than through its prompt: ROSE's rotations."""
@@ -25,6 +23,8 @@ Conditioning = dict[str, Tensor]
 
 class Networks(Protocol):
     """What a model asks of its base's family."""
+
+    def make_encoder(self, config: EncoderConfig) -> VisionEncoder: ...
 
     def language_model(self, config: Any) -> Any:
         """Has `model` and `lm_head`, and calls the attention that is named ATTENTION_NAME."""
@@ -42,17 +42,6 @@ class TreeOutput(ModelOutput):
     logits: Tensor | None = None
 
 
-def also_takes_packed(forward: Callable[[Any, Row], TreeOutput]) -> Callable[..., TreeOutput]:
-    """Let a `forward` be called with what `prompts.trees.pack` gives, as well as with a Row."""
-
-    @wraps(forward)
-    def either(model: Any, *given: Any, **named: Any) -> TreeOutput:
-        typed = "row" in named or (given and isinstance(given[0], Row))
-        return (forward if typed else SceneModel.forward)(model, *given, **named)
-
-    return either
-
-
 class SceneModel(PreTrainedModel):
     config_class = DriveLeoConfig
     config: DriveLeoConfig
@@ -61,17 +50,14 @@ class SceneModel(PreTrainedModel):
     bridge_name: ClassVar[str]
     """What recipes call the part between the encoders and the language model."""
 
-    def __init__(self, config: DriveLeoConfig) -> None:
+    def __init__(self, config: DriveLeoConfig, networks: Networks) -> None:
         super().__init__(config)
+        self._family = networks
         AttentionInterface.register(ATTENTION_NAME, dispatch_attention)
         # A ModuleList forgets its members' type.
-        self.encoders: Any = nn.ModuleList(make_encoder(encoder) for encoder in config.encoder_configs())
-        self.language_model = self._family.language_model(config.language_config())
+        self.encoders: Any = nn.ModuleList(networks.make_encoder(each) for each in config.encoder_configs())
+        self.language_model = networks.language_model(config.language_config())
         self.feature_cache: FeatureStore | None = None
-
-    @property
-    def _family(self) -> Networks:
-        return families()[self.config.family]
 
     def get_input_embeddings(self) -> nn.Module:
         return self.language_model.get_input_embeddings()
@@ -91,17 +77,6 @@ class SceneModel(PreTrainedModel):
 
     def embed(self, row: Row, store: FeatureStore | None = None) -> tuple[Tensor, Conditioning]:
         """All that the language model is given of a row: [tokens, width], and the conditioning."""
-        return self.see(row.ids, row.tiles, row.tile_frames, row.tile_counts, store)
-
-    def see(
-        self,
-        input_ids: Tensor,
-        tiles: Tiles,
-        tile_frames: Tensor,
-        tile_counts: Sequence[int],
-        store: FeatureStore | None = None,
-    ) -> tuple[Tensor, Conditioning]:
-        """`forward`, as far as the language model: the embeddings, [tokens, width], and the conditioning."""
         raise NotImplementedError
 
     def read(
@@ -127,23 +102,3 @@ class SceneModel(PreTrainedModel):
         logits = self.logits(hidden[row.labelled - 1])
         losses = F.cross_entropy(logits, row.labels[row.labelled], reduction="none")
         return TreeOutput(loss=losses.mean(), token_losses=losses, logits=logits)
-
-    def forward(
-        self,
-        input_ids: Tensor,
-        position_ids: Tensor,
-        labels: Tensor,
-        segment_lengths: Sequence[int],
-        segment_parents: Sequence[int],
-        tiles: Tiles,
-        tile_frames: Tensor,
-        tile_counts: Sequence[int],
-    ) -> TreeOutput:
-        """Takes what `prompts.trees.pack` gives, and needs only `see` of a subclass."""
-        segments = segment_lengths, segment_parents
-        row = Row.of(input_ids, position_ids, labels, *segments, tiles, tile_frames, tile_counts)
-        embeddings, conditioning = self.see(input_ids, tiles, tile_frames, tile_counts)
-        tree = TreeAttention(*segments, embeddings.device, embeddings.dtype)
-        return self.answer_losses(
-            self.read(embeddings, row.positions, tree, conditioning, tree.tree_lengths), row
-        )

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from drive_leo.inputs import Tiles, moved
 from drive_leo.model.config import EncoderConfig, to_transformers
 from drive_leo.model.sam_attention import use_lean_attention
-from drive_leo.spec import families
 
 Colour = tuple[float, float, float]
 IMAGENET: tuple[Colour, Colour] = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -52,6 +51,8 @@ def _convnext(model_class: str) -> EncoderKind:
 
 
 ENCODERS = {
+    "internvl_vision": EncoderKind("InternVLVisionModel", IMAGENET, fixed_size=True),
+    "smolvlm_vision": EncoderKind("SmolVLMVisionTransformer", HALVES, fixed_size=True),
     "sam_vision_model": EncoderKind(
         "SamVisionModel",
         IMAGENET,
@@ -67,17 +68,11 @@ ENCODERS = {
 }
 
 
-def encoder_kinds() -> dict[str, EncoderKind]:
-    """ENCODERS, and the bases' own."""
-    return ENCODERS | {key: kind for each in families().values() for key, kind in each.encoder_kinds.items()}
-
-
 class VisionEncoder(nn.Module):
-    def __init__(self, config: EncoderConfig) -> None:
+    def __init__(self, config: EncoderConfig, kind: EncoderKind) -> None:
         super().__init__()
         backbone_config = to_transformers(config.backbone)
-        self.settings = config
-        self.kind = encoder_kinds()[backbone_config.model_type]
+        self.settings, self.kind = config, kind
         model_class = getattr(transformers, self.kind.model_class)
         self.backbone = model_class._from_config(backbone_config, dtype=torch.get_default_dtype())
         self.kind.adapt(self.backbone)
@@ -127,10 +122,6 @@ class VisionEncoder(nn.Module):
             -1, self.grid, factor, self.grid, factor, features.shape[-1]
         )
         return patches.transpose(2, 3).reshape(-1, self.grid**2, self.width)
-
-
-def make_encoder(config: EncoderConfig) -> VisionEncoder:
-    return (encoder_kinds()[config.backbone["model_type"]].module or VisionEncoder)(config)
 
 
 def beside_first(first: VisionEncoder, features: Sequence[Any], tiles: Tiles) -> list[Tensor]:

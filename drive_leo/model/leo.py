@@ -1,13 +1,11 @@
 """Leo: each tile goes through every encoder, and their merged tokens stand in the prompt."""
 
-from collections.abc import Sequence
-
 import torch.nn.functional as F
 from torch import Tensor
 
-from drive_leo.inputs import Row, Tiles, visual_slots
+from drive_leo.inputs import Row
 from drive_leo.model.attention import TreeAttention
-from drive_leo.model.base import Conditioning, SceneModel, TreeOutput, also_takes_packed
+from drive_leo.model.base import Conditioning, Networks, SceneModel, TreeOutput
 from drive_leo.model.config import DriveLeoConfig
 from drive_leo.model.feature_cache import FeatureStore
 from drive_leo.model.fusion import FUSIONS
@@ -17,8 +15,8 @@ from drive_leo.model.motion import Motion
 class Leo(SceneModel):
     bridge_name = "projectors"
 
-    def __init__(self, config: DriveLeoConfig) -> None:
-        super().__init__(config)
+    def __init__(self, config: DriveLeoConfig, networks: Networks) -> None:
+        super().__init__(config, networks)
         self.bridge = FUSIONS[config.fusion](
             [encoder.width for encoder in self.encoders],
             [encoder.projector() for encoder in self.encoders],
@@ -30,16 +28,8 @@ class Leo(SceneModel):
             self.bridge.motion = Motion(index, config.token_grid, unshuffle, width)
         self.post_init()
 
-    @also_takes_packed
     def forward(self, row: Row) -> TreeOutput:
-        # Every encoder sees every tile: [tiles, tokens, its own width] each.
-        features = self.features(row.tiles)
-
-        # A projector each brings them to the language model's width, and their tokens alternate.
-        visual_tokens = self._bridged(features, row.tile_frames, row.tile_counts)
-
-        # Those take the places that the prompt has kept for them: [tokens, width].
-        embeddings = self._in_prompt(visual_tokens, row.ids, row.slots)
+        embeddings, _ = self.embed(row)
 
         # The language model reads the frames once. A turn sees them and its own ancestors, and no other.
         tree = TreeAttention(row.lengths, row.parents, embeddings.device, embeddings.dtype)
@@ -48,10 +38,17 @@ class Leo(SceneModel):
         # Each token of an answer is predicted from the one before it, and the loss is the cross-entropy.
         return self.answer_losses(hidden, row)
 
-    def _bridged(self, features: Sequence[Tensor], tile_frames: Tensor, tile_counts: Sequence[int]) -> Tensor:
-        tokens: Tensor = self.bridge(features)
-        motion = getattr(self.bridge, "motion", None)
-        return tokens if motion is None else tokens + motion(features, tile_frames, tile_counts)
+    def embed(self, row: Row, store: FeatureStore | None = None) -> tuple[Tensor, Conditioning]:
+        # Every encoder sees every tile: [tiles, tokens, its own width] each.
+        features = self.features(row.tiles, store)
+
+        # A projector each brings them to the language model's width, and their tokens alternate.
+        visual_tokens = self.bridge(features)
+        if self.config.motion_encoder is not None:
+            visual_tokens = visual_tokens + self.bridge.motion(features, row.tile_frames, row.tile_counts)
+
+        # Those take the places that the prompt has kept for them: [tokens, width].
+        return self._in_prompt(visual_tokens, row.ids, row.slots), {}
 
     def _in_prompt(self, visual_tokens: Tensor, ids: Tensor, slots: Tensor) -> Tensor:
         tokens = visual_tokens.flatten(0, 1)
@@ -61,18 +58,3 @@ class Leo(SceneModel):
         # Some bases' tokens are wider than words: the rest is added to later layers.
         words = F.pad(words, (0, tokens.shape[1] - words.shape[1]))
         return words.index_copy(0, slots, tokens.to(words.dtype))
-
-    def visual_tokens(self, tiles: Tiles) -> Tensor:
-        """uint8 [tiles, 3, size, size] → [tiles, tokens a tile, language width], each on its own."""
-        return self.bridge(self.features(tiles))
-
-    def see(
-        self,
-        input_ids: Tensor,
-        tiles: Tiles,
-        tile_frames: Tensor,
-        tile_counts: Sequence[int],
-        store: FeatureStore | None = None,
-    ) -> tuple[Tensor, Conditioning]:
-        visual_tokens = self._bridged(self.features(tiles, store), tile_frames, tile_counts)
-        return self._in_prompt(visual_tokens, input_ids, visual_slots(input_ids)), {}

@@ -10,9 +10,9 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.inputs import Row, Tiles
+from drive_leo.inputs import Row
 from drive_leo.model.attention import TreeAttention, dispatch_attention
-from drive_leo.model.base import Conditioning, SceneModel, TreeOutput, also_takes_packed
+from drive_leo.model.base import Conditioning, Networks, SceneModel, TreeOutput
 from drive_leo.model.config import DriveLeoConfig
 from drive_leo.model.feature_cache import FeatureStore
 from drive_leo.spec import RoseSpec
@@ -138,8 +138,8 @@ class RotationGenerator(nn.Module):
 class Rose(SceneModel):
     bridge_name = "generator"
 
-    def __init__(self, config: DriveLeoConfig) -> None:
-        super().__init__(config)
+    def __init__(self, config: DriveLeoConfig, networks: Networks) -> None:
+        super().__init__(config, networks)
         spec = RoseSpec.model_validate(config.rose)
         layers = self.language_model.model.layers
         widths: dict[str, int] = {}
@@ -149,29 +149,17 @@ class Rose(SceneModel):
         self.bridge = RotationGenerator(self.encoders[0].width, widths, spec)
         self.post_init()
 
-    @also_takes_packed
     def forward(self, row: Row) -> TreeOutput:
-        # The one encoder sees every tile.
-        (features,) = self.features(row.tiles)
+        embeddings, rotations = self.embed(row)
 
-        # The generator turns each scene's features into rotations of the language model's projections.
-        rotations = self.bridge(features, row.tile_frames, row.tile_counts)
-
-        # The prompt is text alone, and each tree is read through its own rotations.
-        embeddings = self.get_input_embeddings()(row.ids)
+        # Each tree is read through its own rotations.
         tree = TreeAttention(row.lengths, row.parents, embeddings.device, embeddings.dtype)
         hidden = self.read(embeddings, row.positions, tree, rotations, tree.tree_lengths)
 
         # Each token of an answer is predicted from the one before it.
         return self.answer_losses(hidden, row)
 
-    def see(
-        self,
-        input_ids: Tensor,
-        tiles: Tiles,
-        tile_frames: Tensor,
-        tile_counts: Sequence[int],
-        store: FeatureStore | None = None,
-    ) -> tuple[Tensor, Conditioning]:
-        (features,) = self.features(tiles, store)
-        return self.get_input_embeddings()(input_ids), self.bridge(features, tile_frames, tile_counts)
+    def embed(self, row: Row, store: FeatureStore | None = None) -> tuple[Tensor, Conditioning]:
+        # The prompt is text alone. The generator turns each scene's features into rotations.
+        (features,) = self.features(row.tiles, store)
+        return self.get_input_embeddings()(row.ids), self.bridge(features, row.tile_frames, row.tile_counts)

@@ -89,9 +89,8 @@ class ChatFormat:
             )
         self.end_token: int = closing[0]
         starts = start_token and not pieces_apart and tokenizer.encode("")[:1] == [tokenizer.bos_token_id]
-        self._start = (
-            [tokenizer.bos_token_id] if starts and not opening.startswith(tokenizer.bos_token) else []
-        )
+        starts = starts and not opening.startswith(tokenizer.bos_token)
+        self._start = [tokenizer.bos_token_id] if starts else []
         self._opening = self.markup(opening)
         self._reply = self.markup(reply)
         self._answer_lead = before_answer.removeprefix(reply)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from drive_leo.prompts.tiling import Size, TileGrid
-from drive_leo.spec import Layout, ModelSpec, families
+from drive_leo.spec import Layout, ModelSpec
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,3 @@ class Framing(Protocol):
 
     def positions(self, ids: Sequence[int], grids: Sequence[TileGrid], layout: Layout) -> NDArray[np.int64]:
         """A root's positions, [axes, tokens]."""
-
-
-def __getattr__(name: str) -> Any:
-    if name != "FRAME_MARKUP":
-        raise AttributeError(name)
-    return {family.name: family.markup for family in families().values()}

@@ -11,12 +11,14 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.media.images import Picture
 from drive_leo.prompts.chat import ChatFormat, Piece
 from drive_leo.prompts.frames import AnyFrame, choose_frames, frame_labels, image_of, moments, size_of
-from drive_leo.prompts.markup import Framing
+from drive_leo.prompts.markup import FrameMarkup, Framing
 from drive_leo.prompts.tiling import TileGrid, cut_tiles
 from drive_leo.prompts.trees import Root, Turn
 from drive_leo.scenes import Frame
-from drive_leo.spec import NO_PARENT, VISUAL_TOKEN, Layout, ModelSpec, families
+from drive_leo.spec import NO_PARENT, VISUAL_TOKEN, Layout, ModelSpec
 from drive_leo.views import FrameView, SceneView
+
+Grids = tuple[TileGrid, ...]
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class RootPlan:
     """A root before its pixels are read. `lead` is white space that belongs to the first question."""
 
     frames: tuple[AnyFrame, ...]
-    grids: tuple[TileGrid, ...]
+    grids: Grids
     ids: tuple[int, ...]
     lead: str
 
@@ -37,12 +39,12 @@ class RootPlan:
 def _root_ids(
     chat: ChatFormat,
     layout: Layout,
+    markup: FrameMarkup,
     opening: tuple[Piece, ...],
-    grids: tuple[TileGrid, ...],
+    grids: Grids,
     labels: tuple[str, ...],
 ) -> tuple[tuple[int, ...], str]:
     """A root's ids and lead. A data set's clips have few shapes, so most share them."""
-    markup = families()[layout.family].markup
     pieces, lead = list(opening), ""
     if isinstance(last := pieces[-1], str):
         # A space is tokenised with the word after it, and the templates put none before an image.
@@ -59,20 +61,16 @@ def _root_ids(
 
 
 class Processor:
-    def __init__(self, spec: ModelSpec, layout: Layout, chat: ChatFormat) -> None:
+    def __init__(self, spec: ModelSpec, layout: Layout, chat: ChatFormat, family: Framing) -> None:
         self.spec = spec
         self.layout = layout
         self.chat = chat
+        self._family = family
         self._opening = tuple(chat.opening(spec.system_prompt))
 
     def with_spec(self, spec: ModelSpec) -> "Processor":
         """The same model's processor under other settings."""
-        return Processor(spec, self.layout, self.chat)
-
-    @property
-    def _family(self) -> Framing:
-        family: Framing = families()[self.layout.family]
-        return family
+        return Processor(spec, self.layout, self.chat, self._family)
 
     def plan(self, frames: Sequence[AnyFrame], *, last_only: bool = False) -> RootPlan:
         """Choose a scene's frames and lay out its root, reading only the images' headers."""
@@ -92,9 +90,11 @@ class Processor:
                 "shape; give it frames of one camera."
             )
         labels = frame_labels(chosen) if self.spec.frame_labels else [""] * len(chosen)
-        return RootPlan(
-            chosen, grids, *_root_ids(self.chat, self.layout, self._opening, grids, tuple(labels))
-        )
+        return self._laid_out(chosen, grids, tuple(labels))
+
+    def _laid_out(self, frames: tuple[AnyFrame, ...], grids: Grids, labels: tuple[str, ...]) -> RootPlan:
+        ids, lead = _root_ids(self.chat, self.layout, self._family.markup, self._opening, grids, labels)
+        return RootPlan(frames, grids, ids, lead)
 
     def root(self, plan: RootPlan) -> Root:
         size = self.layout.tile_size
@@ -110,12 +110,9 @@ class Processor:
 
     def blank_root(self) -> Root:
         """One black tile, for a rank that must run the whole model but has nothing to learn from."""
-        size = self.layout.tile_size
-        grids = (
-            self._family.grid(self.spec.model_copy(update={"tiling": "none"}), self.layout, (size, size), 1),
-        )
-        ids, lead = _root_ids(self.chat, self.layout, self._opening, grids, ("",))
-        return self.root(RootPlan((Picture(Image.new("RGB", (size, size))),), grids, ids, lead))
+        size = self.layout.tile_size, self.layout.tile_size
+        grid = self._family.grid(self.spec.model_copy(update={"tiling": "none"}), self.layout, size, 1)
+        return self.root(self._laid_out((Picture(Image.new("RGB", size)),), (grid,), ("",)))
 
     def turn(self, lead: str, question: str, answer: str, parent: int = NO_PARENT) -> Turn:
         asked = self.chat.question(question, lead=lead, follows_answer=parent != NO_PARENT)

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from drive_leo.inputs import Row, as_tiles, moved
-from drive_leo.spec import NO_LABEL, NO_PARENT
+from drive_leo.inputs import Row, as_tiles
+from drive_leo.spec import NO_LABEL, NO_PARENT, VISUAL_TOKEN
 
 
 @dataclass(frozen=True)
@@ -17,18 +16,18 @@ class Root:
     """A scene as the network takes it: the system prompt and the frames.
 
     `tiles` is [tiles, 3, height, width], or a list of [3, height, width] if their sizes differ, and
-    `tile_frames` their frames. `positions` is [axes, tokens]; without it, the tokens are counted.
+    `tile_frames` their frames. `positions` is [axes, tokens].
     """
 
     ids: Sequence[int]
     tiles: NDArray[np.uint8] | Sequence[NDArray[np.uint8]]
     tile_frames: Sequence[int]
-    positions: NDArray[np.int64] | None = None
+    positions: NDArray[np.int64]
 
     @property
     def next_position(self) -> int:
         """Where text goes on. It falls behind the count of tokens where a frame's share positions."""
-        return len(self.ids) if self.positions is None else int(self.positions.max()) + 1
+        return int(self.positions.max()) + 1
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ def row_of(trees: Sequence[Tree]) -> Row:
     for tree in trees:
         root, first = tree.root, len(lengths)
         ids += root.ids
-        positions.append(np.arange(len(root.ids))[None] if root.positions is None else root.positions)
+        positions.append(root.positions)
         labels += [NO_LABEL] * len(root.ids)
         lengths.append(len(root.ids))
         parents.append(NO_PARENT)
@@ -75,32 +74,15 @@ def row_of(trees: Sequence[Tree]) -> Row:
             lengths.append(len(turn))
             next_positions.append(start + len(turn))
     tiles = [torch.from_numpy(tile) for tree in trees for tile in tree.root.tiles]
-    return Row.of(
-        torch.tensor(ids),
-        torch.from_numpy(np.concatenate(positions, axis=1)),
-        torch.tensor(labels),
-        lengths,
-        parents,
-        as_tiles(tiles) if tiles else torch.from_numpy(np.asarray(trees[0].root.tiles, np.uint8)),
-        torch.tensor([frame for tree in trees for frame in tree.root.tile_frames]).long(),
-        [len(tree.root.tiles) for tree in trees],
+    return Row(
+        ids=torch.tensor(ids),
+        positions=torch.from_numpy(np.concatenate(positions, axis=1)),
+        labels=torch.tensor(labels),
+        lengths=lengths,
+        parents=parents,
+        tiles=as_tiles(tiles) if tiles else torch.from_numpy(np.asarray(trees[0].root.tiles, np.uint8)),
+        tile_frames=torch.tensor([frame for tree in trees for frame in tree.root.tile_frames]).long(),
+        tile_counts=[len(tree.root.tiles) for tree in trees],
+        slots=torch.from_numpy(np.flatnonzero(np.equal(ids, VISUAL_TOKEN))),
+        labelled=torch.from_numpy(np.flatnonzero(np.not_equal(labels, NO_LABEL))),
     )
-
-
-def pack(trees: Sequence[Tree]) -> dict[str, Any]:
-    """`row_of`, as the keyword arguments of `Row.of`, which a model also takes."""
-    row = row_of(trees)
-    return {
-        "input_ids": row.ids,
-        "position_ids": row.positions.squeeze(0),
-        "labels": row.labels,
-        "segment_lengths": row.lengths,
-        "segment_parents": row.parents,
-        "tiles": row.tiles,
-        "tile_frames": row.tile_frames,
-        "tile_counts": row.tile_counts,
-    }
-
-
-def to_device(inputs: dict[str, Any], device: torch.device) -> dict[str, Any]:
-    return {key: moved(value, device) for key, value in inputs.items()}

@@ -8,7 +8,7 @@ import torch
 
 from drive_leo.checkpoints.assembly import skeleton
 from drive_leo.checkpoints.loading import load_model, resolve_model
-from drive_leo.evaluation.judges.judge import load_judge
+from drive_leo.evaluation.judges.loading import load_judge
 from drive_leo.inference.loading import load_predictor
 
 

@@ -20,11 +20,10 @@ from drive_leo.inference.loading import load_predictor
 from drive_leo.inference.pictures import as_frames
 from drive_leo.inference.predictor import ScenePredictor
 from drive_leo.prompts.chat import ChatFormat, is_control
-from drive_leo.prompts.processor import Processor
 from drive_leo.prompts.trees import Tree, Turn, row_of
 from drive_leo.spec import VISUAL_TOKEN
 from tests import bases
-from tests.model.helpers import TINY_ROSE, load, picture, run, tree_of
+from tests.model.helpers import TINY_ROSE, load, picture, run, tree_of, visual_tokens
 
 EVERY_BASE = [*bases.OWN, *bases.MINIATURES]
 QUESTION = "What is 12 m ahead…… a café?"
@@ -77,10 +76,14 @@ def test_ids_positions_logits_and_answers_equal_transformers(model_on, name):
             2 if len(images) > 1 else 1,
         )
         inputs = their_inputs(
-            processor, images, BY_NAME[layout.family].image_options(layout, budget), system, history
+            processor,
+            images,
+            BY_NAME[ours.model.config.family].image_options(layout, budget),
+            system,
+            history,
         )
         settings = {"system_prompt": system, "max_tiles": budget * max(len(images), 1)}
-        prompts = Processor(ours.processor.spec.model_copy(update=settings), layout, chat)
+        prompts = ours.processor.with_spec(ours.processor.spec.model_copy(update=settings))
         plan = prompts.plan(as_frames(images))
         row = row_of([Tree(prompts.root(plan), [Turn(prompts.prompt(plan.lead, QUESTION, history), [0])])])
 
@@ -153,7 +156,7 @@ def test_a_second_encoders_tokens_take_their_partners_positions(model_on, second
         assert both.positions[:, both.slots[turn::2]].equal(alone.positions[:, alone.slots])
     assert both.positions[:, both.ids != VISUAL_TOKEN].equal(alone.positions[:, alone.ids != VISUAL_TOKEN])
     torch.testing.assert_close(
-        leo.model.visual_tokens(both.tiles)[:, 0::2], single.model.visual_tokens(alone.tiles)
+        visual_tokens(leo.model, both.tiles)[:, 0::2], visual_tokens(single.model, alone.tiles)
     )
 
 

@@ -9,7 +9,7 @@ from drive_leo.checkpoints.lora import LoraSpec, add_adapter
 from drive_leo.checkpoints.sources import read_processor
 from drive_leo.families import BY_NAME
 from drive_leo.inference.pictures import as_frames
-from drive_leo.prompts.trees import Tree, pack, row_of
+from drive_leo.prompts.trees import Tree
 from drive_leo.spec import NO_PARENT, VISUAL_TOKEN
 from drive_leo.training.parts import checkpoint_activations
 from tests.bases import QWENS
@@ -98,4 +98,3 @@ def test_with_lora_and_a_second_encoder(model_on, second_encoder, name):
     torch.testing.assert_close(packed.token_losses, torch.cat(apart), atol=2e-4, rtol=1e-5)
     torch.testing.assert_close(gradients(model), expected, atol=1e-4, rtol=1e-3)
     assert all(value.any() for value in expected.values())
-    assert model(**pack(trees)).token_losses.equal(model(row_of(trees)).token_losses)

@@ -58,6 +58,10 @@ def run(model, *trees):
     return model(row_of(trees))
 
 
+def visual_tokens(model, tiles):
+    return model.bridge(model.features(tiles))
+
+
 def gradients(model):
     found = {name: each.grad.clone() for name, each in model.named_parameters() if each.grad is not None}
     model.zero_grad()

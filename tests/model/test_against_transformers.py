@@ -116,7 +116,7 @@ def test_leo_8b_has_the_papers_size():
 def test_tokens_alternate_between_the_encoders_within_a_tile(tiny_model):
     model = load(tiny_model).model
     tiles = torch.randint(256, (3, 3, 32, 32), dtype=torch.uint8)
-    tokens = model.visual_tokens(tiles)
+    tokens = model.bridge(model.features(tiles))
     for index in range(2):
         torch.testing.assert_close(
             tokens[:, index::2], model.bridge.projectors[index](model.encoders[index](tiles))

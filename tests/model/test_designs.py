@@ -16,7 +16,7 @@ from drive_leo.prompts.trees import Tree
 from drive_leo.training.parts import unfreeze
 from drive_leo.training.recipe import load_recipe
 from tests import tiny
-from tests.model.helpers import TINY_ROSE, load, run, tree_of
+from tests.model.helpers import TINY_ROSE, load, run, tree_of, visual_tokens
 
 MERGES = ("interleave", "append", "channel", "cross_attention")
 DESIGNS = [
@@ -72,7 +72,9 @@ def test_a_design_trains_saves_reloads_and_answers(design, sources, tiny_model, 
 
 def test_append_holds_the_tokens_of_interleave_in_another_order(tiny_model):
     tiles = torch.randint(256, (2, 3, 32, 32), dtype=torch.uint8)
-    mixed, appended, joined = (load(tiny_model, merge=each).model.visual_tokens(tiles) for each in MERGES[:3])
+    mixed, appended, joined = (
+        visual_tokens(load(tiny_model, merge=each).model, tiles) for each in MERGES[:3]
+    )
     torch.testing.assert_close(appended, torch.cat([mixed[:, 0::2], mixed[:, 1::2]], 1))
     torch.testing.assert_close(joined, mixed[:, 0::2] + mixed[:, 1::2])
 

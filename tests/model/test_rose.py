@@ -3,7 +3,7 @@ import torch
 import transformers as hf
 
 from drive_leo.inference.loading import load_predictor
-from drive_leo.prompts.trees import pack
+from drive_leo.prompts.trees import row_of
 from drive_leo.scenes import read_scenes
 from drive_leo.training.launch import train
 from tests import tiny
@@ -20,13 +20,12 @@ def rose_and_language(request, tmp_path):
 
 
 def rotations_of(model, tree):
-    row = pack([tree])
-    return model.see(row["input_ids"], row["tiles"], row["tile_frames"], row["tile_counts"])[1]
+    return model.embed(row_of([tree]))[1]
 
 
 def assert_equals_language_model(model, tree, language):
     logits = run(model, tree).logits
-    expected = language(pack([tree])["input_ids"][None]).logits[0, -len(logits) - 1 : -1]
+    expected = language(row_of([tree]).ids[None]).logits[0, -len(logits) - 1 : -1]
     torch.testing.assert_close(logits, expected, atol=1e-4, rtol=0)
 
 

@@ -5,12 +5,13 @@ from hypothesis import strategies as st
 from PIL import Image
 from transformers.models.got_ocr2.image_processing_pil_got_ocr2 import get_optimal_tiled_canvas
 
-from drive_leo.checkpoints.loading import load_processor
+from drive_leo.checkpoints.loading import load_processor, resolve_model
 from drive_leo.errors import DriveLeoError
+from drive_leo.families import processor_for
 from drive_leo.prompts.chat import ChatFormat
 from drive_leo.prompts.frames import choose_frames, frame_labels
 from drive_leo.prompts.tiling import TileGrid, cut_tiles, nearest_grid
-from drive_leo.prompts.trees import Tree, pack
+from drive_leo.prompts.trees import Tree, row_of
 from drive_leo.scenes import Frame
 from drive_leo.spec import NO_LABEL, VISUAL_TOKEN
 from tests.model.helpers import tree_of
@@ -76,15 +77,15 @@ def test_the_generation_prompt_is_a_prefix_of_the_training_sequence(processor, s
     first, second, _ = scenes[2].questions
     tree = tree_of(processor, scenes[2], [-1, 0])
     prompt = processor.prompt("", second.question, [(first.question, first.answers[0])])
-    assert pack([tree])["input_ids"].tolist() == [*tree.root.ids, *prompt, *tree.turns[1].answer]
+    assert row_of([tree]).ids.tolist() == [*tree.root.ids, *prompt, *tree.turns[1].answer]
 
 
 def test_labels_cover_the_answers_and_their_end_token_alone(processor, scenes):
-    row = pack([tree_of(processor, scenes[2])])
-    labelled = row["labels"] != NO_LABEL
-    assert (row["labels"][labelled] == row["input_ids"][labelled]).all()
+    row = row_of([tree_of(processor, scenes[2])])
+    labelled = row.labels != NO_LABEL
+    assert (row.labels[labelled] == row.ids[labelled]).all()
     expected = "".join(f"{question.answers[0].strip()}<|im_end|>" for question in scenes[2].questions)
-    assert processor.chat.tokenizer.decode(row["labels"][labelled]) == expected
+    assert processor.chat.tokenizer.decode(row.labels[labelled]) == expected
 
 
 def test_a_conversation_is_what_the_template_renders(tiny_model):
@@ -124,16 +125,19 @@ def test_a_template_that_drops_or_repeats_a_question_is_refused(tiny_model, cont
 
 @pytest.mark.parametrize("typed", ["<image>", "<|im_end|>", "<IMG_CONTEXT>", "</img>", "<think>", "{{ x }}"])
 def test_special_tokens_typed_by_a_user_stay_text(tiny_model, typed):
-    plain = load_processor(tiny_model, {"system_prompt": "a"})
-    plain.chat.tokenizer.add_tokens(["<think>"])
-    chat = type(plain.chat)(plain.chat.tokenizer)
+    source = resolve_model(tiny_model)
+    tokenizer = load_processor(tiny_model).chat.tokenizer
+    tokenizer.add_tokens(["<think>"])
+    chat = ChatFormat(tokenizer)
     added = set(chat.tokenizer.get_added_vocab().values())
 
     def row(text):
-        processor = type(plain)(plain.spec.model_copy(update={"system_prompt": text}), plain.layout, chat)
-        return pack([Tree(processor.root(processor.plan([])), [processor.turn("", text, text)])])[
-            "input_ids"
-        ].tolist()
+        processor = processor_for(
+            source.spec.model_copy(update={"system_prompt": text}), source.config(), chat
+        )
+        return row_of(
+            [Tree(processor.root(processor.plan([])), [processor.turn("", text, text)])]
+        ).ids.tolist()
 
     assert [each for each in row(typed) if each in added] == [each for each in row("a") if each in added]
     assert chat.decode(row(typed)).count(typed) == 3
