@@ -22,7 +22,8 @@ _ORDINALS = ("first", "second", "third")
 def new_model(config: DriveLeoConfig, dtype: torch.dtype = torch.float32) -> SceneModel:
     """With random weights."""
     kind, family = ARCHITECTURES[config.architecture], BY_NAME[config.family]
-    return kind._from_config(config, networks=family, dtype=dtype)
+    model: SceneModel = kind._from_config(config, networks=family, dtype=dtype)
+    return model
 
 
 @_building_alone()

@@ -44,8 +44,8 @@ class Leo(SceneModel):
 
         # A projector each brings them to the language model's width, and their tokens alternate.
         visual_tokens = self.bridge(features)
-        if self.config.motion_encoder is not None:
-            visual_tokens = visual_tokens + self.bridge.motion(features, row.tile_frames, row.tile_counts)
+        if motion := getattr(self.bridge, "motion", None):
+            visual_tokens = visual_tokens + motion(features, row.tile_frames, row.tile_counts)
 
         # Those take the places that the prompt has kept for them: [tokens, width].
         return self._in_prompt(visual_tokens, row.ids, row.slots), {}

@@ -9,7 +9,7 @@ import torch
 from drive_leo.checkpoints.assembly import skeleton
 from drive_leo.checkpoints.loading import load_model, resolve_model
 from drive_leo.evaluation.judges.loading import load_judge
-from drive_leo.inference.loading import load_predictor
+from drive_leo.inference.loading import load_engine
 
 
 @pytest.fixture
@@ -23,8 +23,8 @@ def restless_threads():
 def test_loads_at_once_give_what_they_give_alone(tiny_model, judge_folder, restless_threads):
     source = resolve_model(tiny_model)
     loads = [
-        lambda: load_predictor(tiny_model, device="cpu").describe(),
-        lambda: load_predictor(tiny_model, device="cpu", dtype="bf16").describe(),
+        lambda: load_engine(tiny_model, device="cpu").describe(),
+        lambda: load_engine(tiny_model, device="cpu", dtype="bf16").describe(),
         lambda: load_judge(judge_folder, "cpu").check_value(),
         lambda: load_model(source).origin,
         lambda: {(weight.device, weight.dtype) for weight in skeleton(source.config()).parameters()},

@@ -16,7 +16,7 @@ from drive_leo.checkpoints.loading import load_model, resolve_model
 from drive_leo.checkpoints.saving import merge, save_model
 from drive_leo.errors import DriveLeoError
 from drive_leo.inference.interface import Query
-from drive_leo.inference.loading import load_predictor
+from drive_leo.inference.loading import load_engine
 from drive_leo.inference.pictures import as_frames
 from drive_leo.model.feature_cache import FeatureCache
 from tests import places, tiny
@@ -27,7 +27,7 @@ QUERIES = ["Is it red?", Query("Why?", (("Is it red?", "Yes."),))]
 
 
 def behaviour(model, frames, **settings):
-    predictor = load_predictor(model, settings=settings)
+    predictor = load_engine(model, settings=settings)
     scene = predictor.encode(as_frames(frames))
     return {
         "answers": [answer.text for answer in predictor.answer(scene, QUERIES)],

@@ -16,9 +16,9 @@ from drive_leo.checkpoints.sources import read_config, read_processor
 from drive_leo.errors import DriveLeoError
 from drive_leo.families import BY_NAME, FAMILIES
 from drive_leo.inference.interface import Query
-from drive_leo.inference.loading import load_predictor
+from drive_leo.inference.loading import load_engine
 from drive_leo.inference.pictures import as_frames
-from drive_leo.inference.predictor import ScenePredictor
+from drive_leo.inference.scene_engine import SceneEngine
 from drive_leo.prompts.chat import ChatFormat, is_control
 from drive_leo.prompts.trees import Tree, Turn, row_of
 from drive_leo.spec import VISUAL_TOKEN
@@ -67,7 +67,7 @@ def test_ids_positions_logits_and_answers_equal_transformers(model_on, name):
     ours = load(model_on(name), frame_labels=False)
     base, layout, chat = ours.processor.spec.base, ours.processor.layout, ours.processor.chat
     theirs = hf.AutoModelForImageTextToText.from_pretrained(base, dtype=torch.float32)
-    processor, predictor = read_processor(base, theirs.config), ScenePredictor(ours, name)
+    processor, predictor = read_processor(base, theirs.config), SceneEngine(ours, name)
     for case, given in CASES.items():
         images = [picture(layout.tile_size * wide, layout.tile_size * high) for wide, high in given["shapes"]]
         system, history, budget = (
@@ -174,7 +174,7 @@ def test_a_second_encoders_features_lie_where_their_partners_do(model_on, second
 def test_max_tiles_binds_frames_that_keep_their_shape(model_on, prefix, max_tiles, tokens, size):
     model = model_on("qwen3_vl")
     name = f"hf:{resolve_model(model).spec.base}" if prefix else model
-    predictor = load_predictor(name, settings={"max_tiles": max_tiles})
+    predictor = load_engine(name, settings={"max_tiles": max_tiles})
     view = predictor.view(as_frames([picture(640, 360)] * 2))
     assert [(each.tiles, each.tokens, each.size) for each in view.frames] == [
         (max_tiles // 2, tokens, size)

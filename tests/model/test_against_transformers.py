@@ -13,7 +13,7 @@ from transformers.models.smolvlm.processing_smolvlm import _prompt_single_image,
 from drive_leo.checkpoints.assembly import skeleton
 from drive_leo.checkpoints.blueprint import build_config, shipped_config
 from drive_leo.checkpoints.loading import load_processor, resolve_model
-from drive_leo.inference.predictor import ScenePredictor
+from drive_leo.inference.scene_engine import SceneEngine
 from drive_leo.model import sam_attention
 from drive_leo.scenes import Question, Scene, frames_from_images
 from drive_leo.spec import VISUAL_TOKEN
@@ -53,7 +53,7 @@ def test_one_encoder_equals_internvl(tmp_path, scenes, language, tied):
     generated = theirs.generate(
         input_ids=torch.tensor([prompt]), pixel_values=pixels, max_new_tokens=6, eos_token_id=answer[-1]
     )
-    predictor = ScenePredictor(ours, "tiny")
+    predictor = SceneEngine(ours, "tiny")
     (said,) = predictor.answer(predictor.encode(scene.frames), [scene.questions[0].question])
     assert said.text == tokenizer.decode(generated[0, len(prompt) :], skip_special_tokens=True).strip()
 

@@ -9,8 +9,8 @@ from drive_leo.checkpoints.blueprint import build_config, shipped_config
 from drive_leo.checkpoints.loading import load_model, resolve_model
 from drive_leo.checkpoints.saving import save_model
 from drive_leo.errors import DriveLeoError
-from drive_leo.inference.loading import load_predictor
-from drive_leo.inference.predictor import ScenePredictor
+from drive_leo.inference.loading import load_engine
+from drive_leo.inference.scene_engine import SceneEngine
 from drive_leo.presets import shipped_names
 from drive_leo.prompts.trees import Tree
 from drive_leo.training.parts import unfreeze
@@ -62,10 +62,10 @@ def test_a_design_trains_saves_reloads_and_answers(design, sources, tiny_model, 
     assert not any(name.startswith("language_model.") for name in changed)
 
     save_model(loaded, tmp_path)
-    reloaded = load_predictor(tmp_path, device="cpu")
+    reloaded = load_engine(tmp_path, device="cpu")
     questions, answers = zip(*((each.question, each.answers[0]) for each in scene.questions), strict=True)
     apart = [-run(model.eval(), Tree(tree.root, [turn])).token_losses.sum().item() for turn in tree.turns]
-    encoded, original = reloaded.encode(scene.frames), ScenePredictor(loaded, "before")
+    encoded, original = reloaded.encode(scene.frames), SceneEngine(loaded, "before")
     assert reloaded.log_prob(encoded, questions, answers) == pytest.approx(apart, abs=1e-3)
     assert reloaded.answer(encoded, questions) == original.answer(original.encode(scene.frames), questions)
 
@@ -107,9 +107,9 @@ def test_assembly_is_seeded_and_says_once_what_is_untrained(tiny_model, capsys):
     state = torch.get_rng_state()
     assert load(tiny_model).weights == load(tiny_model).weights != load(tiny_model, seed=1).weights
     assert torch.get_rng_state().equal(state)
-    load_predictor(tiny_model)
+    load_engine(tiny_model)
     assert capsys.readouterr().err.count("second projector is untrained") == 1
-    load_predictor(tiny_model, settings={"encoders": ["base"]})
+    load_engine(tiny_model, settings={"encoders": ["base"]})
     assert "untrained" not in capsys.readouterr().err
 
 

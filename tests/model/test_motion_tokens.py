@@ -8,7 +8,7 @@ import torch
 from drive_leo.checkpoints.exporting import export
 from drive_leo.checkpoints.loading import load_processor
 from drive_leo.errors import DriveLeoError
-from drive_leo.inference.predictor import ScenePredictor
+from drive_leo.inference.scene_engine import SceneEngine
 from drive_leo.media.images import Picture
 from drive_leo.model.motion import Motion, patch_motion
 from drive_leo.prompts.trees import Tree, row_of
@@ -78,7 +78,7 @@ def test_clips_that_end_on_one_frame_are_read_as_in_training(adapter):
     loaded.model.language_model.model.register_forward_pre_hook(
         lambda _, given, named: read.append(named["inputs_embeds"][0]), with_kwargs=True
     )
-    predictor, last = ScenePredictor(loaded, "tiny"), Picture(picture(32, 32), time=1)
+    predictor, last = SceneEngine(loaded, "tiny"), Picture(picture(32, 32), time=1)
     for width in (33, 34):
         frames = [Picture(picture(width, width)), last]
         predictor.encode(frames)

@@ -2,7 +2,7 @@ import pytest
 import torch
 import transformers as hf
 
-from drive_leo.inference.loading import load_predictor
+from drive_leo.inference.loading import load_engine
 from drive_leo.prompts.trees import row_of
 from drive_leo.scenes import read_scenes
 from drive_leo.training.launch import train
@@ -76,7 +76,7 @@ def test_the_generator_alone_learns_what_only_the_frames_can_tell(tiny_model, tm
         "device": "cpu",
     }
     settings |= {"batch_size": 6, "max_steps": 80, "learning_rate": 0.03, "gradient_checkpointing": False}
-    model = load_predictor(train("rose-stage1", settings | design), device="cpu")
+    model = load_engine(train("rose-stage1", settings | design), device="cpu")
     unseen = read_scenes(tiny.make_scenes(tmp_path / "test", [1] * 6, size=(32, 32), seed=1))
     answers = [
         model.answer(model.encode(each.frames), [each.questions[0].question])[0].text for each in unseen
