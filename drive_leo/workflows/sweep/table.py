@@ -117,7 +117,7 @@ def _bracketed(estimate: Mapping[str, Any], sign: str = "") -> str:
 
 
 def _measure_name(result: Mapping[str, Any]) -> str:
-    labelled = any(part["model_labelled"] for part in result["parts"].values())
+    labelled = any(part.get("model_labelled") for part in result["parts"].values())
     return f"{result['metric']}, {MODEL_LABELLED}" if labelled else str(result["metric"])
 
 
