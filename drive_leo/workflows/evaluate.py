@@ -10,8 +10,8 @@ from drive_leo.evaluation.report import report
 from drive_leo.evaluation.result_files import PREDICTIONS_FILE, RESULT_FILE, Result, check_result_path
 from drive_leo.evaluation.scoring import Scoring
 from drive_leo.storage.files import StrPath, write_json
+from drive_leo.workflows.engines import AnyModel
 from drive_leo.workflows.predict import predict
-from drive_leo.workflows.predict.workers import AnyModel
 
 
 def evaluate(
