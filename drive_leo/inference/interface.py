@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.media.images import Picture as Picture
 from drive_leo.prompts.frames import AnyFrame
 from drive_leo.views import SceneView
 
@@ -137,9 +136,6 @@ class Engine(ABC):
         """The natural log of each answer's probability, summed over its tokens and the end token."""
 
 
-Predictor = Engine
-
-
 _thread = threading.local()
 
 
@@ -156,8 +152,7 @@ def overlapped(
 
     Unless `ordered`, each result comes as soon as it is there.
     """
-    width = getattr(engine, "concurrency", 1)
-    if width == 1:
+    if (width := engine.concurrency) == 1:
         yield from map(work, items)
         return
     gone = threading.Event()

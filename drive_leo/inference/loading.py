@@ -51,9 +51,6 @@ def load_engine(
     return load_openai_engine(inner, chosen)
 
 
-load_predictor = load_engine
-
-
 def _load_our_own(
     name: str,
     device: str,
