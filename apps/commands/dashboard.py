@@ -41,6 +41,7 @@ def _serve(served: "Dashboard") -> None:
 
 
 @app.command()
+@options.grouped(settings=options.settings_from)
 def dashboard(
     paths: Annotated[
         list[Path] | None,
@@ -65,15 +66,8 @@ def dashboard(
     judge: options.Judge = None,
     cache_mb: Annotated[int, typer.Option(min=0, help="Memory for scenes that are already encoded.")] = 2048,
     device: options.Device = "auto",
-    frames: options.Frames = None,
-    max_tiles: options.MaxTiles = None,
-    system_prompt: options.SystemPrompt = None,
-    seed: options.Seed = None,
-    max_new_tokens: options.MaxNewTokens = None,
-    temperature: options.Temperature = None,
-    top_p: options.TopP = None,
-    feature_cache: options.FeatureCache = None,
-    base: options.Base = None,
+    *,
+    settings: options.Values,
     dtype: options.Dtype = "auto",
     judge_prompt: options.JudgePrompt = None,
     answer_column: options.AnswerColumn = None,
@@ -87,9 +81,6 @@ def dashboard(
         files, scenes = files + [path for path in scenes if path not in first], first
     if len(scenes) > 1:
         raise DriveLeoError(f"{scenes[1]} is a second scene file; give one, or put --predictions before it.")
-    settings = options.settings_from(
-        frames, max_tiles, system_prompt, seed, max_new_tokens, temperature, top_p, feature_cache, base
-    )
 
     from ..dashboard.server import Dashboard
     from ..dashboard.workspace import Workspace
@@ -148,8 +139,6 @@ def demo(
     )
     print(workflow.format_demo(run), flush=True)
     if serve:
-        from drive_leo.evaluation.judges.loading import NO_JUDGE
-
         from ..dashboard.server import Dashboard
         from ..dashboard.workspace import SAMPLE_LABELS, Workspace
 
@@ -159,7 +148,7 @@ def demo(
             [run.before.predictions, run.predictions] if run.before else [run.predictions],
             device=device,
             # Scoring has already said why there is no judge.
-            judge=judge if run.result["judge"] else NO_JUDGE,
+            judge=judge if run.result["judge"] else "none",
             save_to=None if out else SAMPLE_LABELS,
             judge_prompt=judge_prompt if run.result["judge"] else None,
         )

@@ -13,7 +13,7 @@ from drive_leo.inference import loading
 from drive_leo.inference.interface import Engine
 from drive_leo.storage.files import StrPath
 from drive_leo.workflows.demo import sample_scenes
-from drive_leo.workflows.engines import as_engine
+from drive_leo.workflows.engines import AnyModel, as_engine
 from drive_leo.workflows.search import folder as search_folder
 
 from .index import SceneIndex
@@ -30,14 +30,14 @@ SAMPLE_LABELS = "sample.reviewed.jsonl"
 class Workspace:
     """Reads the files, refusing bad ones at once, and starts to load the model in the background.
 
-    `scenes` is a scene file, or the folder of a search. `model` is what `load_engine` takes, or what it
-    returns. `judge` is what `--judge` takes.
+    `scenes` is a scene file, or the folder of a search. `model` is a name or a folder to load, or a model
+    that is loaded. `judge` is what `--judge` takes.
     """
 
     def __init__(
         self,
         scenes: StrPath | None = None,
-        model: StrPath | Engine = "leo-small",
+        model: AnyModel = "leo-small",
         predictions: Sequence[StrPath] = (),
         *,
         device: str = "auto",
@@ -104,7 +104,7 @@ class Workspace:
         self._opened.close()
 
 
-def _short_name(model: StrPath | Engine) -> str:
+def _short_name(model: AnyModel) -> str:
     name = str(model if isinstance(model, str | PathLike) else model.describe()["model"])
     return Path(name).name if Path(name).is_absolute() else name
 

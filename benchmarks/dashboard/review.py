@@ -85,11 +85,8 @@ def measure(rows: int, answers: int, latency: int, presses: int) -> dict[str, An
         started = perf_counter()
         files = (folder / "scenes.jsonl", NO_MODEL, [folder / "answers.csv"])
         with closing(Dashboard(Workspace(*files, judge="none", save_to=labels))) as dashboard:
-            result: dict[str, Any] = {
-                "rows": rows,
-                "latency_ms": latency,
-                "start_seconds": perf_counter() - started,
-            }
+            result: dict[str, Any] = {"rows": rows, "latency_ms": latency}
+            result["start_seconds"] = perf_counter() - started
             page = chromium.new_page(viewport={"width": 1366, "height": 768})
             page.goto(f"{dashboard.url}?tab=review")
             page.wait_for_selector(".leo-question")

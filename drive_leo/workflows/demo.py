@@ -20,7 +20,7 @@ from drive_leo.inference.loading import engine_kind
 from drive_leo.progress import notify
 from drive_leo.scenes import fingerprint, read_scenes
 from drive_leo.storage.files import StrPath, cache_folder
-from drive_leo.workflows.engines import as_engine
+from drive_leo.workflows.engines import AnyModel, as_engine
 from drive_leo.workflows.predict import predict
 
 _RECIPE = "lingoqa-small"
@@ -60,9 +60,7 @@ def _name(kind: str, scenes: Path, *deciding: object) -> Path:
     return scenes.with_name(f"{kind}-{hashlib.sha256(run.encode()).hexdigest()[:8]}")
 
 
-def _fine_tune(
-    model: StrPath | Engine, data: Path, device: str, dtype: str, shown: Mapping[str, Any]
-) -> Path:
+def _fine_tune(model: AnyModel, data: Path, device: str, dtype: str, shown: Mapping[str, Any]) -> Path:
     from drive_leo.training.launch import train
 
     if not isinstance(model, str | os.PathLike) or engine_kind(model) != "ours":
@@ -79,7 +77,7 @@ def _fine_tune(
 
 
 def demo(
-    model: StrPath | Engine = "leo-small",
+    model: AnyModel = "leo-small",
     out: StrPath | None = None,
     *,
     device: str = "auto",

@@ -27,11 +27,10 @@ class _Link:
 class Media:
     """A link names no path and cannot be guessed, and what it gives was decoded and encoded again here."""
 
-    def __init__(self, max_video_bytes: int = MAX_VIDEO_BYTES) -> None:
+    def __init__(self) -> None:
         self._temporary = tempfile.TemporaryDirectory(prefix="drive-leo-", ignore_cleanup_errors=True)
         self.folder = Path(self._temporary.name)
         self._secret = secrets.token_bytes(32)
-        self._max_video_bytes = max_video_bytes
         self._lock = threading.Lock()
         self._links: OrderedDict[str, _Link] = OrderedDict()
         self._videos: OrderedDict[Path, int] = OrderedDict()
@@ -74,7 +73,7 @@ class Media:
         with self._lock:
             self._videos[path] = path.stat().st_size
             self._videos.move_to_end(path)
-            while len(self._videos) > 1 and sum(self._videos.values()) > self._max_video_bytes:
+            while len(self._videos) > 1 and sum(self._videos.values()) > MAX_VIDEO_BYTES:
                 self._videos.popitem(last=False)[0].unlink(missing_ok=True)
         return path
 

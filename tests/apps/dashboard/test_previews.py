@@ -87,12 +87,12 @@ def test_a_picture_is_served_as_pixels_alone(tmp_path, media):
     assert b"something else" not in served and Image.open(io.BytesIO(served)).size == (64, 36)
 
 
-def test_videos_on_disk_are_bounded_and_made_again(scene_file):
-    with closing(Media(max_video_bytes=1)) as media:
-        first, second = map(media.video, read_scenes(scene_file)[:2])
-        for link in (first, second, first):
-            video = fetched(media, link)
-            assert list(media.folder.iterdir()) == [video]
+def test_videos_on_disk_are_bounded_and_made_again(scene_file, media, monkeypatch):
+    monkeypatch.setattr("drive_leo.apps.dashboard.replay.media.MAX_VIDEO_BYTES", 1)
+    first, second = map(media.video, read_scenes(scene_file)[:2])
+    for link in (first, second, first):
+        video = fetched(media, link)
+        assert list(media.folder.iterdir()) == [video]
 
 
 def test_an_uploaded_video_gives_the_clip_that_ends_at_the_playhead(tmp_path, media):
