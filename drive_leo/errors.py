@@ -8,6 +8,10 @@ class DriveLeoError(Exception):
     """Bad input or a missing requirement. The message is one line: what, where, and how to mend it."""
 
 
+class WriteError(DriveLeoError, OSError):
+    """There is no room for an output. That is no fault of one input, so nothing skips it and goes on."""
+
+
 def first_line(error: BaseException) -> str:
     """A library's reason for failing, short enough to quote in a message."""
     lines = str(error).strip().splitlines()
