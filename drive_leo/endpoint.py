@@ -2,10 +2,11 @@
 
 import os
 import threading
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import zip_longest
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from drive_leo.errors import DriveLeoError
@@ -18,8 +19,13 @@ RETRIES = 8
 _OPENAI_URL = "https://api.openai.com/v1"
 _CONCURRENCY = "DRIVE_LEO_OPENAI_CONCURRENCY"
 _ABOUT_ONE_REQUEST = (400, 413, 422)
+_SPOT_CHECKS = 6
+_ODDS_NOISE = 0.02
+"""How far a server's probabilities move with the batch that a request falls in."""
 
 Messages = Sequence[Mapping[str, Any]]
+Asked = TypeVar("Asked", bound=Hashable)
+Result = TypeVar("Result", bound=Hashable)
 
 
 class EndpointError(DriveLeoError):
@@ -205,3 +211,39 @@ class Endpoint:
     def _hidden(self, text: str) -> str:
         # A stand-in such as "x" is no secret, and is part of many words.
         return text.replace(self._key, "[key]") if len(self._key) > 3 else text
+
+
+def spot_check(stored: Mapping[Asked, Result], ask_again: Callable[[list[Asked]], Sequence[Result]]) -> bool:
+    """Whether an endpoint still gives a few of the texts, verdicts or probabilities that it gave before.
+
+    The weights behind its name cannot be seen. A result counts as changed once the endpoint has twice given
+    the same other one, since some servers do not repeat themselves.
+    """
+    few = _varied(stored)
+    now = dict(zip(few, ask_again(few), strict=True)) if few else {}
+    other = [each for each in few if not _agree(stored[each], now[each])]
+    if not other:
+        return True
+    again = dict(zip(other, ask_again(other), strict=True))
+    if any(_agree(now[each], again[each]) for each in other):
+        return False
+    if len(other) == len(few):
+        notify("note: the endpoint never repeats a result, so its stored ones are taken on its name alone.")
+    return True
+
+
+def _varied(stored: Mapping[Asked, Result]) -> list[Asked]:
+    """Rare results are among them, since any model would repeat a run of noes."""
+    alike: dict[object, list[Asked]] = {}
+    for asked, result in stored.items():
+        alike.setdefault(round(result, 1) if isinstance(result, float) else result, []).append(asked)
+    kinds = list(alike.values())
+    kinds = kinds[:: max(1, len(kinds) // _SPOT_CHECKS)]
+    spread = (kind[:: max(1, len(kind) // _SPOT_CHECKS)] for kind in kinds)
+    return [each for turn in zip_longest(*spread) for each in turn if each is not None][:_SPOT_CHECKS]
+
+
+def _agree(one: object, other: object) -> bool:
+    if isinstance(one, float) and isinstance(other, float):
+        return abs(one - other) <= _ODDS_NOISE
+    return one == other

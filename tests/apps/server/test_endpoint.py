@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from drive_leo.endpoint import RETRIES, Endpoint, EndpointError, Reply
+from drive_leo.endpoint import RETRIES, Endpoint, EndpointError, Reply, spot_check
 from drive_leo.errors import DriveLeoError
 from tests.mock_endpoint import KEY, completion, failure, mock_endpoint
 
@@ -78,3 +78,29 @@ def test_a_wrong_key_or_address_is_named_without_its_secrets(monkeypatch):
     monkeypatch.delenv("OPENAI_BASE_URL")
     with pytest.raises(DriveLeoError, match="set OPENAI_BASE_URL"):
         Endpoint("big", "questions")
+
+
+@pytest.mark.parametrize(
+    ("give", "trusted"),
+    [
+        (lambda stored, key: stored[key], True),
+        (lambda stored, key: stored[key] + 0.005, True),
+        (lambda stored, key: 0.01, False),
+        (lambda stored, key: stored[key] + 0.1, False),
+    ],
+)
+def test_a_spot_check_asks_a_few_and_finds_the_rare_result(give, trusted):
+    stored, asked = dict.fromkeys(range(1000), 0.01) | {777: 0.9}, []
+
+    def ask_again(keys):
+        asked.extend(keys)
+        return [give(stored, key) for key in keys]
+
+    assert spot_check(stored, ask_again) is trusted
+    assert 777 in asked and len(asked) <= 12
+
+
+def test_an_endpoint_that_never_repeats_itself_is_named_and_not_called_changed(capsys):
+    wordings = map(str, range(100))
+    assert spot_check({"a": "Yes", "b": "No"}, lambda keys: [next(wordings) for _ in keys])
+    assert "never repeats" in capsys.readouterr().err
