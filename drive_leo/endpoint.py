@@ -9,7 +9,7 @@ from itertools import zip_longest
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from drive_leo.errors import DriveLeoError
+from drive_leo.errors import DriveLeoError, one_line
 from drive_leo.progress import notify
 
 PREFIX = "openai:"
@@ -205,8 +205,7 @@ class Endpoint:
         """The endpoint's own words, on one short line and without the key."""
         if isinstance(said, Mapping):
             said = said.get("message") or said.get("detail") or said
-        words = "".join(filter(str.isprintable, " ".join(self._hidden(str(said)).split())))
-        return words[:300].rstrip(".")
+        return one_line(self._hidden(str(said)), 300).rstrip(".")
 
     def _hidden(self, text: str) -> str:
         # A stand-in such as "x" is no secret, and is part of many words.

@@ -12,6 +12,12 @@ class WriteError(DriveLeoError, OSError):
     """There is no room for an output. That is no fault of one input, so nothing skips it and goes on."""
 
 
+def one_line(text: str, most: int | None = None) -> str:
+    """Others' text without the line breaks and escape codes that a terminal would act on."""
+    line = " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
+    return line if most is None or len(line) <= most else line[: most - 3] + "..."
+
+
 def first_line(error: BaseException) -> str:
     """A library's reason for failing, short enough to quote in a message."""
     lines = str(error).strip().splitlines()
