@@ -90,6 +90,8 @@ def _write_lingoqa(scenes: Sequence[Scene], target: Path) -> None:
     columns: dict[str, list[Any]] = {name: [] for name in names}
     for scene in scenes:
         images, details = _image_names(scene, target.parent), details_of(scene, str(target.parent))
+        turns = (TurnDetails.of(q, place, names) for place, q in enumerate(scene.questions))
+        details.turns = [turn for turn in turns if turn.model_extra] or None
         plain = details == Details(version=details.version)
         stored = None if plain else details.model_dump_json(exclude_defaults=True)
         for q in scene.questions or [Question("", "")]:
@@ -136,9 +138,9 @@ def _samples(scene: Scene, folder: Path, internvl: bool) -> Iterator[dict[str, A
                 {"from": "human", "value": lead + text},
                 {"from": "gpt", "value": (*q.answers, "")[0]},
             ]
-            turn = TurnDetails.of(q, place)
+            turn = TurnDetails.of(q, place, ())
             turn.question = None if without_placeholders(text) == q.question else q.question
-            turn.more_answers, turn.category, turn.source = list(q.answers[1:]), q.category, q.source
+            turn.more_answers = list(q.answers[1:])
             details.turns.append(turn)
         last = path[-1][1].id if path else scene.id
         name = last if last.startswith(scene.id) else f"{scene.id}_{last}"

@@ -4,20 +4,26 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from pydantic import ConfigDict, JsonValue, TypeAdapter, ValidationError, with_config
 
 from drive_leo.errors import DriveLeoError
+from drive_leo.storage.digests import content_digest, digest_of
 from drive_leo.storage.files import StrPath, check_version, replacing
 
-SCENE_FORMAT_VERSION = 2
+SCENE_FORMAT_VERSION = 3
+"""Each version only added keys, so a line of an older one is a line of this one."""
 FRONT_CAMERA = "front"
 MAX_TEXT_LENGTH = 20_000
+MAX_REASONING_LENGTH = 200_000
 _ALWAYS_WRITTEN = ("time", "camera", "questions", "answers")
+
+State = dict[str, JsonValue]
+"""What the car knows of itself, such as `{"speed_mps": 8.1, "command": "turn left"}`."""
 
 _checked = with_config(ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False))
 
@@ -41,6 +47,9 @@ class Question:
     `model` or `user`. `teacher` names the model that labelled it, and `confidence`, from 0 to 1, is how
     sure that model was. `tags` are DriveLM's measures: 0 accuracy, 1 judged, 2 language and 3 match.
     In a file of reviewed answers, `context` marks one that nobody reviewed, kept for its follow-ups.
+
+    `reasoning` leads to the first answer. Without `learn`, the turn is history that training does not learn.
+    `reviewer` saved the answers, and `replaces` holds those that the reviewer saw in their place.
     """
 
     id: str
@@ -53,6 +62,10 @@ class Question:
     teacher: str | None = None
     confidence: float | None = None
     context: bool = False
+    reasoning: str | None = None
+    learn: bool = True
+    reviewer: str | None = None
+    replaces: tuple[str, ...] | None = None
 
 
 @_checked
@@ -83,16 +96,34 @@ class Recording:
 
 @_checked
 @dataclass(frozen=True, slots=True)
+class Reading:
+    """The car's state at one `time`, on the clock of a scene's frames."""
+
+    time: float
+    state: State = field(hash=False)
+
+
+@_checked
+@dataclass(frozen=True, slots=True)
 class Scene:
+    """A model is shown the `frames`, the `state` at the last of them, and `system` for its system prompt.
+
+    `telemetry` is the state over time, for people to look at. No model is shown it.
+    """
+
     id: str
     frames: tuple[Frame, ...]
     questions: tuple[Question, ...] = ()
     drive: str | None = None
     recording: Recording | None = None
     objects: tuple[KeyObject, ...] = ()
+    state: State | None = field(default=None, hash=False)
+    system: str | None = None
+    telemetry: tuple[Reading, ...] = ()
 
 
-_SCENE = TypeAdapter(Scene)
+_Part = TypeVar("_Part", Scene, Question)
+_ADAPTERS: dict[type, TypeAdapter[Any]] = {kind: TypeAdapter(kind) for kind in (Scene, Question)}
 
 
 def frames_from_images(paths: Iterable[StrPath]) -> tuple[Frame, ...]:
@@ -100,32 +131,66 @@ def frames_from_images(paths: Iterable[StrPath]) -> tuple[Frame, ...]:
     return tuple(Frame(os.path.abspath(path), float(second)) for second, path in enumerate(paths))
 
 
+def question_fault(question: Question) -> str | None:
+    """What keeps a question from being used, and how to mend it."""
+    if not question.question.strip():
+        return "is empty; write it or remove it."
+    if max(map(len, (question.question, *question.answers))) > MAX_TEXT_LENGTH:
+        return f"has a text of over {MAX_TEXT_LENGTH:,} characters; shorten it."
+    if len(question.reasoning or "") > MAX_REASONING_LENGTH:
+        return f"has reasoning of over {MAX_REASONING_LENGTH:,} characters; shorten it."
+    if question.confidence is not None and not 0 <= question.confidence <= 1:
+        return f"has the confidence {question.confidence:g}; give 0 to 1."
+    return None
+
+
+def root_fault(scene: Scene) -> str | None:
+    """The same, for the text that all of a scene's questions share."""
+    try:
+        state = json.dumps(scene.state, ensure_ascii=False, allow_nan=False) if scene.state else ""
+    except (TypeError, ValueError):
+        return "has a state that JSON can't hold; give finite numbers, texts and lists of them."
+    if max(len(state), len(scene.system or "")) > MAX_TEXT_LENGTH:
+        return f"has a state or a system prompt of over {MAX_TEXT_LENGTH:,} characters; shorten it."
+    return None
+
+
 def check_scene(scene: Scene, where: str) -> None:
     """Refuse what the types alone allow but no command could use."""
     where = f"{where}: scene {scene.id!r}"
     if not scene.id.strip():
         raise DriveLeoError(f"{where} has an empty id; give it one.")
+    if fault := root_fault(scene):
+        raise DriveLeoError(f"{where} {fault}")
     earlier: set[str] = set()
     for question in scene.questions:
         if question.id in earlier:
             raise DriveLeoError(f"{where} has two questions with the id {question.id!r}; rename one.")
-        if not question.question.strip():
-            raise DriveLeoError(f"{where}: question {question.id!r} is empty; write it or remove it.")
+        if fault := question_fault(question):
+            raise DriveLeoError(f"{where}: question {question.id!r} {fault}")
         if question.parent is not None and question.parent not in earlier:
             raise DriveLeoError(
                 f"{where}: the parent {question.parent!r} of question {question.id!r} "
                 "must be the id of an earlier question."
             )
-        if max(map(len, (question.question, *question.answers))) > MAX_TEXT_LENGTH:
-            raise DriveLeoError(
-                f"{where}: question {question.id!r} has a text of over {MAX_TEXT_LENGTH:,} characters; "
-                "shorten it."
-            )
-        if question.confidence is not None and not 0 <= question.confidence <= 1:
-            raise DriveLeoError(
-                f"{where}: question {question.id!r} has the confidence {question.confidence:g}; give 0 to 1."
-            )
         earlier.add(question.id)
+
+
+def record_of(part: Any) -> dict[str, Any]:
+    """The keys of a scene, or of a part of one, without those that say nothing."""
+    values = ((key, getattr(part, key.name)) for key in fields(part))
+    return {key.name: value for key, value in values if value != key.default or key.name in _ALWAYS_WRITTEN}
+
+
+def from_record(kind: type[_Part], record: dict[str, Any], where: str) -> _Part:
+    try:
+        part: _Part = _ADAPTERS[kind].validate_python(record)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        reason = "no such key" if problem["type"] == "unexpected_keyword_argument" else problem["msg"]
+        key = ".".join(map(str, problem["loc"]))
+        raise DriveLeoError(f"{where}: {key}: {reason}; docs/data.md gives the scene format.") from None
+    return part
 
 
 def scene_folder(path: StrPath) -> str:
@@ -144,13 +209,7 @@ def parse_scene(line: str | bytes, folder: str, where: str) -> Scene:
     if not isinstance(record, dict):
         raise DriveLeoError(f"{where} is not a scene; each line must be one JSON object.")
     check_version(record.pop("version", SCENE_FORMAT_VERSION), SCENE_FORMAT_VERSION, where)
-    try:
-        scene = _SCENE.validate_python(record)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        reason = "no such key" if problem["type"] == "unexpected_keyword_argument" else problem["msg"]
-        field = ".".join(map(str, problem["loc"]))
-        raise DriveLeoError(f"{where}: {field}: {reason}; docs/data.md gives the scene format.") from None
+    scene = from_record(Scene, record, where)
     check_scene(scene, where)
 
     def absolute(path: str) -> str:
@@ -166,7 +225,13 @@ def parse_scene(line: str | bytes, folder: str, where: str) -> Scene:
     return replace(scene, frames=frames, recording=recording)
 
 
+def _check_path(path: object) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise DriveLeoError(f"A scene file is named by its path, but this is a {type(path).__name__}.")
+
+
 def iter_scenes(path: StrPath) -> Iterator[Scene]:
+    _check_path(path)
     if not Path(path).is_file():
         problem = "is a folder" if Path(path).is_dir() else "does not exist"
         raise DriveLeoError(f"{path} {problem}; give a .jsonl scene file made by `drive-leo prepare`.")
@@ -203,20 +268,14 @@ def _relative(path: str, start: str) -> str:
     return name if folder == "." else f"{folder}/{name}"
 
 
-def _record(part: Any) -> dict[str, Any]:
-    """A part of a scene as JSON, without the keys that say nothing."""
-    values = ((key, getattr(part, key.name)) for key in fields(part))
-    return {key.name: value for key, value in values if value != key.default or key.name in _ALWAYS_WRITTEN}
-
-
 def format_scene(scene: Scene, folder: str) -> str:
     """One line, without its ending, for a scene file that lies in `folder`."""
 
     def written(part: Any) -> dict[str, Any]:
-        return _record(part) | ({"path": _relative(part.path, folder)} if hasattr(part, "path") else {})
+        return record_of(part) | ({"path": _relative(part.path, folder)} if hasattr(part, "path") else {})
 
     # ASCII keeps U+2028 and its kin from breaking a line in other programs' readers.
-    return json.dumps({"version": SCENE_FORMAT_VERSION, **_record(scene)}, default=written)
+    return json.dumps({"version": SCENE_FORMAT_VERSION, **record_of(scene)}, default=written)
 
 
 def write_partial(partial: Path, path: StrPath, scenes: Iterable[Scene]) -> tuple[int, int]:
@@ -234,17 +293,48 @@ def write_partial(partial: Path, path: StrPath, scenes: Iterable[Scene]) -> tupl
     return len(written), questions
 
 
+def _well_typed(scene: Scene, where: str) -> Scene:
+    """A scene that a program built, as it will be read again. Nothing checked its types."""
+    try:
+        line = format_scene(scene, os.getcwd()) if isinstance(scene, Scene) else None
+    except (TypeError, AttributeError):
+        line = None
+    if line is None:
+        raise DriveLeoError(f"{where} is not a Scene of Frames, Questions and values that JSON can hold.")
+    return parse_scene(line, os.getcwd(), where)
+
+
 def write_scenes(path: StrPath, scenes: Iterable[Scene]) -> int:
     """Write all of the scenes or leave the file as it was. Returns how many there were."""
+    _check_path(path)
+    if not isinstance(scenes, Iterable):
+        raise DriveLeoError(f"write_scenes takes a list of scenes, but this is a {type(scenes).__name__}.")
+    typed = (_well_typed(scene, f"{path}: item {number}") for number, scene in enumerate(scenes, 1))
     with replacing(path) as partial:
-        return write_partial(partial, path, scenes)[0]
+        return write_partial(partial, path, typed)[0]
+
+
+def _shown_text(scene: Scene) -> list[str | None]:
+    """The state is written in its keys' order, so that counts too."""
+    return [json.dumps(scene.state) if scene.state else None, scene.system]
+
+
+def _content(path: str) -> str | None:
+    """A frame that can't be read is named by whoever comes to decode it."""
+    return content_digest(path) if os.path.isfile(path) and os.access(path, os.R_OK) else None
+
+
+def shown_digest(scene: Scene) -> str:
+    """Of all that a scene puts before a model ahead of a question. Frames are known by their content."""
+    frames = [(_content(frame.path), float(frame.time), frame.camera) for frame in scene.frames]
+    return digest_of([frames, *_shown_text(scene)])
 
 
 def fingerprint(scenes: Iterable[Scene]) -> str:
     """Identifies the scenes' text and their frames' names and sizes, wherever the files have moved.
 
-    Frames are not read, since that would take minutes on a full data set. What no model is shown, such
-    as tags, teachers and key objects, is left out.
+    Frames are not read, as they are for `shown_digest`. What no model is shown, such as tags, teachers
+    and key objects, is left out. Scenes with no key of format 3 have the value that stored runs hold.
     """
     digest = hashlib.sha256()
     for scene in scenes:
@@ -253,7 +343,9 @@ def fingerprint(scenes: Iterable[Scene]) -> str:
             for frame in scene.frames
         ]
         questions = [(q.id, q.question, q.answers, q.parent) for q in scene.questions]
-        digest.update(json.dumps([scene.id, frames, questions]).encode())
+        taught = [(q.id, q.reasoning, q.learn) for q in scene.questions if q.reasoning or not q.learn]
+        newer = [*_shown_text(scene), *taught] if scene.state or scene.system is not None or taught else []
+        digest.update(json.dumps([scene.id, frames, questions, *newer]).encode())
     return digest.hexdigest()[:16]
 
 

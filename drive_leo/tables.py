@@ -39,8 +39,21 @@ class MissingColumn(DriveLeoError):
         self.problem, self.column = problem, column
 
 
+class _Numeral(str):
+    """A number in JSON, as it was typed, so that the id 1.10 is not 1.1."""
+
+
+def with_numbers(value: Any) -> Any:
+    """A value from `iter_records`, with its numbers as numbers."""
+    if isinstance(value, dict):
+        return {key: with_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(with_numbers, value))
+    return json.loads(value) if isinstance(value, _Numeral) else value
+
+
 class _Nested(str):
-    """An object in a cell, which is no text for a caller to use."""
+    """An object in a cell, as JSON. It is no text for a caller to use."""
 
 
 @dataclass(slots=True)
@@ -96,7 +109,7 @@ def _text(value: object) -> str:
     if isinstance(value, datetime.timedelta):
         return _clock(value.total_seconds())
     if isinstance(value, dict):
-        return _Nested(value)
+        return _Nested(json.dumps(with_numbers(value), ensure_ascii=False, default=str))
     return clean_text(value.decode()) if isinstance(value, bytes) else str(value)
 
 
@@ -287,8 +300,7 @@ def _record_row(columns: _Columns, record: object, line: int, unit: str) -> Tabl
 
 def _loads(text: str, where: str) -> Any:
     try:
-        # Numbers stay as they were typed, so that the id 1.10 is not 1.1.
-        return json.loads(text, parse_int=str, parse_float=str)
+        return json.loads(text, parse_int=_Numeral, parse_float=_Numeral)
     except ValueError as error:
         raise DriveLeoError(f"{where} is not valid JSON ({error}); mend it.") from None
 

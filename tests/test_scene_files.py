@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -8,16 +9,19 @@ from drive_leo.scenes import (
     Frame,
     KeyObject,
     Question,
+    Reading,
     Recording,
     Scene,
     fingerprint,
     read_scenes,
+    shown_digest,
     write_scenes,
 )
 from tests.data_prep.makers import FIXTURES
 
 STORED = (FIXTURES / "scenes-v1.jsonl").read_text()
 STORED_2 = (FIXTURES / "scenes-v2.jsonl").read_text()
+STORED_3 = (FIXTURES / "scenes-v3.jsonl").read_text()
 
 
 def read(tmp_path, text):
@@ -59,6 +63,64 @@ def test_version_2_is_read(tmp_path):
     )
 
 
+def test_version_3_is_read(tmp_path):
+    (scene,) = read(tmp_path, STORED_3)
+    assert scene.state == {"speed_mps": 8.1, "command": "turn left", "past": [[-4, 0.5]]}
+    assert (scene.system, scene.telemetry[0]) == ("You drive on the left.", Reading(2.5, {"speed_mps": 8.4}))
+    assert [(q.learn, q.reasoning, q.reviewer, q.replaces) for q in scene.questions] == [
+        (False, None, None, None),
+        (True, "The top lamp is lit.", "night-shift", ()),
+    ]
+    assert len({scene, *read(tmp_path, STORED_3)}) == 1
+
+
+def test_digests_follow_what_a_model_is_shown_and_nothing_else(tmp_path):
+    (scene,) = read(tmp_path, STORED_3)
+    for name, content in (("0.jpg", "abc"), ("copy.jpg", "abc"), ("other.jpg", "abd")):
+        (tmp_path / name).write_text(content)
+
+    def framed(**changes):
+        return replace(scene, frames=(replace(scene.frames[0], **changes),))
+
+    def asked(**changes):
+        return replace(scene, questions=(replace(scene.questions[0], **changes), scene.questions[1]))
+
+    shown = [scene, framed(time=4), framed(camera="rear"), replace(scene, system=None)]
+    shown += [framed(path=str(tmp_path / name)) for name in ("other.jpg", "gone.jpg")]
+    shown += [replace(scene, state=state) for state in (None, dict(reversed(scene.state.items())))]
+    assert len(set(map(shown_digest, shown))) == len(shown)
+    same = [
+        framed(path=str(tmp_path / "copy.jpg"), time=3),
+        replace(scene, id="b", telemetry=(), questions=()),
+    ]
+    assert set(map(shown_digest, same)) == {shown_digest(scene)}
+    taught = [*shown, asked(learn=True), asked(reasoning="It is lit.")]
+    assert len({fingerprint([one]) for one in taught}) == len(taught)
+    assert fingerprint([replace(asked(reviewer="b", replaces=("No.",)), telemetry=())]) == fingerprint(
+        [scene]
+    )
+
+
+@pytest.mark.parametrize(
+    "scenes",
+    [
+        None,
+        Scene("s", ()),
+        [{"id": "s"}],
+        [Scene("s", ("a.jpg",))],
+        [Scene("s", (Frame(None),))],
+        [Scene("s", (), (Question("q", "Day?", "Yes"),))],
+        [Scene("s", (), state={"at": object()})],
+    ],
+)
+def test_wrong_types_are_refused_before_they_make_a_file_that_cannot_be_read(tmp_path, scenes):
+    with pytest.raises(DriveLeoError):
+        write_scenes(tmp_path / "s.jsonl", scenes)
+    with pytest.raises(DriveLeoError, match="named by its path"):
+        read_scenes(scenes)
+    assert not list(tmp_path.iterdir())
+
+
 def test_fingerprints_are_those_that_stored_runs_hold(tmp_path):
     scenes = read(tmp_path, STORED)
     assert fingerprint(scenes) == "2921b5fb984271db"
@@ -67,11 +129,11 @@ def test_fingerprints_are_those_that_stored_runs_hold(tmp_path):
     assert fingerprint(scenes) == "2921b5fb984271db"
 
 
-@pytest.mark.parametrize("stored", [STORED, STORED_2], ids=["1", "2"])
+@pytest.mark.parametrize("stored", [STORED, STORED_2, STORED_3], ids=["1", "2", "3"])
 def test_writing_gives_todays_form_and_follows_a_move(tmp_path, stored):
     scenes = read(tmp_path, stored)
     write_scenes(tmp_path / "copy.jsonl", scenes)
-    assert (tmp_path / "copy.jsonl").read_text() == stored.replace('"version": 1', '"version": 2')
+    assert (tmp_path / "copy.jsonl").read_text() == re.sub('"version": .', '"version": 3', stored)
     write_scenes(tmp_path / "a/b/moved.jsonl", scenes)
     assert read_scenes(tmp_path / "a/b/moved.jsonl") == scenes
 
@@ -95,7 +157,10 @@ def test_a_typed_scene_needs_little(tmp_path):
     [
         ("{oops", "is not a scene"),
         ("[]", "one JSON object"),
-        (line(version=3), "format version 3"),
+        (line(version=4), "format version 4"),
+        (line(state=[8.1]), "state: Input should be a valid dictionary"),
+        (line(state={"speed_mps": float("inf")}), "finite"),
+        (line(system="A" * 20_001), "system prompt of over 20,000"),
         (line(id="first"), "also on line 1"),
         (line(frames=[{"time": 1}]), "frames.0.path"),
         (line(frames=[{"path": "a", "time": float("nan")}]), "frames.0.time"),

@@ -4,15 +4,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.scenes import MAX_TEXT_LENGTH, Question
+from drive_leo.scenes import Question, question_fault
 
 
 def check_question(question: Question) -> Question:
     """Refuse a question while its row can still be named."""
-    if not question.question:
-        raise DriveLeoError("the question is empty; write it or remove it.")
-    if max(map(len, (question.question, *question.answers))) > MAX_TEXT_LENGTH:
-        raise DriveLeoError(f"a question or answer has over {MAX_TEXT_LENGTH:,} characters; shorten it.")
+    if fault := question_fault(question):
+        raise DriveLeoError(f"the question {fault}")
     return question
 
 

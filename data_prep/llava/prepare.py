@@ -13,7 +13,7 @@ from drive_leo.media.images import image_size
 from drive_leo.progress import counted, notify, track
 from drive_leo.scenes import Question, Scene
 from drive_leo.storage.files import StrPath, replacing
-from drive_leo.tables import iter_records
+from drive_leo.tables import iter_records, with_numbers
 
 from ..common.details import DETAILS_KEY, Details, parse_details, with_details
 from ..common.named_media import WHOLE, find_media, is_one_video, picture_frames, video_frames
@@ -106,7 +106,7 @@ class _Reader:
     def add(self, record: object, number: int) -> None:
         sample = parse_record(Sample, record, "LLaVA")
         name = sample.id or f"sample-{number}"
-        details = parse_details(sample.details) if sample.details else None
+        details = parse_details(with_numbers(sample.details)) if sample.details else None
         asked = [
             check_question(Question("", without_placeholders(q), given_answers([a])))
             for q, a in sample.exchanges()
@@ -126,11 +126,9 @@ class _Reader:
         questions, parent = self.gathered[key].questions, None
         for turn, question in enumerate(asked):
             if details and details.turns:
-                known = details.turns[turn]
-                place, answers = known.place, question.answers + tuple(known.more_answers)
-                text = known.question or question.question
-                question = Question(
-                    known.id, text, answers, known.category, parent, known.source, **known.marks()
+                place, question = (
+                    details.turns[turn].place,
+                    details.turns[turn].restore(replace(question, parent=parent)),
                 )
             else:
                 place, unused = (

@@ -23,6 +23,7 @@ from drive_leo.scenes import (
     Frame,
     KeyObject,
     Question,
+    Reading,
     Recording,
     Scene,
     frames_from_images,
@@ -62,17 +63,29 @@ def awkward(tmp_path):
         Question("a", "What is <image> or <c1,CAM_FRONT,1.0,2.0>?", ("None", "None", "1"), "tags"),
         Question("007", "Frame1: is it\u2028“café”?\nOr not?", (), source="user"),
         Question("c", "Why?", ("=1+1",), parent="a", tags=(0, 3), context=True),
-        Question("d", "Why?", ("Because.",), parent="a"),
+        Question(
+            "d", "Why?", ("Because.",), parent="a", reasoning="It is wet.\nSo.", reviewer="b", replaces=()
+        ),
+        Question("f", "Is <bbox> <ref-object>?", ("<think>So.</think> <answer>No</answer>",), learn=False),
         Question("e", "And then?", ("Stop.",), parent="c", source="model", teacher="big", confidence=0.0),
     )
     surround = clip(tmp_path, "surround", [1, 2], questions=tree, drive="07")
     frames = tuple(Frame(frame.path, 2.5, name) for frame, name in zip(surround.frames, "LR", strict=True))
+    state = {"speed_mps": 8.0, "gear": 3, "command": "007", "past": [[1, None]]}
     recording = Recording(str(write_video(tmp_path / "v.mp4", 20)), 0, 1)
     return [
         replace(
             surround, id="../Up/é", frames=frames, objects=(KeyObject("<c1>", "L", (1, 2, 3.5, 4), "Van."),)
         ),
-        clip(tmp_path, "filmed", [3], recording=recording),
+        clip(
+            tmp_path,
+            "filmed",
+            [3],
+            recording=recording,
+            state=state,
+            system="Be brief.",
+            telemetry=(Reading(0, state),),
+        ),
         replace(clip(tmp_path, "filmed", [3]), id="FILMED"),
         clip(tmp_path, "unasked", [4, 5], questions=()),
         clip(tmp_path, "blind", []),
@@ -95,10 +108,10 @@ def test_what_is_exported_and_prepared_again_is_unchanged(awkward, tmp_path, for
 def test_exports_are_what_other_trainers_expect(awkward, tmp_path):
     path = export_scenes(saved(tmp_path / "s.jsonl", awkward[:2]), tmp_path / "out", "internvl")
     samples = [json.loads(line) for line in path.read_text().splitlines()]
-    assert [len(sample["conversations"]) for sample in samples] == [2, 4, 6, 2]
-    assert [json.dumps(sample["conversations"]).count("<image>") for sample in samples] == [2, 2, 2, 1]
+    assert [len(sample["conversations"]) for sample in samples] == [2, 4, 2, 6, 2]
+    assert [json.dumps(sample["conversations"]).count("<image>") for sample in samples] == [2, 2, 2, 2, 1]
     assert (samples[0]["width_list"], samples[-1]["height"]) == ([160, 160], 64)
-    assert json.loads(path.with_name("meta.json").read_text())["s_internvl"]["length"] == 4
+    assert json.loads(path.with_name("meta.json").read_text())["s_internvl"]["length"] == 5
     assert not list(path.parent.rglob("*.mp4"))
     original = write_lingoqa(tmp_path / "LingoQA")
     path = export_scenes(prepare_lingoqa(original, tmp_path / "a")["val"], tmp_path / "b", "lingoqa")
