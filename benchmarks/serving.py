@@ -1,16 +1,31 @@
-"""Many clients at once, each with one question about the same clip, against `predict` on that clip."""
+"""Many clients at once, each with one question about the same clip, against `predict` on that clip.
+
+With --limits: the memory and time that the heaviest requests take, on a server of its own on loopback.
+"""
 
 import argparse
+import base64
+import http.client
+import io
+import json
 import os
+import socket
 import statistics
+import subprocess
+import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import psutil
+from PIL import Image
 
 from benchmarks.harness.measuring import show
 from benchmarks.harness.workloads import FOUR_BY_THREE, make_clip
@@ -27,6 +42,84 @@ def _timed(work: Callable[[], Any]) -> dict[str, Any]:
     return {"rows": work(), "wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
 
 
+def _chat(picture: Image.Image | None = None, kind: str = "PNG", **more: Any) -> bytes:
+    content: list[dict[str, Any]] = [{"type": "text", "text": "Is it dark?"}]
+    if picture:
+        picture.save(file := io.BytesIO(), kind)
+        url = f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+        content.append({"type": "image_url", "image_url": {"url": url}})
+    messages = [{"role": "user", "content": content}]
+    return json.dumps({"model": "served", "max_tokens": 1, "messages": messages, **more}).encode()
+
+
+def _request(port: int, body: bytes | None) -> tuple[int, float]:
+    """The status and the seconds of a chat, or with no body of /health."""
+    began = time.perf_counter()
+    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request(*(("POST", "/v1/chat/completions") if body else ("GET", "/health")), body)
+        return connection.getresponse().status, time.perf_counter() - began
+
+
+def _under_load(server: psutil.Process, port: int, bodies: list[bytes], stalled: list[int]) -> dict[str, Any]:
+    """`stalled` holds how many bytes each of some uploads sends, before it stops without closing."""
+    peak, health = 0, []
+    with ExitStack() as uploads, ThreadPoolExecutor(len(bodies) + 1) as clients:
+        for size in stalled:
+            upload = uploads.enter_context(socket.create_connection(("127.0.0.1", port)))
+            head = b"POST /v1/chat/completions HTTP/1.1\r\nHost: a\r\nContent-Length: 32000000\r\n\r\n"
+            with suppress(ConnectionError):
+                upload.sendall(head + b" " * size)
+            peak = max(peak, server.memory_info().rss)
+        sent = [clients.submit(_request, port, body) for body in bodies]
+        ordinary = clients.submit(_request, port, _chat())
+        while not health or not all(each.done() for each in (*sent, ordinary)):
+            health.append(_request(port, None)[1])
+            peak = max(peak, server.memory_info().rss)
+            time.sleep(0.02)
+    time.sleep(1)
+    return {
+        "statuses": sorted({each.result()[0] for each in sent}),
+        "slowest s": max((each.result()[1] for each in sent), default=0.0),
+        "ordinary chat": ordinary.result()[0],
+        "ordinary s": ordinary.result()[1],
+        "health s": max(health),
+        "peak": peak,
+        "after": server.memory_info().rss,
+    }
+
+
+def _limits(model: str, device: str) -> None:
+    line, large = _chat(Image.new("1", (39_000_000, 1))), _chat(Image.new("RGB", (6300, 6300)))
+    unknown = _chat(**{f"k{number}": 0 for number in range(2_150_000)})
+    loads: dict[str, tuple[list[bytes], list[int]]] = {
+        "16 of 39,000,000 x 1": ([line] * 16, []),
+        "16 of 6300 x 6300": ([large] * 16, []),
+        "3 of those, as WebP": ([_chat(Image.new("RGBA", (6300, 6300)), "WEBP")] * 3, []),
+        "30 MB of unknown keys": ([unknown], []),
+        "80 of 30 MB at once": ([_chat(metadata={"note": "a" * 30_000_000})] * 80, []),
+        "80 stalled at 1 kB": ([], [1000] * 80),
+        "80 stalled at 30 MB": ([], [30_000_000] * 80),
+    }
+    command = [sys.executable, "-m", "drive_leo.apps.cli", "serve", "--name", "served", "--port", "0"]
+    with psutil.Popen([*command, "--model", model, "--device", device], stdout=subprocess.PIPE) as server:
+        try:
+            port = int(server.stdout.readline().rpartition(b":")[2].partition(b"/")[0])
+            _request(port, _chat(Image.new("RGB", (1280, 720))))
+            idle = server.memory_info().rss
+            print(json.dumps({"idle MB": round(idle / 1e6)}))
+            for name, load in loads.items():
+                found = _under_load(server, port, *load)
+                found |= {
+                    f"{key} MB over idle": round((found.pop(key) - idle) / 1e6) for key in ("peak", "after")
+                }
+                rounded = {
+                    key: round(each, 2) if type(each) is float else each for key, each in found.items()
+                }
+                print(json.dumps({"load": name} | rounded), flush=True)
+        finally:
+            server.kill()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="single-small")
@@ -35,7 +128,10 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=12, help="the longest answer")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--json", action="store_true")
+    parser.add_argument("--limits", action="store_true", help="print a line of JSON for each heavy load")
     arguments = parser.parse_args()
+    if arguments.limits:
+        return _limits(arguments.model, arguments.device)
     settings = {"max_new_tokens": arguments.tokens}
     # An engine each, and new frames each round, so that neither side finds the other's work in a cache.
     direct, served = (load_engine(arguments.model, device=arguments.device, settings=settings) for _ in "ab")

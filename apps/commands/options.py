@@ -82,6 +82,16 @@ Metrics = Annotated[
         "  [default: all that can be had]",
     ),
 ]
+NoAuth = Annotated[
+    bool,
+    typer.Option(
+        "--no-auth", help="Make no key or login for other machines: let in anyone who can reach it."
+    ),
+]
+Overwrite = Annotated[
+    bool,
+    typer.Option("--overwrite", help="Replace files that are edited, or that another run or program wrote."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
 
 

@@ -38,9 +38,8 @@ def serve(
     *,
     model: options.Model = options.DEFAULT_MODEL,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8000,
-    host: Annotated[
-        str, typer.Option(help="0.0.0.0 lets other machines in; set DRIVE_LEO_API_KEY.")
-    ] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="0.0.0.0 lets in other machines, with a key.")] = "127.0.0.1",
+    no_auth: options.NoAuth = False,
     name: Annotated[str | None, typer.Option(help="What clients call the model.  [default: --model]")] = None,
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
@@ -54,4 +53,4 @@ def serve(
     from ..server.listening import serve as run
 
     loading = {"device": device, "dtype": dtype, "settings": settings, "cache_megabytes": cache_megabytes}
-    run(model, host, port, name, Limits(**limits), **loading)
+    run(model, host, port, name, Limits(**limits), no_auth, **loading)

@@ -5,14 +5,14 @@ import io
 import re
 import secrets
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from typing import Any
 
 from PIL import Image
 
 from drive_leo.inference.interface import Answer, Decoding, Encoded, Engine, Query
-from drive_leo.media.images import Picture, read_image
+from drive_leo.media.images import Picture, check_shape, read_image
 from drive_leo.prompts.frames import frame_labels
 from drive_leo.scenes import FRONT_CAMERA, Frame
 
@@ -26,35 +26,38 @@ _LABEL = re.compile(r"(?:Frame(\d{1,4}) ?)?([^\n:]{0,60}): ")
 
 @dataclass(frozen=True)
 class Chat:
-    """`frames` only name and order the pictures, whose files' bytes are `contents`."""
+    """`headers` are the pictures with their sizes alone read, and `contents` their files' bytes."""
 
-    frames: tuple[Frame, ...]
+    headers: tuple[Picture, ...]
     contents: tuple[bytes, ...]
     settings: dict[str, Any]
     query: Query
     decoding: Decoding
 
-    def answers(self, engine: Engine) -> Generator[Answer, None, None]:
-        return engine.generate(self._encode(engine), self.query, self.decoding)
+    @property
+    def pixels(self) -> int:
+        return sum(header.image.width * header.image.height for header in self.headers)
 
-    def _encode(self, engine: Engine) -> Encoded:
-        pictures = [
-            Picture(read_image(frame.path, content), frame.time, frame.camera, frame.path)
-            for frame, content in zip(self.frames, self.contents, strict=True)
-        ]
-        # Tokens are counted first, since encoding is the slow part.
-        view, text = engine.view(pictures, settings=self.settings), engine.count_tokens(self.query)
+    def check_fit(self, engine: Engine) -> None:
+        view, text = engine.view(self.headers, settings=self.settings), engine.count_tokens(self.query)
         answer = self.decoding.max_new_tokens or engine.describe()["decoding"]["max_new_tokens"]
         if view.tokens + text + answer > view.context:
-            raise Refusal(
-                400,
+            raise _about_messages(
                 f"{view.tokens:,} tokens of pictures and system message + {text:,} of conversation + "
                 f"{answer:,} of answer overrun the context of {view.context:,}; "
                 "send less, or lower max_tokens.",
-                param="messages",
-                code="context_length_exceeded",
+                "context_length_exceeded",
             )
+
+    def encode(self, engine: Engine) -> Encoded:
+        pictures = [
+            replace(header, image=read_image(header.path, content))
+            for header, content in zip(self.headers, self.contents, strict=True)
+        ]
         return engine.encode(pictures, settings=self.settings)
+
+    def answers(self, engine: Engine, scene: Encoded) -> Generator[Answer, None, None]:
+        return engine.generate(scene, self.query, self.decoding)
 
 
 def _about_messages(problem: str, code: str | None = None) -> Refusal:
@@ -77,15 +80,17 @@ def _decoding(request: ChatRequest) -> Decoding:
     )
 
 
-def _contents(urls: Sequence[str], limits: Limits) -> tuple[bytes, ...]:
-    """Each picture's bytes, checked by its header alone."""
+def _pictures(
+    frames: Sequence[Frame], urls: Sequence[str], limits: Limits
+) -> tuple[tuple[Picture, ...], tuple[bytes, ...]]:
+    """Each picture's header, which is all that is checked, and its bytes."""
     if len(urls) > limits.images:
         raise _about_messages(
             f"{len(urls):,} pictures were sent, and the limit is {limits.images:,}; send fewer."
         )
     too_large = f"The pictures have over {limits.megapixels:g} megapixels in all; scale them down."
-    contents, pixels = [], 0
-    for number, url in enumerate(urls, 1):
+    headers, contents, pixels = [], [], 0
+    for number, (frame, url) in enumerate(zip(frames, urls, strict=True), 1):
         if not (start := _DATA_URL.match(url)):
             raise _about_messages(
                 f"Picture {number} is not a data URL, and this server fetches nothing; "
@@ -97,14 +102,16 @@ def _contents(urls: Sequence[str], limits: Limits) -> tuple[bytes, ...]:
                 pixels += image.width * image.height
                 if pixels > limits.megapixels * 1e6:
                     raise _about_messages(too_large)
+                check_shape(image.size, frame.path)
                 # Cameras keep a preview as a JPEG's second picture, which Pillow calls MPO.
                 if image.format != "MPO" and getattr(image, "is_animated", False):
                     raise _about_messages(f"Picture {number} is animated; send its frames as pictures.")
+            headers.append(Picture(image, frame.time, frame.camera, frame.path))
         except Image.DecompressionBombError:
             raise _about_messages(too_large) from None
         except (OSError, ValueError, SyntaxError):
             raise _about_messages(f"Picture {number} is not a JPEG, PNG, WebP or GIF in base64.") from None
-    return tuple(contents)
+    return tuple(headers), tuple(contents)
 
 
 def _clip(parts: Sequence[Content]) -> tuple[tuple[Frame, ...], set[int]]:
@@ -159,4 +166,4 @@ def read_chat(request: ChatRequest, limits: Limits) -> Chat:
     if not texts[-1].strip():
         raise _about_messages("The last message has no text; add a question to it.")
     query = Query(texts[-1], tuple(zip(texts[:-1:2], texts[1::2], strict=True)))
-    return Chat(frames, _contents(urls, limits), settings, query, _decoding(request))
+    return Chat(*_pictures(frames, urls, limits), settings, query, _decoding(request))

@@ -5,6 +5,12 @@ from typing import Any
 
 MAX_CHARACTERS = 200_000
 """More text than this is refused before it is tokenised."""
+MAX_VALUES = 50_000
+"""Of a request's JSON, besides the commas of its text. Parsing more would hold up every other request."""
+MAX_CHOICES = 32
+MAX_UPLOADS = 256
+BODIES_HELD = 16
+"""All of the requests that are arriving, waiting or running may take as much as so many of the largest."""
 SECONDS_TO_TRANSFER = 60
 """How long a client may take to send its request, or to take a piece of its answer."""
 

@@ -1,6 +1,5 @@
 """Taking a port, loading the model, and serving until a signal."""
 
-import ipaddress
 import os
 import socket
 from typing import Any
@@ -11,6 +10,7 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.launch.signals import handling_signals
 from drive_leo.progress import notify
 
+from .access import made_secret
 from .limits import Limits
 from .routes import create_app
 
@@ -35,7 +35,9 @@ def web_server(app: Any) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
-def serve(model: str, host: str, port: int, name: str | None, limits: Limits, **loading: Any) -> None:
+def serve(
+    model: str, host: str, port: int, name: str | None, limits: Limits, no_auth: bool = False, **loading: Any
+) -> None:
     """Serve until SIGTERM or Ctrl-C, and then until the requests that were let in are answered."""
     key, name = os.environ.get("DRIVE_LEO_API_KEY", "").strip(), name or model
     # The port comes first, since a model takes a while to load.
@@ -43,8 +45,9 @@ def serve(model: str, host: str, port: int, name: str | None, limits: Limits, **
         from drive_leo.inference.loading import load_engine
 
         address, port = listener.getsockname()[:2]
-        if not key and not ipaddress.ip_address(address).is_loopback:
-            notify(f"Anyone who can reach {host} can use this model; set DRIVE_LEO_API_KEY to ask for a key.")
+        if not key and (key := made_secret(address, no_auth) or ""):
+            notify(f"Other machines can reach this server, so clients must give the key {key}")
+            notify("DRIVE_LEO_API_KEY sets a key of your own, and --no-auth lets anyone in.")
         server = web_server(create_app(load_engine(model, **loading), name, limits, key))
         # uvicorn raises the signal again once it has shut down, which would read as a failure.
         with handling_signals(server.handle_exit):

@@ -37,7 +37,7 @@ class Reply:
             "model": request.model,
         }
         self._sent = 0
-        self.begun = False
+        self.streams, self.begun = request.stream, False
 
     async def extend(self, answer: Answer) -> None:
         """Stream what is new in the answer so far."""
@@ -49,7 +49,7 @@ class Reply:
             await self._chunk({"content": new})
 
     async def finish(self, answer: Answer) -> None:
-        if self._request.stream:
+        if self.streams:
             await self._chunk({}, _finish_reason(answer))
             if self._request.stream_options.include_usage:
                 await self._event(choices=[], usage=_usage(answer))

@@ -1,9 +1,10 @@
 """The routes, and a request's way through them: let in, read, queued, answered."""
 
 import hmac
+import math
 import time
 import traceback
-from contextlib import closing, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from typing import Any
 
 import anyio
@@ -16,13 +17,16 @@ from starlette.types import Receive, Scope, Send
 
 from drive_leo.endpoint import EndpointError
 from drive_leo.errors import DriveLeoError
-from drive_leo.inference.interface import Answer, Engine
+from drive_leo.inference.interface import Answer, Encoded, Engine
 from drive_leo.progress import notify
 
 from .chat import Chat, read_chat
 from .limits import SECONDS_TO_TRANSFER, Limits, Refusal
 from .replies import Reply
+from .room import Bodies, Pixels, give_back_memory
 from .schema import ChatRequest, parse_request
+
+_LARGE_BYTES = 1e6
 
 
 def _as_refusal(error: Exception) -> Refusal:
@@ -41,8 +45,8 @@ def _as_refusal(error: Exception) -> Refusal:
 
 
 def _response(refusal: Refusal) -> JSONResponse:
-    headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "2"}}.get(refusal.status)
-    return JSONResponse(refusal.body(), refusal.status, headers)
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 429: {"Retry-After": "2"}}
+    return JSONResponse(refusal.body(), refusal.status, headers.get(refusal.status))
 
 
 class _Service:
@@ -51,11 +55,16 @@ class _Service:
     def __init__(self, engine: Engine, name: str, limits: Limits, key: str | None) -> None:
         self._engine, self._name, self._limits, self._key = engine, name, limits, key
         self._card = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "drive-leo"}
-        self._threads = anyio.CapacityLimiter(limits.running)
+        self._bodies, self._pixels = Bodies(limits), Pixels(limits)
+        self._running, self._threads = anyio.CapacityLimiter(limits.running), anyio.CapacityLimiter(math.inf)
+        # Reading a body takes several times its size, so large ones are read in turn.
+        self._reading_large = anyio.CapacityLimiter(1)
+        # An engine that answers one scene at a time keeps the pixels, and is busy even to count their tokens.
+        self._batches = engine.concurrency > 1
         self._admitted = 0
 
     async def health(self) -> dict[str, Any]:
-        running = int(self._threads.borrowed_tokens)
+        running = int(self._running.borrowed_tokens)
         return {"status": "ok", "running": running, "waiting": self._admitted - running}
 
     async def models(self, request: Request) -> dict[str, Any]:
@@ -83,58 +92,71 @@ class _Service:
             problem = f"There is no model {name!r:.100} here; ask for {self._name!r}."
             raise Refusal(404, problem, param="model", code="model_not_found")
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
-        self._check_caller(request)
+    def _check_queue(self) -> None:
         if self._admitted >= self._limits.running + self._limits.queue:
             problem = f"The queue is full, at {self._limits.queue:,} waiting; try again shortly."
             raise Refusal(429, problem, code="rate_limit_exceeded")
-        self._admitted += 1
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        self._check_caller(request)
+        self._check_queue()
+        with suppress(ClientDisconnect):
+            # An upload has no place in the queue until all of it has come.
+            async with self._bodies.holding(request) as body:
+                self._check_queue()
+                self._admitted += 1
+                try:
+                    await self._serve(body, request, send)
+                finally:
+                    self._admitted -= 1
+
+    async def _serve(self, body: bytearray, request: Request, send: Send) -> None:
+        reading = self._reading_large if len(body) > _LARGE_BYTES else None
+        asked, chat = await to_thread.run_sync(self._read, body, limiter=reading)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_cancel_on_leaving, request.receive, tasks.cancel_scope)
+            await self._respond(Reply(asked, send), chat, request, send)
+            tasks.cancel_scope.cancel()
+
+    def _read(self, body: bytearray) -> tuple[ChatRequest, Chat]:
         try:
-            with suppress(ClientDisconnect):
-                asked, chat = await to_thread.run_sync(self._read, await self._body(request))
-                async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(_cancel_on_leaving, receive, tasks.cancel_scope)
-                    await self._respond(asked, chat, request, send)
-                    tasks.cancel_scope.cancel()
+            asked = parse_request(body)
         finally:
-            self._admitted -= 1
-
-    async def _body(self, request: Request) -> bytes:
-        def check(size: int) -> None:
-            if size > self._limits.megabytes * 1e6:
-                problem = (
-                    f"The request has over {self._limits.megabytes:g} MB; send fewer or smaller pictures."
-                )
-                raise Refusal(413, problem, code="request_too_large")
-
-        check(int(request.headers.get("content-length", 0)))
-        body = bytearray()
-        with anyio.move_on_after(SECONDS_TO_TRANSFER):
-            async for piece in request.stream():
-                body += piece
-                check(len(body))
-            return bytes(body)
-        raise Refusal(408, f"The request took over {SECONDS_TO_TRANSFER} s to arrive; send it again.")
-
-    def _read(self, body: bytes) -> tuple[ChatRequest, Chat]:
-        asked = parse_request(body)
+            body.clear()
         self._check_name(asked.model)
-        return asked, read_chat(asked, self._limits)
+        chat = read_chat(asked, self._limits)
+        if self._batches:
+            chat.check_fit(self._engine)
+        return asked.model_copy(update={"messages": []}), chat
 
-    async def _respond(self, asked: ChatRequest, chat: Chat, request: Request, send: Send) -> None:
-        reply = Reply(asked, send)
-
-        def answer_in_thread() -> Answer:
-            with closing(chat.answers(self._engine)) as answers:
-                for answer in answers:
-                    from_thread.check_cancelled()
-                    if asked.stream:
-                        from_thread.run(reply.extend, answer)
-            return answer
-
+    def _encode(self, chat: Chat) -> Encoded:
+        if not self._batches:
+            chat.check_fit(self._engine)
         try:
-            await reply.finish(await to_thread.run_sync(answer_in_thread, limiter=self._threads))
+            return chat.encode(self._engine)
+        finally:
+            if self._pixels.are_many(chat.pixels):
+                give_back_memory()
+
+    def _answer(self, chat: Chat, scene: Encoded, reply: Reply) -> Answer:
+        with closing(chat.answers(self._engine, scene)) as answers:
+            for answer in answers:
+                from_thread.check_cancelled()
+                if reply.streams:
+                    from_thread.run(reply.extend, answer)
+        return answer
+
+    async def _respond(self, reply: Reply, chat: Chat, request: Request, send: Send) -> None:
+        try:
+            async with AsyncExitStack() as decoded:
+                await decoded.enter_async_context(self._pixels.holding(chat.pixels))
+                async with self._running:
+                    scene = await to_thread.run_sync(self._encode, chat, limiter=self._threads)
+                    if self._batches:
+                        await decoded.aclose()
+                    answer = await to_thread.run_sync(self._answer, chat, scene, reply, limiter=self._threads)
+            await reply.finish(answer)
         except TimeoutError:
             notify(f"Dropped a client that took nothing of its answer for {SECONDS_TO_TRANSFER} s.")
         except Exception as error:
@@ -162,6 +184,6 @@ def create_app(engine: Engine, name: str, limits: Limits | None = None, key: str
     async def refuse(_: Request, error: Exception) -> JSONResponse:
         return _response(_as_refusal(error))
 
-    for kind in (Refusal, HTTPException):
+    for kind in (Refusal, HTTPException, DriveLeoError):
         app.add_exception_handler(kind, refuse)
     return app

@@ -11,8 +11,9 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
+from pydantic_core import PydanticCustomError
 
-from .limits import Refusal
+from .limits import MAX_CHARACTERS, MAX_VALUES, Refusal
 
 _IDLE_VALUES: dict[str, tuple[object, ...]] = {
     "n": (1,),
@@ -23,14 +24,20 @@ _IDLE_VALUES: dict[str, tuple[object, ...]] = {
     "logit_bias": ({},),
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
-    "tools": ([],),
     "tool_calls": ([],),
     "tool_choice": ("none", "auto"),
     "annotations": ([],),
     "store": (False,),
-    "detail": ("auto", "high"),
+    "detail": ("auto", "low", "high"),
+    "service_tier": ("auto", "default"),
+    "top_k": (0, -1),
+    "min_p": (0,),
+    "repetition_penalty": (1,),
 }
 """Clients send these unasked. With these values they ask for nothing."""
+_LABELS = {"user", "name", "metadata", "safety_identifier", "prompt_cache_key", "include_obfuscation"}
+_UNBINDING = _LABELS | {"tools", "parallel_tool_calls", "reasoning_content", "reasoning"}
+"""A tool need not be called unless `tool_choice` says so, and no model rereads its earlier reasoning."""
 
 
 class _Part(BaseModel):
@@ -41,7 +48,16 @@ class _Part(BaseModel):
     def _drop_what_asks_nothing(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        return {key: value for key, value in given.items() if value not in (None, *_IDLE_VALUES.get(key, ()))}
+        kept, known = {}, cls.model_fields
+        for key, value in given.items():
+            # A request's own `reasoning` is an order, unlike a message's.
+            unbinding = key in _UNBINDING and (key != "reasoning" or "role" in known)
+            if unbinding or value in (None, *_IDLE_VALUES.get(key, ())):
+                continue
+            if key not in known:
+                raise PydanticCustomError("unsupported", "{key}", {"key": key[:60]})
+            kept[key] = value
+        return kept
 
 
 class ImageUrl(_Part):
@@ -66,7 +82,7 @@ def _as_parts(content: Any) -> Any:
 
 class Message(_Part):
     role: Literal["system", "developer", "user", "assistant"]
-    content: Annotated[list[Content], Field(max_length=1000), BeforeValidator(_as_parts)]
+    content: Annotated[list[Content], Field(max_length=1000, fail_fast=True), BeforeValidator(_as_parts)]
 
 
 class StreamOptions(_Part):
@@ -75,7 +91,7 @@ class StreamOptions(_Part):
 
 class ChatRequest(_Part):
     model: str
-    messages: Annotated[list[Message], Field(min_length=1, max_length=1000)]
+    messages: Annotated[list[Message], Field(min_length=1, max_length=1000, fail_fast=True)]
     max_tokens: PositiveInt | None = None
     max_completion_tokens: PositiveInt | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
@@ -83,27 +99,25 @@ class ChatRequest(_Part):
     seed: int | None = None
     stop: Annotated[
         list[Annotated[str, Field(min_length=1, max_length=200)]],
-        Field(max_length=16),
+        Field(max_length=16, fail_fast=True),
         BeforeValidator(lambda stop: [stop] if isinstance(stop, str) else stop),
     ] = []
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    user: str = ""
 
 
-def parse_request(body: bytes) -> ChatRequest:
+def parse_request(body: bytes | bytearray) -> ChatRequest:
+    if sum(map(body.count, b",[{")) > MAX_VALUES + MAX_CHARACTERS:
+        problem = f"The request has over {MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters; send less."
+        raise Refusal(400, problem, code="request_too_large")
     try:
         return ChatRequest.model_validate_json(body)
     except ValidationError as error:
-        problem = min(error.errors(include_input=False), key=lambda found: found["type"] == "extra_forbidden")
-    param = ".".join(f"{part!s:.60}" for part in problem["loc"]) or None
-    if problem["type"] == "extra_forbidden":
-        raise Refusal(
-            400,
-            f"This server cannot honour {param!r}; leave it out.",
-            param=param,
-            code="unsupported_parameter",
-        )
-    raise Refusal(
-        400, f"{param or 'The request'}: {problem['msg'].removeprefix('Value error, ')}.", param=param
-    )
+        found = error.errors(include_input=False)[0]
+    unsupported = found["type"] == "unsupported"
+    param = ".".join(map(str, [*found["loc"], *[found["msg"]] * unsupported])) or None
+    if unsupported:
+        problem = f"This server cannot honour {param!r}; leave it out."
+        raise Refusal(400, problem, param=param, code="unsupported_parameter")
+    problem = found["msg"].removeprefix("Value error, ")
+    raise Refusal(400, f"{param or 'The request'}: {problem}.", param=param)

@@ -15,6 +15,8 @@ from drive_leo.scenes import FRONT_CAMERA
 from drive_leo.storage.files import StrPath
 
 MAX_PIXELS = 80_000_000
+MAX_ASPECT = 200
+"""Of the longer side to the shorter. Resizing takes memory for each row and column, however short."""
 # Pillow knows dozens more, and hands some of them, such as EPS, to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "HEIF")
 _SENSOR_DEPTHS = (8, 10, 12, 14, 16)
@@ -42,18 +44,27 @@ def _open_heif(*arguments: Any) -> ImageFile.ImageFile:
 Image.register_open("HEIF", _open_heif, lambda start: start[4:8] == b"ftyp")
 
 
+def check_shape(size: tuple[int, int], name: StrPath) -> None:
+    """Refuse, before it is decoded, a picture or a video's frame that no camera takes."""
+    width, height = size
+    if width * height > MAX_PIXELS:
+        raise DriveLeoError(f"{name} has over {MAX_PIXELS:,} pixels; scale it down.")
+    if min(size) < 1 or max(size) > MAX_ASPECT * min(size):
+        raise DriveLeoError(
+            f"{name} is {width:,} × {height:,} px; give one with no side over {MAX_ASPECT} times the other."
+        )
+
+
 @contextmanager
 def _opened(path: StrPath, content: bytes | None = None) -> Iterator[ImageFile.ImageFile]:
-    too_large = f"{path} has over {MAX_PIXELS:,} pixels; scale it down."
     try:
         with Image.open(path if content is None else io.BytesIO(content), formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise DriveLeoError(too_large)
+            check_shape(image.size, path)
             yield image
     except FileNotFoundError:
         raise DriveLeoError(f"The image {path} does not exist; check the path.") from None
     except Image.DecompressionBombError:
-        raise DriveLeoError(too_large) from None
+        raise DriveLeoError(f"{path} has over {MAX_PIXELS:,} pixels; scale it down.") from None
     except UnidentifiedImageError:
         kinds = "JPEG, PNG, WebP, HEIC, BMP, TIFF or GIF"
         raise DriveLeoError(f"{path} is not a readable image (it is no {kinds}); replace it.") from None
@@ -72,9 +83,12 @@ def read_image(path: StrPath, content: bytes | None = None) -> Image.Image:
     """With `content`, those bytes are decoded, no file is opened, and `path` only names them in messages."""
     with _opened(path, content) as image:
         deep = image.mode.startswith("RGB") and any(";16" in str(tile.args) for tile in image.tile)
-        upright = upright_rgb(image)
+        deep = deep and image.format in ("PNG", "TIFF")
+        # The picture is ours alone, and a copy of a large one is hundreds of megabytes.
+        ImageOps.exif_transpose(image, in_place=True)
+        upright = _rgb(image)
         # Pillow keeps only the high bytes of 16-bit colour, which a sensor of fewer bits hardly reaches.
-        if deep and image.format in ("PNG", "TIFF") and np.asarray(upright).max() < 64:
+        if deep and np.max(upright.getextrema()) < 64:
             import cv2
 
             stored = np.fromfile(path, np.uint8) if content is None else np.frombuffer(content, np.uint8)
@@ -85,19 +99,26 @@ def read_image(path: StrPath, content: bytes | None = None) -> Image.Image:
 
 def _eight_bits(values: NDArray[Any]) -> Image.Image:
     """Cameras store 10, 12 or 14 bits in 16 and don't say so. The depth is the least that fits."""
-    values = np.nan_to_num(values).clip(0, 65535)
+    if values.dtype.kind != "u":
+        values = np.nan_to_num(values).clip(0, 65535)
     if values.dtype.kind == "f" and values.max() <= 1:
         values = values * 255
     depth = next(bits for bits in _SENSOR_DEPTHS if values.max() < 2**bits)
-    return Image.fromarray((values.astype(np.uint16) >> depth - 8).astype(np.uint8))
+    eight = np.empty(values.shape, np.uint8)
+    np.right_shift(values.astype(np.uint16, copy=False), depth - 8, out=eight, casting="unsafe")
+    return Image.fromarray(eight)
+
+
+def _rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        # Pillow's own conversion clips at 255, which turns the picture white.
+        image = _eight_bits(np.asarray(image))
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
-    upright = ImageOps.exif_transpose(image)
-    if upright.mode.startswith(("I", "F")):
-        # Pillow's own conversion clips at 255, which turns the picture white.
-        upright = _eight_bits(np.asarray(upright))
-    return upright.convert("RGB")
+    """A copy."""
+    return _rgb(ImageOps.exif_transpose(image))
 
 
 def check_image(path: StrPath) -> None:

@@ -61,7 +61,9 @@ def test_bad_images_are_refused(tmp_path, reader):
     (tmp_path / "text.jpg").write_text("not a picture")
     Image.new("1", (9000, 9000)).save(tmp_path / "huge.png")
     (tmp_path / "cut.heic").write_bytes((FIXTURES / "turned-357.heic").read_bytes()[:-60])
+    Image.new("1", (100_000, 1)).save(tmp_path / "line.png")
     faults = {
+        "line.png": "100,000 × 1 px",
         "cut.heic": "not a readable",
         "cut.jpg": "not a readable",
         "text.jpg": "not a readable",

@@ -11,19 +11,23 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
 import openai
 import pytest
+import uvicorn
 from PIL import Image
 
+from drive_leo.apps.server import listening, room
+from drive_leo.apps.server.access import made_secret
 from drive_leo.apps.server.limits import Limits
 from drive_leo.apps.server.listening import listen, serve, web_server
 from drive_leo.checkpoints.loading import load_model, resolve_model
 from drive_leo.checkpoints.saving import save_model
 from drive_leo.errors import DriveLeoError
+from drive_leo.inference import loading
 from drive_leo.inference.interface import Decoding, Query
 from drive_leo.inference.loading import load_engine
 from drive_leo.scenes import read_scenes
@@ -31,6 +35,8 @@ from drive_leo.workflows.ask import ask
 from tests import tiny
 from tests.inference.test_hf import make_llava
 from tests.model.helpers import TINY_ROSE, stir
+
+TOOL = {"type": "function", "function": {"name": "get_time", "parameters": {"type": "object"}}}
 
 
 def picture(content):
@@ -207,6 +213,11 @@ def test_what_cannot_be_honoured_is_refused_in_openais_shape(start, held, frames
         ({"model": "other"}, 404, "ask for 'tiny'"),
         ({"n": 2}, 400, "cannot honour 'n'"),
         ({"logprobs": True}, 400, "cannot honour 'logprobs'"),
+        ({"tools": [TOOL], "tool_choice": "required"}, 400, "cannot honour 'tool_choice'"),
+        ({"extra_body": {"reasoning": {"effort": "high"}}}, 400, "cannot honour 'reasoning'"),
+        ({"messages": [user("Why?") | {"audio": {"id": "a"}}]}, 400, "cannot honour 'messages.0.audio'"),
+        ({"messages": [user(picture(drawn((2010, 4))), "Why?")]}, 400, "Picture 1 is 2,010 × 4 px"),
+        ({"metadata": {"many": "," * 260_000}}, 400, "over 50,000 values"),
         ({"extra_body": {"top_k": 3}}, 400, "cannot honour 'top_k'"),
         ({"temperature": -1}, 400, "temperature: "),
         ({"max_tokens": 0}, 400, "max_tokens: "),
@@ -218,7 +229,7 @@ def test_what_cannot_be_honoured_is_refused_in_openais_shape(start, held, frames
         ({"messages": [user("z" * 500_001)]}, 413, "0.5 MB"),
         ({"messages": [user("Why?"), answer]}, 400, "first and last"),
         ({"messages": [{"role": "tool", "content": "1"}]}, 400, "messages.0.role"),
-        ({"messages": [user({"type": "input_audio", "input_audio": {}})]}, 400, "'text' or 'image_url'"),
+        ({"messages": [user({"type": "input_audio", "input_audio": {}})]}, 400, "0.input_audio'; leave"),
         ({"messages": [user({"type": "image_url"}, "Why?")]}, 400, "holds the key image_url"),
         ({"messages": [user(small)]}, 400, "no text"),
         ({"messages": [user(small, "Why?"), answer, user(small, "Why?")]}, 400, "one user message"),
@@ -246,6 +257,72 @@ def test_what_cannot_be_honoured_is_refused_in_openais_shape(start, held, frames
         assert (found, list(said)) == (status, ["error"])
     assert held.begun == []
     wait_for_load(client, 0, 0)
+
+
+def test_what_clients_add_unasked_changes_no_answer(start, pictures):
+    client, said = start(), {"role": "assistant", "content": "Yes"}
+    plain = chat(client, user(pictures[0], "Is it red?"), said, user("Why?"))
+    low = {"type": "image_url", "image_url": pictures[0]["image_url"] | {"detail": "low"}}
+    messages = user(low, "Is it red?") | {"name": "ann"}, said | {"reasoning_content": "Hm."}, user("Why?")
+    added = {"tools": [TOOL], "tool_choice": "auto", "parallel_tool_calls": True, "metadata": {"chat": "1"}}
+    assert text(chat(client, *messages, **added)) == text(plain)
+
+
+def upload(client, length, sent):
+    connection = http.client.HTTPConnection(client.base_url.host, client.base_url.port, timeout=30)
+    connection.request("POST", "/v1/chat/completions", b" " * sent, {"Content-Length": str(length)})
+    return closing(connection)
+
+
+def test_stalled_uploads_hold_no_place_and_the_oldest_gives_way(start, monkeypatch):
+    client = start(limits=Limits(megabytes=0.01, running=1, queue=0))
+    with ExitStack() as stack:
+        stalled = []
+        for _ in range(16):
+            stalled.append(stack.enter_context(upload(client, 10_000, 9_999)))
+            wait_for_load(client, 0, 0)
+        assert text(chat(client))
+        assert stalled[0].getresponse().status == 429
+        stalled[1].send(b" ")
+        assert stalled[1].getresponse().status == 400
+    monkeypatch.setattr(room, "SECONDS_TO_TRANSFER", 0.05)
+    with upload(client, 10, 1) as slow:
+        assert slow.getresponse().status == 408
+
+
+def test_large_pictures_are_decoded_in_turn_and_keep_no_small_one_waiting(start, held):
+    sizes, go, encode = [], threading.Event(), held.engine.encode
+
+    def slowly(frames, **options):
+        sizes.append(frames[0].image.width)
+        assert frames[0].image.width < 80 or go.wait(30)
+        return encode(frames, **options)
+
+    held.encode = slowly
+    held.go.set()
+    client = start(held, Limits(megapixels=0.01, running=2))
+    with ThreadPoolExecutor(3) as pool:
+        large = [pool.submit(chat, client, user(picture(drawn((80, 80))), "Why?")) for _ in range(3)]
+        wait_for_load(client, 1, 2)
+        assert text(chat(client, user(picture(drawn()), "Why?")))
+        with pytest.raises(openai.BadRequestError, match="overrun the context"):
+            chat(client, user(picture(drawn((80, 80))), "Why?"), max_tokens=9000)
+        assert sorted(sizes) == [8, 80]
+        go.set()
+        assert all(text(each.result()) for each in large)
+
+
+@pytest.mark.parametrize(("host", "no_auth", "closed"), [("0.0.0.0", False, True), ("0.0.0.0", True, False)])
+def test_off_loopback_it_makes_a_key(cli, engine, monkeypatch, host, no_auth, closed):
+    keys = []
+    monkeypatch.delenv("DRIVE_LEO_API_KEY", raising=False)
+    monkeypatch.setattr(loading, "load_engine", lambda *_, **__: engine)
+    monkeypatch.setattr(listening, "create_app", lambda *given: keys.append(given[-1]))
+    monkeypatch.setattr(uvicorn.Server, "run", lambda *_: None)
+    ran = cli("serve", "--host", host, "--port", 0, *["--no-auth"] * no_auth)
+    assert (len(keys[0]) >= 32, f"give the key {keys[0]}" in ran.stderr) == (closed, closed)
+    assert [made_secret(name, False) for name in ("localhost", "127.0.0.2", "[::1]")] == [None] * 3
+    assert made_secret("::", False) != made_secret("::", False)
 
 
 def test_a_key_guards_all_but_health(start):
