@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import metadata
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ _ALIASES: dict[str, Sequence[str]] = {"question_id": ("id", "qid"), "segment_id"
 _ASKED = {"question": "question", "questions": "question", "question text": "question", "q": "question"}
 _ASKED |= dict.fromkeys(("prompt", "query", "instruction"), "prompt")
 _DETAILS = ("yes_probability", "cut_short", "visual_contribution", "reordered", "confidence", "refused")
+_DETAILS += ("written", "reasoning")
 # Apostrophes in front count too, so that removing one always gives back the text as it was.
 _FORMULA = re.compile(r"['\s]*[=+\-@＝＋－＠]|'*[\t\r]")
 
@@ -53,6 +55,7 @@ Key = tuple[str, str]
 class Prediction:
     """`reordered` holds the question's answer in each ordering of a Latin square, where one was run.
 
+    `answer` is the final answer, and `written` the whole text, where there is more to it than that.
     `confidence` is the geometric mean of the tokens' probabilities. `question` is what a file that was
     read says was asked, if it says, and `prompt` the whole text that it says the model was given.
     """
@@ -68,6 +71,8 @@ class Prediction:
     refused: bool = False
     question: str = field(default="", compare=False, repr=False)
     prompt: str = field(default="", compare=False, repr=False)
+    written: str = field(default="", repr=False)
+    reasoning: str = field(default="", repr=False)
 
     @property
     def key(self) -> Key:
@@ -170,6 +175,8 @@ def with_details(path: StrPath, predictions: Iterable[Prediction]) -> list[Predi
         except (ValueError, KeyError, TypeError):
             raise DriveLeoError(f"{source}, line {number} is damaged; remove that line.") from None
         known[answered] = {name: entry[name] for name in _DETAILS if name in entry}
+    if not known:
+        return list(predictions)
     return [replace(row, **known.get((row.key, clean_text(row.answer)), {})) for row in predictions]
 
 
@@ -236,10 +243,12 @@ def answer_column_of(path: StrPath, named: str | None = None) -> AnswerColumn:
     )
 
 
-def read_predictions(path: StrPath, answer_column: str | None = None) -> list[Prediction]:
+def read_predictions(
+    path: StrPath, answer_column: str | None = None, limit: int | None = None
+) -> list[Prediction]:
     """Every row of a predictions file or of a `predict --table` table, duplicates included.
 
-    `segment_id` is empty where the file has no such column.
+    `segment_id` is empty where the file has no such column. A `limit` gives the first rows, with no details.
     """
     column = answer_column_of(path, answer_column)
     if column.reason:
@@ -249,7 +258,8 @@ def read_predictions(path: StrPath, answer_column: str | None = None) -> list[Pr
     asked = next((name for name in _ASKED if name in header - {_spaced(column.name)}), "question")
     optional, aliases = ("segment_id", "yes_probability", _ASKED[asked]), _ALIASES | {_ASKED[asked]: (asked,)}
     rows = iter_table(path, ("question_id", "answer"), optional, aliases=aliases, chosen=chosen, keyed=True)
-    read = with_details(path, map(_prediction, rows))
+    read = list(islice(map(_prediction, rows), limit))
+    read = read if limit else with_details(path, read)
     # One prompt for every row is the system's.
     return read if len({row.prompt for row in read}) > 1 else [replace(row, prompt="") for row in read]
 
