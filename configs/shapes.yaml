@@ -41,6 +41,15 @@ Qwen/Qwen3.5-0.8B:
     {hidden_size: 1024, intermediate_size: 3584, num_hidden_layers: 24, head_dim: 256, num_attention_heads: 8,
      num_key_value_heads: 2, linear_num_key_heads: 16, linear_num_value_heads: 16, vocab_size: 248320,
      max_position_embeddings: 262144}
+Qwen/Qwen-Drive-1.0-4B:
+  model_type: qwen3_5
+  tie_word_embeddings: true
+  preprocessor: {min_pixels: 4096, max_pixels: 921600}
+  vision_config: {depth: 24, hidden_size: 1024, intermediate_size: 4096, num_heads: 16, out_hidden_size: 2560}
+  text_config:
+    {hidden_size: 2560, intermediate_size: 9216, num_hidden_layers: 32, head_dim: 256, num_attention_heads: 16,
+     num_key_value_heads: 4, linear_num_key_heads: 16, linear_num_value_heads: 32, vocab_size: 248320,
+     max_position_embeddings: 32768}
 facebook/sam-vit-large:
   {model_type: sam_vision_model, hidden_size: 1024, mlp_dim: 4096, num_hidden_layers: 24,
    num_attention_heads: 16, global_attn_indexes: [5, 11, 17, 23]}

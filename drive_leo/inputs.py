@@ -8,7 +8,10 @@ import torch
 from torch import Tensor
 
 Tiles = Tensor | tuple[Tensor, ...]
-"""uint8 RGB pictures: [tiles, 3, height, width], or a tuple of [3, height, width] if their sizes differ."""
+"""uint8 RGB pictures: [tiles, 3, height, width], or a tuple of [3, height, width] if their sizes differ.
+
+A step of a video is one picture of six channels: two frames' three each.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,8 @@ class Row:
     slots: Tensor
     """Where the visual tokens are. Like `labelled`, it is found once, so that no GPU stops to search."""
     labelled: Tensor
+    predictors: Tensor
+    """The token before each label on its own path: for a segment's first, its parent's last."""
 
     def to(self, device: torch.device) -> Self:
         return replace(self, **{each.name: moved(getattr(self, each.name), device) for each in fields(self)})

@@ -10,6 +10,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveInt,
     ValidationError,
     field_validator,
@@ -33,11 +34,17 @@ class Strict(BaseModel):
 
 
 class Settings(Strict):
-    """What may be changed without changing the weights."""
+    """What may be changed without changing the weights.
+
+    Without `think`, a model keeps its own way. One that reasons has `reasoning_tokens` beyond an answer's.
+    """
 
     frames: int | tuple[int, ...] = 2
     max_tiles: PositiveInt = 6
     system_prompt: str = ""
+    frame_times: bool = False
+    think: bool | None = None
+    reasoning_tokens: NonNegativeInt = 4096
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     max_new_tokens: PositiveInt = 64
     temperature: NonNegativeFloat = 0.0
@@ -87,6 +94,8 @@ AnyCase = BeforeValidator(_lower)
 
 
 class ModelSpec(Settings):
+    """`revisions` has the commit of each source on the hub. Loading fills in those that are not given."""
+
     version: Literal[1] = 1
     architecture: Annotated[Literal["leo", "rose"], AnyCase] = "leo"
     base: str
@@ -98,9 +107,15 @@ class ModelSpec(Settings):
     fusion: Annotated[Literal["post", "pre"], AnyCase] = "post"
     motion: bool = False
     frame_labels: bool = True
+    video: bool = False
     context: PositiveInt = 8192
     token_grid: PositiveInt | None = None
     rose: RoseSpec = RoseSpec()
+    revisions: dict[str, str] = {}
+
+    def pinned(self, source: str) -> str:
+        """The base or an encoder as `NAME@COMMIT`, where its commit is known."""
+        return f"{source.partition('@')[0]}@{self.revisions[source]}" if source in self.revisions else source
 
     @model_validator(mode="after")
     def _make_sense(self) -> Self:
@@ -108,6 +123,8 @@ class ModelSpec(Settings):
             raise ValueError("ROSE has one encoder, whose features go to its generator; list only one")
         if self.architecture == "rose" and self.motion:
             raise ValueError("motion is added to the frames' tokens, and ROSE has none; set motion to false")
+        if self.architecture == "rose" and self.frame_times:
+            raise ValueError("frame_times labels the frames' tokens, and ROSE has none; set it to false")
         if self.architecture != "rose" and self.rose != RoseSpec():
             raise ValueError("the rose settings do nothing in Leo; start from a ROSE preset")
         if len(self.encoders) == 1 and (self.merge, self.fusion) != ("interleave", "post"):
@@ -123,12 +140,14 @@ class ModelSpec(Settings):
 class Layout:
     """What prompts need to know of a model; it follows from the configs alone.
 
-    With a `pixel_range`, a frame is not cut: it keeps its shape, with that many pixels.
+    With a `pixel_range`, a frame is not cut: it keeps its shape, with that many pixels. With
+    `positions_a_second`, a video's positions follow its clock.
     """
 
     tile_size: int
     tokens_per_tile: int
     pixel_range: tuple[int, int] | None = None
+    positions_a_second: float | None = None
 
 
 Schema = TypeVar("Schema", bound=BaseModel)

@@ -20,6 +20,7 @@ MINIATURES = [
     "Qwen3-VL-4B-Instruct",
     "Qwen3.5-0.8B",
 ]
+DRIVE = "Qwen-Drive-1.0-4B"
 QWENS = ["qwen2_5_vl", "qwen3_vl", "qwen3_5"]
 OWN = ["internvl", "smolvlm", *QWENS]
 EMPTY_THOUGHT = "<think>\n\n</think>\n\n"
@@ -107,7 +108,7 @@ def make_qwen(folder, kind, thought=EMPTY_THOUGHT):
     """A token covers 8 px, so a tile is worth 128 × 128."""
     tokenizer = tiny.make_tokenizer()
     marks = ["<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
-    tokenizer.add_tokens(marks, special_tokens=True)
+    tokenizer.add_tokens([*marks, "<|box_start|>", "<|box_end|>"], special_tokens=True)
     tokenizer.add_tokens(["<think>", "</think>"])
     tokenizer.chat_template = template(
         "<|vision_start|><|image_pad|><|vision_end|>",
@@ -160,7 +161,7 @@ def make_miniature(folder, name):
 
 
 def make_base(folder, name):
-    if name in MINIATURES:
+    if name in (*MINIATURES, DRIVE):
         return make_miniature(folder, name)
     return (
         make_qwen(folder, name)

@@ -48,7 +48,7 @@ def cost(loaded: LoadedModel, clip: Scene) -> dict[str, Any]:
 
     def rest() -> None:
         """One pass on this thread, since the counter cannot see the engine's."""
-        turn = Turn(processor.prompt(plan.lead, clip.questions[0].question), [0])
+        turn = Turn(processor.prompt(plan.anchor, clip.questions[0].question), [0])
         with quick_linears(model.device):
             model(row_of([Tree(processor.root(plan), [turn])]).to(model.device))
 

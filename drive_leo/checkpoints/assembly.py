@@ -41,7 +41,7 @@ def assemble(
 
     Only the weights tell whether the output layer is tied. With `as_stored`, the config's word stands.
     """
-    base = read_base(spec.base, dtype)
+    base = read_base(spec.pinned(spec.base), dtype)
     if not as_stored:
         config.language = {**(config.language or {}), "tie_word_embeddings": base.tied}
     with torch.random.fork_rng(devices=[]):
@@ -56,7 +56,7 @@ def assemble(
     pretrained = []
     for index, (source, encoder) in enumerate(zip(spec.encoders, model.encoders, strict=True)):
         own = source.source == BASE_ENCODER
-        weights = base.encoder if own else read_encoder(source.source, encoder.settings, dtype)
+        weights = base.encoder if own else read_encoder(spec.pinned(source.source), encoder.settings, dtype)
         encoder.backbone.load_state_dict(weights, assign=True)
         if own and isinstance(model, Leo) and (projector := model.bridge.projector_for(index)) is not None:
             projector.load_state_dict(base.projector)
@@ -68,7 +68,9 @@ def reread_encoders(model: SceneModel, spec: ModelSpec, dtype: torch.dtype) -> N
     """Give the encoders that are not the base's own the values that they have when read in `dtype`."""
     for source, encoder in zip(spec.encoders, model.encoders, strict=True):
         if source.source != BASE_ENCODER:
-            encoder.backbone.load_state_dict(read_encoder(source.source, encoder.settings, dtype))
+            encoder.backbone.load_state_dict(
+                read_encoder(spec.pinned(source.source), encoder.settings, dtype)
+            )
 
 
 def _initialise(module: nn.Module) -> None:

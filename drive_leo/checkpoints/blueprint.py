@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from drive_leo.checkpoints.sources import read_config
+from drive_leo.checkpoints.sources import located, read_config
 from drive_leo.errors import DriveLeoError
 from drive_leo.families import BY_NAME, family_of, known_bases
 from drive_leo.families.family import Family
@@ -18,19 +18,20 @@ from drive_leo.spec import BASE_ENCODER, TILE_SIDE, EncoderSpec, ModelSpec
 def shipped_config(source: str) -> Any:
     """The shapes of the large presets' sources, for planning and benchmarks where no hub is in reach."""
     shapes = read_yaml(shipped_folder("shapes.yaml"))
-    return to_transformers(shapes[source]) if source in shapes else read_config(source)
+    name = located(source)[0]
+    return to_transformers(shapes[name]) if name in shapes else read_config(source)
 
 
 def build_config(spec: ModelSpec, config_of: Callable[[str], Any] = read_config) -> DriveLeoConfig:
     """Whether the output layer is tied is the config's word here; `assemble` takes it from the weights."""
-    base = config_of(spec.base)
+    base = config_of(spec.pinned(spec.base))
     family = family_of(base)
     language = _language(spec.base, base, family) | {"tie_word_embeddings": bool(base.tie_word_embeddings)}
     uses_base = [encoder.source == BASE_ENCODER for encoder in spec.encoders]
     if any(uses_base) and not family.sees:
         raise DriveLeoError(f"{spec.base} has no vision encoder of its own; name one in encoders.")
     backbones = [
-        _backbone(encoder.source, base if own else config_of(encoder.source))
+        _backbone(encoder.source, base if own else config_of(spec.pinned(encoder.source)))
         for encoder, own in zip(spec.encoders, uses_base, strict=True)
     ]
     tile_size = spec.encoders[0].image_size or side(backbones[0].image_size)

@@ -33,7 +33,7 @@ class BaseCheck:
 
 def _ours(loaded: LoadedModel, frames: Sequence[AnyFrame], question: str, device: torch.device) -> Any:
     plan = loaded.processor.plan(frames)
-    prompt = loaded.processor.prompt(plan.lead, question)
+    prompt = loaded.processor.prompt(plan.anchor, question)
     row = row_of([Tree(loaded.processor.root(plan), [Turn(prompt, [0])])])
     return [*plan.ids, *prompt], loaded.model.to(device)(row.to(device)).logits[0].cpu()
 
@@ -43,7 +43,7 @@ def check_base(
     source: ModelSource, frames: Sequence[AnyFrame], question: str, device: torch.device, dtype: torch.dtype
 ) -> BaseCheck:
     """On the last frame as one tile. The base is loaded alone, once each way, and one copy at a time."""
-    base, system_prompt = source.spec.base, source.spec.system_prompt
+    base, system_prompt = source.spec.pinned(source.spec.base), source.spec.system_prompt
     config = read_config(base)
     family = family_of(config)
     encoders = {key: getattr(source.spec, key) for key in ("encoders", "token_grid") if not family.sees}
@@ -54,6 +54,7 @@ def check_base(
     shown = loaded.processor.plan(frames if family.sees else ()).frames[-1:]
     ids, logits = _ours(loaded, shown, question, device)
     layout, tokenizer = loaded.processor.layout, loaded.processor.chat.tokenizer
+    thought = loaded.processor.chat.options
     del loaded
 
     options = {"add_generation_prompt": True, "tokenize": True, "return_dict": True, "return_tensors": "pt"}
@@ -62,13 +63,12 @@ def check_base(
         messages: Any = [{"role": role, "content": [{"type": "text", "text": text}]} for role, text in said]
         messages[-1]["content"][:0] = [{"type": "image", "image": image_of(frame)} for frame in shown]
         processor = read_processor(base, config)
-        no_thought = {"enable_thinking": False} if "enable_thinking" in processor.chat_template else {}
         images = {"images_kwargs": family.image_options(layout, 1)}
-        inputs = processor.apply_chat_template(messages, processor_kwargs=images, **options, **no_thought)
+        inputs = processor.apply_chat_template(messages, processor_kwargs=images, **options, **thought)
         ids = [config.image_token_id if each == VISUAL_TOKEN else each for each in ids]
     else:
         inputs = tokenizer.apply_chat_template(
-            [{"role": role, "content": text} for role, text in said], **options
+            [{"role": role, "content": text} for role, text in said], **options, **thought
         )
     model = read_model(AutoModelForImageTextToText if family.sees else AutoModelForCausalLM, base, dtype)
     inputs = {

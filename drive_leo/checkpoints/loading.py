@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,14 @@ from drive_leo.checkpoints.exclusive import _building_alone
 from drive_leo.checkpoints.faults import FAULTS
 from drive_leo.checkpoints.lora import LoraSpec, add_adapter, carry_adapter, fold_adapter
 from drive_leo.checkpoints.manifest import MANIFEST_NAME, Manifest, Origin, read_manifest
-from drive_leo.checkpoints.sources import read_model, read_tokenizer, reading
+from drive_leo.checkpoints.sources import (
+    located,
+    read_model,
+    read_tokenizer,
+    reading,
+    refuse_if_gated,
+    with_revisions,
+)
 from drive_leo.errors import DriveLeoError, first_line
 from drive_leo.families import BY_NAME, processor_for
 from drive_leo.model.base import SceneModel
@@ -28,8 +35,8 @@ from drive_leo.prompts.processor import Processor
 from drive_leo.spec import DEFAULT_MODEL, ModelSpec, Settings, validated
 from drive_leo.storage.files import StrPath
 
-_FREE_OF_WEIGHTS = {*Settings.model_fields, "tiling", "grid", "overlap", "frame_labels", "context"}
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_FREE_OF_WEIGHTS = {*Settings.model_fields, "tiling", "grid", "overlap", "frame_labels", "video", "context"}
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w.-]+)?")
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,8 @@ class ModelSource:
         return config
 
     def processor(self, config: DriveLeoConfig) -> Processor:
-        tokenizer = read_tokenizer(str(self.folder or self.spec.base), config if self.folder else None)
+        base = self.spec.pinned(self.spec.base)
+        tokenizer = read_tokenizer(str(self.folder or base), config if self.folder else None)
         apart = bool(self.manifest and "prompt" in self.manifest.faults)
         chat = ChatFormat(tokenizer, start_token=BY_NAME[config.family].sees, pieces_apart=apart)
         return processor_for(self.spec, config, chat)
@@ -86,16 +94,18 @@ def _on_the_hub(name: str) -> bool:
 def _fetch_run(name: str) -> Path:
     from huggingface_hub import errors, hf_hub_download, snapshot_download
 
+    repository, revision = located(name)
     try:
-        hf_hub_download(name, MANIFEST_NAME)
+        hf_hub_download(repository, MANIFEST_NAME, revision=revision)
         # What only resuming needs is several times the model's size.
-        return Path(snapshot_download(name, ignore_patterns=["*/*", "*.pt"]))
+        return Path(snapshot_download(repository, revision=revision, ignore_patterns=["*/*", "*.pt"]))
     except errors.RemoteEntryNotFoundError:
         raise DriveLeoError(
             f"{name} on the Hugging Face hub is not a drive-leo run; to ask it questions give hf:{name}, "
             "and to fine-tune it name it as `base` in a model file."
         ) from None
     except (OSError, ValueError) as error:
+        refuse_if_gated(name, error)
         raise DriveLeoError(
             f"{name!r} is not a YAML file, a folder or a preset, and could not be fetched from the "
             f"Hugging Face hub ({first_line(error)[:100]}); check the name."
@@ -115,7 +125,7 @@ def resolve_model(model: StrPath, settings: Mapping[str, Any] | None = None) -> 
     if manifest is None:
         return ModelSource(spec)
     # An adapter's base may have moved. Its weights are checked when they are loaded.
-    free = _FREE_OF_WEIGHTS | ({"base"} if manifest.lora else set())
+    free = _FREE_OF_WEIGHTS | ({"base", "revisions"} if manifest.origin else set())
     for key in ModelSpec.model_fields:
         if key not in free and getattr(spec, key) != getattr(stored, key):
             raise DriveLeoError(
@@ -153,6 +163,8 @@ def load_model(
 
 
 def _load(source: ModelSource, dtype: torch.dtype, fold: bool, carry: bool) -> LoadedModel:
+    if source.manifest is None:
+        source = replace(source, spec=with_revisions(source.spec))
     config, manifest = source.config(), source.manifest
     processor = source.processor(config)
     if source.folder is None or manifest is None:
@@ -160,17 +172,21 @@ def _load(source: ModelSource, dtype: torch.dtype, fold: bool, carry: bool) -> L
         everything = weights_fingerprint(model.state_dict())
         model.requires_grad_(False).eval()
         return LoadedModel(model, processor, everything, _pretrained_origin(model), tuple(untrained))
-    if manifest.lora is None:
+    if manifest.origin is None:
         kind, family = ARCHITECTURES[config.architecture], BY_NAME[config.family]
         model = read_model(kind, str(source.folder), dtype, networks=family)
     else:
         model = _load_origin(source, manifest, config, dtype)
-        add_adapter(model.requires_grad_(False), manifest.lora)
+        model.requires_grad_(False)
+        if manifest.lora:
+            add_adapter(model, manifest.lora)
         load_trained_weights(model, source.folder)
         if fold:
             (carry_adapter if carry and dtype != torch.float32 else fold_adapter)(model)
     model.requires_grad_(False).eval()
-    origin = Origin(folder=source.hub_name or str(source.folder), weights=manifest.weights)
+    # The hub's cache names a run's folder for its commit.
+    place = f"{located(source.hub_name)[0]}@{source.folder.name}" if source.hub_name else str(source.folder)
+    origin = Origin(folder=place, weights=manifest.weights)
     lora = None if fold else manifest.lora
     return LoadedModel(model, processor, manifest.weights, origin, manifest.untrained, lora, manifest.faults)
 
@@ -213,7 +229,8 @@ def _load_origin(
     if wanted is None or found.weights != wanted.weights:
         raise DriveLeoError(
             f"{source.folder} was trained on other weights than {found.folder or base} and its "
-            "encoders now hold; restore the ones it was trained on."
+            "encoders now hold; restore the ones it was trained on, or give the revision that it had with "
+            "--base NAME@COMMIT."
         )
     return model
 

@@ -10,7 +10,7 @@ from drive_leo.storage.files import check_version, read_json
 
 MANIFEST_NAME = "drive_leo.json"
 ADAPTER_NAME = "adapter.safetensors"
-MODEL_FORMAT_VERSION = 1
+MODEL_FORMAT_VERSION = 2
 
 
 class Origin(Strict):
@@ -21,7 +21,7 @@ class Origin(Strict):
 
 
 class Manifest(Strict):
-    """With `lora`, the folder holds only the adapter and the other parts that are not the origin's.
+    """With an `origin`, the folder holds only what is not the origin's: any adapter, and the other parts.
 
     `faults` names those of `faults.FAULTS` that it was trained with.
     """

@@ -1,7 +1,11 @@
-"""Reading other people's checkpoints through transformers, with one line for whatever goes wrong."""
+"""Reading other people's checkpoints through transformers, with one line for whatever goes wrong.
+
+A source is a folder, a hub name, or `NAME@COMMIT` for one revision of that.
+"""
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,6 +17,7 @@ from unittest.mock import patch
 import torch
 import torch.nn.functional as F
 import transformers
+from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
 from huggingface_hub.utils.tqdm import are_progress_bars_disabled, enable_progress_bars
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
@@ -28,9 +33,11 @@ from transformers.utils import cached_file, is_torchvision_available, logging
 
 from drive_leo.checkpoints.exclusive import _building_alone
 from drive_leo.errors import DriveLeoError, first_line
-from drive_leo.families import FAMILIES, family_of
+from drive_leo.families import FAMILIES, WRAPPERS, family_of
+from drive_leo.families.family import Wrapper
 from drive_leo.model.config import EncoderConfig, to_transformers
 from drive_leo.model.encoders import ENCODERS
+from drive_leo.spec import BASE_ENCODER, ModelSpec
 
 Weights = dict[str, Tensor]
 
@@ -47,15 +54,41 @@ def quiet_loading() -> None:
         enable_progress_bars()
 
 
+def located(source: str) -> tuple[str, str | None]:
+    """A source's name and revision."""
+    name, _, revision = source.partition("@")
+    return (
+        (name, revision)
+        if revision and not os.path.exists(source) and name.count("/") < 2
+        else (source, None)
+    )
+
+
+def _caused_by(error: BaseException | None, kind: type[Exception]) -> bool:
+    return error is not None and (isinstance(error, kind) or _caused_by(error.__cause__, kind))
+
+
+def refuse_if_gated(source: str, error: Exception) -> None:
+    if _caused_by(error, GatedRepoError):
+        name = located(source)[0]
+        raise SourceUnavailableError(
+            f"{name} is gated; ask for access at https://huggingface.co/{name}, and once you have it, "
+            "sign in with `hf auth login` or set HF_TOKEN."
+        ) from None
+
+
 @contextmanager
 def reading(source: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, SafetensorError) as error:
+        refuse_if_gated(source, error)
         if os.path.exists(source):
             advice = "its files are damaged or incomplete, so copy or save them again"
         elif isinstance(error, SafetensorError):
             advice = "its downloaded copy is damaged, so fetch it again with `hf download --force-download`"
+        elif _caused_by(error, RevisionNotFoundError):
+            advice = f"the hub has no such revision, so try its latest with --base {located(source)[0]}@main"
         else:
             advice = (
                 "check the name and your connection to the Hugging Face hub, or give a folder that holds it"
@@ -79,52 +112,108 @@ def _unmapped() -> Iterator[None]:
         yield
 
 
+def source_file(source: str, file: str) -> Path | None:
+    """One of a source's files, fetched if need be, or None if it has none."""
+    name, revision = located(source)
+    with reading(source):
+        path = cached_file(name, file, revision=revision, _raise_exceptions_for_missing_entries=False)
+    return Path(path) if path else None
+
+
+def with_revisions(spec: ModelSpec) -> ModelSpec:
+    """The spec with the commit that each of its sources on the hub has now, unless it names one."""
+    revisions = {}
+    for source in dict.fromkeys([spec.base, *(each.source for each in spec.encoders)]):
+        if source != BASE_ENCODER and not os.path.exists(source):
+            # The hub's cache keeps each file in a folder that is named for its commit.
+            path = source_file(spec.pinned(source), "config.json")
+            if path and re.fullmatch("[0-9a-f]{40}", path.parent.name):
+                revisions[source] = path.parent.name
+    return spec.model_copy(update={"revisions": revisions})
+
+
+def _written_config(source: str, local_files_only: bool = False) -> dict[str, Any]:
+    name, revision = located(source)
+    with reading(source):
+        return PreTrainedConfig.get_config_dict(name, revision=revision, local_files_only=local_files_only)[0]
+
+
+def wrapper_of(source: str) -> Wrapper | None:
+    """What lies around the base, if its publisher has put a class of their own there."""
+    return WRAPPERS.get(_written_config(source).get("model_type", ""))
+
+
 def read_config(source: str, *, local_files_only: bool = False) -> Any:
     """With `preprocessor` set to its image processor's settings, where those decide a frame's size."""
+    (name, revision), written = located(source), _written_config(source, local_files_only)
     with reading(source):
+        if wrapper := WRAPPERS.get(written.get("model_type", "")):
+            if not isinstance(written.get(wrapper.config_key), dict):
+                raise ValueError(f"config.json has no {wrapper.config_key}")
+            config = to_transformers(written[wrapper.config_key])
+            config.preprocessor = wrapper.images(written)
+            return config
         config = AutoConfig.from_pretrained(
-            source, trust_remote_code=False, local_files_only=local_files_only
+            name, revision=revision, trust_remote_code=False, local_files_only=local_files_only
         )
         family = family_of(config)
         if family.sees and config.tie_word_embeddings:
             # Where the file is silent, that is only the class's default.
-            written = PreTrainedConfig.get_config_dict(source, local_files_only=local_files_only)[0]
             inner = getattr(config.text_config, "tie_word_embeddings", True)
             config.tie_word_embeddings = written.get("tie_word_embeddings", inner)
         if family.pixel_range(config):
             with suppress(OSError):
-                config.preprocessor = ImageProcessingMixin.get_image_processor_dict(source)[0]
+                config.preprocessor = ImageProcessingMixin.get_image_processor_dict(name, revision=revision)[
+                    0
+                ]
     return config
 
 
 def read_tokenizer(source: str, config: Any = None) -> Any:
     """Give `config` for a folder of ours, whose kind AutoConfig does not know."""
+    (name, revision), wrapper = located(source), wrapper_of(source)
     with reading(source):
-        tokenizer = AutoTokenizer.from_pretrained(source, config=config, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(
+            name,
+            revision=revision,
+            config=read_config(source) if wrapper else config,
+            trust_remote_code=False,
+        )
         if tokenizer.vocab_size < 100:
             raise DriveLeoError(
                 f"{source} has no vocabulary, so it would read no text; restore tokenizer.json."
             )
+        if wrapper:
+            tokenizer.chat_template = wrapper.template
         if tokenizer.chat_template is None:
             # Some vision-language models keep the template with their processor instead.
-            path = cached_file(source, "chat_template.json", _raise_exceptions_for_missing_entries=False)
-            if path is None:
+            if (path := source_file(source, "chat_template.json")) is None:
                 raise DriveLeoError(f"{source} has no chat template; choose an instruction-tuned base model.")
-            tokenizer.chat_template = json.loads(Path(path).read_bytes())["chat_template"]
+            tokenizer.chat_template = json.loads(path.read_bytes())["chat_template"]
     return tokenizer
 
 
-def _processor_for_images(source: str, config: Any) -> Any:
-    kind = PROCESSOR_MAPPING.get(type(config), None)
-    if is_torchvision_available() or kind is None or "video_processor" not in kind.get_attributes():
-        return AutoProcessor.from_pretrained(source, trust_remote_code=False)
+def _for_images(kind: Any) -> Any:
     parts = [part for part in kind.get_attributes() if part != "video_processor"]
     members = {
         "get_attributes": classmethod(lambda _: parts),
         "video_processor": SimpleNamespace(num_frames=None, fps=None),
     }
-    for_images: Any = type(kind.__name__, (kind,), members)
-    return for_images.from_pretrained(source, video_processor=None, trust_remote_code=False)
+    return type(kind.__name__, (kind,), members)
+
+
+def _processor_for_images(source: str, config: Any) -> Any:
+    (name, revision), kind = located(source), PROCESSOR_MAPPING.get(type(config), None)
+    if wrapper := wrapper_of(source):
+        images = getattr(transformers, f"{config.preprocessor['image_processor_type']}Pil")
+        return _for_images(kind)(
+            images.from_dict(config.preprocessor), read_tokenizer(source), chat_template=wrapper.template
+        )
+    if is_torchvision_available() or kind is None or "video_processor" not in kind.get_attributes():
+        return AutoProcessor.from_pretrained(name, revision=revision, trust_remote_code=False)
+    return _for_images(kind).from_pretrained(
+        name, revision=revision, video_processor=None, trust_remote_code=False
+    )
 
 
 def read_processor(source: str, config: Any) -> Any:
@@ -144,12 +233,15 @@ def read_processor(source: str, config: Any) -> Any:
 def read_model(model_class: Any, source: str, dtype: torch.dtype, **options: Any) -> Any:
     """Load a checkpoint, refusing one for which transformers would make up weights."""
     quiet_loading()
+    name, revision = located(source)
+    if wrapper := wrapper_of(source):
+        options |= {"config": read_config(source), "key_mapping": {f"^{re.escape(wrapper.prefix)}": ""}}
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()  # It would list every weight of the parts that we leave behind.
     try:
         with reading(source):
             model, report = model_class.from_pretrained(
-                source, dtype=dtype, output_loading_info=True, **options
+                name, revision=revision, dtype=dtype, output_loading_info=True, **options
             )
     finally:
         logging.set_verbosity(verbosity)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from drive_leo.families import internvl, qwen2_5_vl, qwen3_5, qwen3_vl, smolvlm, text
+from drive_leo.families import internvl, qwen2_5_vl, qwen3_5, qwen3_vl, qwen_drive, smolvlm, text
 from drive_leo.families.family import Family
 from drive_leo.model.config import DriveLeoConfig
 from drive_leo.prompts.chat import ChatFormat
@@ -18,6 +18,9 @@ FAMILIES: dict[str, Family] = {
     "qwen3_5": qwen3_5.FAMILY,
 }
 """By the `model_type` of a checkpoint's config. Any other checkpoint is taken for a bare language model."""
+
+WRAPPERS = {"qwen_drive": qwen_drive.WRAPPER}
+"""Also by `model_type`: checkpoints that hold one of those under another name."""
 
 BY_NAME = {family.name: family for family in (*FAMILIES.values(), text.FAMILY)}
 """By the name that our own configs store."""

@@ -1,7 +1,7 @@
 """What a family of bases says about itself. The defaults suit one with square tiles and counted positions."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,23 @@ from drive_leo.model.config import EncoderConfig, from_transformers
 from drive_leo.model.encoders import ENCODERS, EncoderKind, VisionEncoder
 from drive_leo.prompts.markup import LEO_MARKUP, FrameMarkup
 from drive_leo.prompts.tiling import TILINGS, Size, TileGrid
+from drive_leo.prompts.turns import BoxStyle
 from drive_leo.spec import Layout, ModelSpec
 
 LANGUAGE_MODELS = ("llama", "qwen2", "qwen3")
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """A publisher's own class around a base, whose config is under `config_key` and weights under `prefix`.
+
+    `template` is its chat template, and `images` gives its image processor's settings from its config.
+    """
+
+    config_key: str
+    prefix: str
+    template: str
+    images: Callable[[dict[str, Any]], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -38,6 +52,7 @@ class Family:
     projector: str
     title: str = ""
     markup: FrameMarkup = LEO_MARKUP
+    boxes: BoxStyle = field(default_factory=BoxStyle)
     own_encoder: EncoderKind | None = None
     language_models: tuple[str, ...] = LANGUAGE_MODELS
     projector_parts: tuple[str, ...] = ()
@@ -53,7 +68,7 @@ class Family:
 
     def objection(self, spec: ModelSpec) -> str | None:
         """Why this design cannot stand on such a base, and what to do instead."""
-        return None
+        return "it takes no video; set video to false, and frame_times to true" if spec.video else None
 
     def backbone(self, config: Any) -> dict[str, Any]:
         """The config of the checkpoint's own encoder."""
@@ -74,13 +89,19 @@ class Family:
         ours = next(place for place in places if name.startswith(place))
         return places[ours] + name.removeprefix(ours)
 
+    def video_options(self, layout: Layout, budget: int, frames: int) -> dict[str, Any]:
+        """What makes transformers' video processor size a video of so many frames as we do."""
+        return self.image_options(layout, budget)
+
     def card_lines(self, layout: Layout, budget: int) -> tuple[str, str]:
         """Python for a model card, before and after the processor, where `image_options` is not enough."""
         return "", ""
 
     # The prompt
 
-    def grid(self, spec: ModelSpec, layout: Layout, size: Size, budget: int) -> TileGrid:
+    def grid(
+        self, spec: ModelSpec, layout: Layout, size: Size, budget: int, times: Sequence[float] = ()
+    ) -> TileGrid:
         return TILINGS[spec.tiling](spec, size, layout.tile_size, budget)
 
     def positions(self, ids: Sequence[int], grids: Sequence[TileGrid], layout: Layout) -> NDArray[np.int64]:

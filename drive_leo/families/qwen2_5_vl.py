@@ -18,9 +18,12 @@ from drive_leo.model.attention import ATTENTION_NAME
 from drive_leo.model.config import EncoderConfig
 from drive_leo.model.encoders import OPENAI, Colour, EncoderKind, VisionEncoder
 from drive_leo.prompts.markup import FrameMarkup
-from drive_leo.prompts.tiling import Size, TileGrid, WholeFrame
+from drive_leo.prompts.tiling import Size, TileGrid, Video, WholeFrame
+from drive_leo.prompts.turns import BoxStyle
 from drive_leo.spec import BASE_ENCODER, TILE_SIDE, VISUAL_TOKEN, Layout, ModelSpec
 
+START, END = "<|vision_start|>", "<|vision_end|>"
+BOX = "<|box_start|>({},{}),({},{})<|box_end|>"
 _MOST_ASPECT = 200
 
 
@@ -60,12 +63,14 @@ class _Encoder(VisionEncoder):
         return tile.shape[1] // side, tile.shape[2] // side
 
     def _patches(self, tile: Tensor) -> Tensor:
-        """[3, height, width] → [patches, values], a token's together, each a still of two video frames."""
+        """[3 or 6, height, width] → [patches, values], a token's together. A still is its frame twice."""
         config = self.backbone.config
         rows, columns = self.token_grid(tile)
         within = config.spatial_merge_size, config.patch_size
-        pixels = self.normalised(tile.float() / 255, (config.image_mean, config.image_std))
-        patches = pixels.view(3, 1, rows, *within, columns, *within).permute(2, 5, 3, 6, 0, 1, 4, 7)
+        pixels = self.normalised(
+            tile.unflatten(0, (-1, 3)).float() / 255, (config.image_mean, config.image_std)
+        )
+        patches = pixels.view(-1, 3, rows, *within, columns, *within).permute(2, 5, 3, 6, 1, 0, 4, 7)
         return patches.expand(-1, -1, -1, -1, -1, config.temporal_patch_size, -1, -1).flatten(4).flatten(0, 3)
 
     def forward(self, tiles: Tiles) -> Any:
@@ -152,27 +157,43 @@ class Qwen(Family):
             settings.get("max_pixels") or size.get("longest_edge") or self.usual_pixels[1],
         )
 
-    def grid(self, spec: ModelSpec, layout: Layout, size: Size, budget: int) -> TileGrid:
+    def grid(
+        self, spec: ModelSpec, layout: Layout, size: Size, budget: int, times: Sequence[float] = ()
+    ) -> TileGrid:
         if max(size) > _MOST_ASPECT * min(size):
             raise DriveLeoError(
                 f"A frame of {size[0]} × {size[1]} px is too thin for {self.title}; replace it."
             )
-        side = layout.tile_size // TILE_SIDE
-        pixels = _image_options(layout, budget if spec.tiling == "dynamic" else 1)["size"]
-        height, width = smart_resize(size[1], size[0], side, pixels["shortest_edge"], pixels["longest_edge"])
-        return WholeFrame(width // side, height // side)
+        side, budget = layout.tile_size // TILE_SIDE, budget if spec.tiling == "dynamic" else 1
+        height, width = self.resized(layout, size, budget, len(times))
+        columns, rows = width // side, height // side
+        return Video(columns, rows, times=tuple(times)) if times else WholeFrame(columns, rows)
+
+    def resized(self, layout: Layout, size: Size, budget: int, video_frames: int) -> tuple[int, int]:
+        """A frame's height and width in the model's eyes."""
+        pixels, side = _image_options(layout, budget)["size"], layout.tile_size // TILE_SIDE
+        return smart_resize(size[1], size[0], side, pixels["shortest_edge"], pixels["longest_edge"])
+
+    def runs(self, grid: TileGrid, layout: Layout) -> list[list[int]]:
+        """For each unbroken run of a shot's tokens, its pictures' positions in time. Here, by the clock."""
+        if not isinstance(grid, Video):
+            return [[0]]
+        rate = layout.positions_a_second or 1
+        return [[int(round((time - grid.times[0]) * rate, 6)) for time, _ in grid.steps]]
 
     def positions(self, ids: Sequence[int], grids: Sequence[TileGrid], layout: Layout) -> NDArray[np.int64]:
-        """A frame's tokens have its start, their row and their column. Text goes on from the largest."""
+        """A frame's tokens have its time, their row and their column. Text goes on from the largest."""
         parts, index, position = [], 0, 0
         for grid in grids:
-            words = ids.index(VISUAL_TOKEN, index) - index
-            # A further encoder's token stands beside its partner, and takes its position.
-            cells = np.indices((1, grid.rows, grid.columns)).reshape(3, -1)
-            cells = cells.repeat(layout.tokens_per_tile // TILE_SIDE**2, axis=1)
-            parts += [position + np.tile(np.arange(words), (3, 1)), position + words + cells]
-            index += words + cells.shape[1]
-            position += words + max(grid.rows, grid.columns)
+            for times in self.runs(grid, layout):
+                words = ids.index(VISUAL_TOKEN, index) - index
+                cells = np.indices((len(times), grid.rows, grid.columns)).reshape(3, -1)
+                cells[0] = np.take(times, cells[0])
+                # A further encoder's token stands beside its partner, and takes its position.
+                cells = cells.repeat(layout.tokens_per_tile // TILE_SIDE**2, axis=1)
+                parts += [position + np.tile(np.arange(words), (3, 1)), position + words + cells]
+                index += words + cells.shape[1]
+                position += words + int(cells.max()) + 1
         return np.concatenate([*parts, position + np.tile(np.arange(len(ids) - index), (3, 1))], axis=1)
 
     def language_model(self, config: Any) -> Any:
@@ -184,6 +205,10 @@ class Qwen(Family):
         return {"inputs_embeds": embeddings[None], "position_ids": positions.expand(3, -1)[:, None]}
 
 
+def _around(grid: TileGrid) -> list[str]:
+    return [START, *[""] * (len(grid.steps) - 1 if isinstance(grid, Video) else 0), END]
+
+
 SHARED: dict[str, Any] = {
     "unshuffle": lambda config: int(config.vision_config.spatial_merge_size),
     "projector_kind": "own",
@@ -191,13 +216,14 @@ SHARED: dict[str, Any] = {
     "encoder": "model.visual",
     "projector": "model.visual",
     "projector_parts": ("merger", "deepstack_merger_list"),
-    "markup": FrameMarkup(lambda grid: ["<|vision_start|>", "<|vision_end|>"], "", ""),
     "image_options": _image_options,
 }
 
 FAMILY = Qwen(
     name="qwen2_5_vl",
     title="Qwen2.5-VL",
+    markup=FrameMarkup(_around, "", ""),
+    boxes=BoxStyle(BOX, resized=True),
     own_encoder=encoder_kind("Qwen2_5_VisionTransformerPretrainedModel", OPENAI),
     language_models=("qwen2_5_vl_text",),
     **SHARED,

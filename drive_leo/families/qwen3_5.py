@@ -1,16 +1,18 @@
 """Qwen3.5, in which three layers in four carry state by the gated delta rule, and have no attention."""
 
-from functools import partial
+from functools import cache, partial
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from drive_leo.families.qwen2_5_vl import SHARED, Qwen, encoder_kind
-from drive_leo.families.qwen3_vl import PIXELS
+from drive_leo.families.qwen2_5_vl import encoder_kind
+from drive_leo.families.qwen3_vl import SHARED_3, Qwen3
 from drive_leo.model.encoders import HALVES
 from drive_leo.model.recurrence import Carrier, State
+from drive_leo.progress import notify
 
 
 def _delta_rule(
@@ -68,7 +70,16 @@ class _OverTrees(nn.Module):
         return output
 
 
-class _Qwen35(Qwen):
+@cache
+def _mention_kernels(device: str) -> None:
+    if device == "cuda" and not find_spec("fla"):
+        notify(
+            "note: Qwen3.5's fused kernels are not installed, so three layers in four run in plain PyTorch, "
+            "which is slower; get them with `pip install flash-linear-attention`."
+        )
+
+
+class _Qwen35(Qwen3):
     def language_model(self, config: Any) -> Any:
         model = super().language_model(config)
         carriers = [layer.linear_attn for layer in model.model.layers if hasattr(layer, "linear_attn")]
@@ -78,6 +89,7 @@ class _Qwen35(Qwen):
         return model
 
     def language_inputs(self, embeddings: Tensor, positions: Tensor, config: Any) -> dict[str, Any]:
+        _mention_kernels(embeddings.device.type)
         masks = dict.fromkeys(config.layer_types)
         return super().language_inputs(embeddings, positions, config) | {"attention_mask": masks}
 
@@ -88,6 +100,5 @@ FAMILY = _Qwen35(
     own_encoder=encoder_kind("Qwen3_5VisionModel", HALVES),
     language_models=("qwen3_5_text",),
     more_projections=("in_proj_qkv", "in_proj_z", "out_proj"),
-    usual_pixels=PIXELS,
-    **SHARED,
+    **SHARED_3,
 )

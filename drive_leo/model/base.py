@@ -98,7 +98,7 @@ class SceneModel(PreTrainedModel):
         return self.language_model.lm_head(hidden).float()
 
     def answer_losses(self, hidden: Tensor, row: Row) -> TreeOutput:
-        """Logits are computed only at the labels. The token before a label is always on its path."""
-        logits = self.logits(hidden[row.labelled - 1])
+        """Logits are computed only at the labels."""
+        logits = self.logits(hidden[row.predictors])
         losses = F.cross_entropy(logits, row.labels[row.labelled], reduction="none")
         return TreeOutput(loss=losses.mean(), token_losses=losses, logits=logits)

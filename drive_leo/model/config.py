@@ -58,4 +58,5 @@ class DriveLeoConfig(PreTrainedConfig):
         streams = len(self.encoder_configs()) if self.merge in ("interleave", "append") else 1
         tokens = 0 if self.architecture == "rose" else streams * self.token_grid**2
         pixels = (self.pixel_range[0], self.pixel_range[1]) if self.pixel_range else None
-        return Layout(self.tile_size, tokens, pixels)
+        rate = self.encoder_configs()[0].backbone.get("tokens_per_second")
+        return Layout(self.tile_size, tokens, pixels, rate)

@@ -104,7 +104,8 @@ class VisionEncoder(nn.Module):
         """uint8 tiles as the backbone takes them, stretched to its square."""
         if not isinstance(tiles, Tensor):
             return torch.cat([self.pixels(tile[None]) for tile in tiles])
-        pixels, size = tiles.float() / 255, self.settings.image_size
+        # Of a video's two frames, it sees the later.
+        pixels, size = tiles[:, -3:].float() / 255, self.settings.image_size
         if pixels.shape[2:] != (size, size):
             pixels = F.interpolate(
                 pixels, (size, size), mode="bilinear", antialias=size < max(pixels.shape[2:])

@@ -1,7 +1,8 @@
-"""Choosing which of a scene's frames the model sees, and naming them in the prompt."""
+"""Choosing which of a scene's frames the model sees, and putting their names and its state in words."""
 
-from collections.abc import Sequence
-from typing import TypeAlias, TypeVar
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 from PIL import Image
 
@@ -54,12 +55,37 @@ def choose_frames(frames: Sequence[Shown], choice: int | Sequence[int]) -> tuple
     return tuple(frame for index in sorted(indices) for frame in grouped[index])
 
 
-def frame_labels(chosen: Sequence[AnyFrame]) -> list[str]:
-    """`Frame1`, `CAM_FRONT` or `Frame1 CAM_FRONT`: whatever tells the frames apart. A lone one has none."""
+def seconds(chosen: Sequence[AnyFrame]) -> list[float]:
+    """Each frame's time since the first, since where a clip lies in its recording says nothing of it."""
+    return [round(frame.time - chosen[0].time, 9) for frame in chosen]
+
+
+def frame_labels(chosen: Sequence[AnyFrame], *, named: bool = True, timed: bool = False) -> list[str]:
+    """`Frame1`, `CAM_FRONT` or `Frame1 CAM_FRONT (0.5 s)`: what tells frames apart. A lone one has none."""
     grouped = moments(chosen)
-    several_cameras = len({frame.camera for frame in chosen}) > 1
-    return [
-        " ".join([f"Frame{number}"] * (len(grouped) > 1) + [frame.camera] * several_cameras)
-        for number, moment in enumerate(grouped, 1)
-        for frame in moment
-    ]
+    several_moments, several_cameras = len(grouped) > 1, len({frame.camera for frame in chosen}) > 1
+    numbers = [number for number, moment in enumerate(grouped, 1) for _ in moment]
+    labels = []
+    for frame, number, time in zip(chosen, numbers, seconds(chosen), strict=True):
+        names = ([f"Frame{number}"] * several_moments + [frame.camera] * several_cameras) * named
+        clock = f"({f'{time:.2f}'.removesuffix('0')} s)"
+        labels.append(" ".join(names + [clock] * (timed and several_moments)))
+    return labels
+
+
+def videos(chosen: Sequence[Shown]) -> list[list[Shown]]:
+    """Each camera's frames, or nothing unless each has several, of one size and at different times."""
+    cameras: dict[str, list[Shown]] = {}
+    for frame in chosen:
+        cameras.setdefault(frame.camera, []).append(frame)
+    for frames in cameras.values():
+        if len({frame.time for frame in frames}) < max(len(frames), 2) or len(set(map(size_of, frames))) > 1:
+            return []
+    return list(cameras.values())
+
+
+def state_text(state: Mapping[str, Any] | None) -> str:
+    """The line that follows the frames. Its keys are sorted, so that their order in a file does not count."""
+    return (
+        f"The car's state: {json.dumps(dict(state), ensure_ascii=False, sort_keys=True)}\n" if state else ""
+    )

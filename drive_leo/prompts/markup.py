@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drive_leo.prompts.tiling import Size, TileGrid
+from drive_leo.prompts.turns import BoxStyle
 from drive_leo.spec import Layout, ModelSpec
 
 
@@ -27,8 +28,13 @@ class Framing(Protocol):
     @property
     def markup(self) -> FrameMarkup: ...
 
-    def grid(self, spec: ModelSpec, layout: Layout, size: Size, budget: int) -> TileGrid:
-        """How a frame of this width and height is cut, within `budget` tiles."""
+    @property
+    def boxes(self) -> BoxStyle: ...
+
+    def grid(
+        self, spec: ModelSpec, layout: Layout, size: Size, budget: int, times: Sequence[float] = ()
+    ) -> TileGrid:
+        """How a frame of this width and height is cut, within `budget` tiles. With `times`, a video's."""
 
     def positions(self, ids: Sequence[int], grids: Sequence[TileGrid], layout: Layout) -> NDArray[np.int64]:
         """A root's positions, [axes, tokens]."""

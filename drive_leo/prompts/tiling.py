@@ -1,7 +1,8 @@
 """Cutting a frame into square tiles."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from PIL import Image
 from drive_leo.spec import TILE_SIDE, Layout, ModelSpec
 
 Size = tuple[int, int]
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,28 @@ class WholeFrame(TileGrid):
 
     def tokens(self, layout: Layout) -> list[int]:
         return [self.columns * self.rows * layout.tokens_per_tile // TILE_SIDE**2]
+
+
+@dataclass(frozen=True)
+class Video(WholeFrame):
+    """Whole frames at these `times`, in steps of two. A last odd frame is repeated."""
+
+    times: tuple[float, ...] = ()
+
+    @property
+    def steps(self) -> list[tuple[float, float]]:
+        return in_pairs(self.times)
+
+    @property
+    def tiles(self) -> int:
+        return super().tiles * len(self.steps)
+
+    def tokens(self, layout: Layout) -> list[int]:
+        return super().tokens(layout) * len(self.steps)
+
+
+def in_pairs(items: Sequence[Item]) -> list[tuple[Item, Item]]:
+    return list(zip(items[::2], [*items[1::2], items[-1]], strict=False))
 
 
 def nearest_grid(size: Size, tile_size: int, budget: int) -> TileGrid:

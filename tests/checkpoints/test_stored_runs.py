@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from huggingface_hub import constants
+from safetensors.torch import load_file, save_file
 
 from drive_leo.checkpoints.exporting import export
 from drive_leo.checkpoints.loading import load_model, resolve_model
@@ -116,15 +117,25 @@ def test_base_says_where_an_adapters_base_or_earlier_run_has_gone(model_on, scen
     assert resolve_model(merged).spec.base == str(base)
 
 
+def commit_of(folder):
+    return sha1(b"".join(path.read_bytes() for path in folder.glob("*.safetensors"))).hexdigest()
+
+
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """A hub on loopback, which serves the folders OWNER/NAME in the path that it gives."""
-    root, commit = tmp_path / "hub", "c" * 40
+    """A hub on loopback, which serves the folders OWNER/NAME in the path that it gives.
+
+    A folder's commit follows from its weights, and OWNER/NAME@COMMIT is an earlier one. `gated` refuses all.
+    """
+    root = tmp_path / "hub"
 
     class Hub(BaseHTTPRequestHandler):
         def do_GET(self):
             parts = self.path.partition("?")[0].strip("/").removeprefix("api/models/").split("/")
             folder, kind = root.joinpath(*parts[:2]), parts[2]
+            if (earlier := folder.with_name(f"{folder.name}@{parts[3]}")).exists():
+                folder = earlier
+            commit = commit_of(folder)
             files = {str(each.relative_to(folder)): each for each in folder.rglob("*") if each.is_file()}
             listed = [
                 {
@@ -139,7 +150,8 @@ def hub(tmp_path, monkeypatch):
             wanted = files.get("/".join(parts[4:]))
             lacking = "RepoNotFound" if not files else "EntryNotFound" * (kind == "resolve" and not wanted)
             body = wanted.read_bytes() if wanted else json.dumps(listed if kind == "tree" else about).encode()
-            self.send_response(404 if lacking else 200)
+            lacking = "GatedRepo" if parts[0] == "gated" else lacking
+            self.send_response({"": 200, "GatedRepo": 403}.get(lacking, 404))
             self.send_header("X-Error-Code", lacking)
             self.send_header("X-Repo-Commit", commit)
             self.send_header("ETag", sha1(body).hexdigest())
@@ -180,6 +192,42 @@ def test_a_run_on_the_hub_is_a_model(hub, model_on, scenes, tmp_path, monkeypatc
         resolve_model("lab/plain")
     with pytest.raises(DriveLeoError, match="could not be fetched"):
         resolve_model("lab/absent")
+
+
+def publish_update(folder):
+    shutil.copytree(folder, f"{folder}@{commit_of(folder)}")
+    for path in folder.glob("*.safetensors"):
+        save_file({name: 2 * value for name, value in load_file(path).items()}, path, {"format": "pt"})
+
+
+def test_a_run_keeps_the_revisions_that_it_was_trained_on(
+    hub, model_on, second_encoder, scenes, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    base = shutil.copytree(resolve_model(model_on("smolvlm")).spec.base, hub / "lab/base")
+    encoder = shutil.copytree(second_encoder, hub / "lab/eye")
+    model = tiny.write_yaml("model.yaml", base="lab/base", encoders=["base", "lab/eye"], max_new_tokens=4)
+    first = save_adapter(model, hub / "lab/first")
+    second = save_adapter("lab/first", tmp_path / "second")
+    revisions = {"lab/base": commit_of(base), "lab/eye": commit_of(encoder)}
+    assert resolve_model(second).spec.revisions == revisions
+    expected, untouched = behaviour(second, scenes[0]), load(model).weights
+
+    for folder in (base, encoder, first):
+        publish_update(folder)
+    shutil.rmtree("cache")
+    assert load(model).weights != untouched == load(model, revisions=revisions).weights
+    assert same(behaviour(second, scenes[0]), expected)
+    with pytest.raises(DriveLeoError, match=r"other weights.*--base NAME@COMMIT"):
+        load(second, base="lab/base@main")
+
+
+def test_a_gated_model_says_how_to_get_access(hub):
+    for opening in (lambda: load("single-small", base="gated/model"), lambda: load("gated/model")):
+        with pytest.raises(
+            DriveLeoError, match=r"access at https://huggingface\.co/gated/model.*hf auth login"
+        ):
+            opening()
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def test_ids_positions_logits_and_answers_equal_transformers(model_on, name):
         settings = {"system_prompt": system, "max_tiles": budget * max(len(images), 1)}
         prompts = ours.processor.with_spec(ours.processor.spec.model_copy(update=settings))
         plan = prompts.plan(as_frames(images))
-        row = row_of([Tree(prompts.root(plan), [Turn(prompts.prompt(plan.lead, QUESTION, history), [0])])])
+        row = row_of([Tree(prompts.root(plan), [Turn(prompts.prompt(plan.anchor, QUESTION, history), [0])])])
 
         ids = row.ids[:-1].masked_fill(row.ids[:-1] == VISUAL_TOKEN, theirs.config.image_token_id)
         assert ids.tolist() == inputs["input_ids"][0].tolist(), case
@@ -111,7 +111,13 @@ def test_ids_positions_logits_and_answers_equal_transformers(model_on, name):
         key: token.content for key, token in chat.tokenizer.added_tokens_decoder.items() if is_control(token)
     }
     typed = "".join(controls.values())
-    assert not controls.keys() & {*chat.answer(typed)[:-1], *chat.encode([typed])}
+    assert not controls.keys() & set(chat.encode([typed]))
+    assert [each for each in chat.question(typed) if each in controls] == [
+        each for each in chat.question("a") if each in controls
+    ]
+    assert all(
+        re.search("box|ref|quad", controls[each]) for each in controls.keys() & chat.answer(typed)[:-1]
+    )
 
 
 @pytest.mark.parametrize("name", ["internvl", *bases.MINIATURES])
@@ -199,10 +205,6 @@ def test_a_base_that_cannot_be_run_exactly_is_refused_by_name(model_on, tmp_path
     hf.Qwen3VLMoeConfig().save_pretrained(tmp_path / "moe")
     with pytest.raises(DriveLeoError, match="qwen3_vl_moe, a mixture of experts"):
         load("single-small", base=str(tmp_path / "moe"))
-    with pytest.raises(DriveLeoError, match="always thinks"):
-        load_processor(
-            "single-small", {"base": bases.make_qwen(tmp_path / "thinker", "qwen3_5", "<think>\n")}
-        )
     base = shutil.copytree(resolve_model(model_on("qwen3_5")).spec.base, tmp_path / "base")
     (base / "tokenizer.json").unlink()
     bases.rewrite(

@@ -27,7 +27,9 @@ def trees_of(processor, parents):
             as_frames([random.integers(0, 256, (*size, 3), dtype=np.uint8) for size in sizes])
         )
         turns = [
-            processor.turn(plan.lead, "Is it red? " * (1 + 5 * n * n), "Yes, there is one." * (n % 2), parent)
+            processor.turn(
+                plan.anchor, "Is it red? " * (1 + 5 * n * n), "Yes, there is one." * (n % 2), parent
+            )
             for n, parent in enumerate(parents[: 2 + len(sizes)])
         ]
         trees.append((plan, Tree(processor.root(plan), turns)))

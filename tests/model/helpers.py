@@ -48,7 +48,7 @@ def tree_of(processor, scene, parents=None):
     plan = processor.plan(scene.frames)
     parents = parents or [NO_PARENT] * len(scene.questions)
     turns = [
-        processor.turn(plan.lead, question.question, question.answers[0], parent)
+        processor.turn(plan.anchor, question.question, question.answers[0], parent)
         for question, parent in zip(scene.questions, parents, strict=False)
     ]
     return Tree(processor.root(plan), turns)

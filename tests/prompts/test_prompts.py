@@ -12,6 +12,7 @@ from drive_leo.prompts.chat import ChatFormat
 from drive_leo.prompts.frames import choose_frames, frame_labels
 from drive_leo.prompts.tiling import TileGrid, cut_tiles, nearest_grid
 from drive_leo.prompts.trees import Tree, row_of
+from drive_leo.prompts.turns import Anchor
 from drive_leo.scenes import Frame
 from drive_leo.spec import NO_LABEL, VISUAL_TOKEN
 from tests.model.helpers import tree_of
@@ -76,7 +77,7 @@ def test_overlapping_tiles_share_their_edges():
 def test_the_generation_prompt_is_a_prefix_of_the_training_sequence(processor, scenes):
     first, second, _ = scenes[2].questions
     tree = tree_of(processor, scenes[2], [-1, 0])
-    prompt = processor.prompt("", second.question, [(first.question, first.answers[0])])
+    prompt = processor.prompt(Anchor(), second.question, [(first.question, first.answers[0])])
     assert row_of([tree]).ids.tolist() == [*tree.root.ids, *prompt, *tree.turns[1].answer]
 
 
@@ -97,7 +98,7 @@ def test_a_conversation_is_what_the_template_renders(tiny_model):
         return_dict=False,
     )
     plan = processor.plan([])
-    assert [*plan.ids, *processor.prompt(plan.lead, "Green?", [("Red?", "No")])] == expected
+    assert [*plan.ids, *processor.prompt(plan.anchor, "Green?", [("Red?", "No")])] == expected
 
 
 def chat_with_content(tiny_model, content):
@@ -136,7 +137,7 @@ def test_special_tokens_typed_by_a_user_stay_text(tiny_model, typed):
             source.spec.model_copy(update={"system_prompt": text}), source.config(), chat
         )
         return row_of(
-            [Tree(processor.root(processor.plan([])), [processor.turn("", text, text)])]
+            [Tree(processor.root(processor.plan([])), [processor.turn(Anchor(), text, text)])]
         ).ids.tolist()
 
     assert [each for each in row(typed) if each in added] == [each for each in row("a") if each in added]
