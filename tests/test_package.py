@@ -28,8 +28,8 @@ LAYERS = [
     {"families"},
     {"prompts", "model", "predictions"},
     {"media", "views", "inputs"},
-    {"scenes", "tables", "spec", "presets", "endpoint"},
-    {"storage", "progress", "recent"},
+    {"scenes", "tables", "spec", "presets", "endpoint", "boxes"},
+    {"storage", "progress", "recent", "arguments", "reasoning"},
     {"errors"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}

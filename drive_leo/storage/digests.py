@@ -10,7 +10,7 @@ from typing import Any
 
 from drive_leo.storage.files import StrPath, file_digest
 
-_CLOCK_TICK_NS = 2 * 10**9
+CLOCK_TICK_NS = 2 * 10**9
 """The coarsest that a file system's times are. Within it, a file can change and keep its times."""
 
 
@@ -25,7 +25,7 @@ def content_digest(path: StrPath) -> str:
         files = (each for each in Path(path).rglob("*") if each.is_file())
         return digest_of({each.relative_to(path).as_posix(): content_digest(each) for each in files})
     status = os.stat(path)
-    if time.time_ns() - status.st_ctime_ns < _CLOCK_TICK_NS:
+    if time.time_ns() - status.st_ctime_ns < CLOCK_TICK_NS:
         return file_digest(path)
     version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return _remembered(os.path.abspath(path), version)
