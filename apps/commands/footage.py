@@ -39,7 +39,11 @@ def _borrowed(function: Any, without: str) -> Any:
     return group
 
 
-_footage = _borrowed(data_commands.video, "source out questions frames every root skip_bad as_json")
+_footage = _borrowed(
+    data_commands.video,
+    "source out questions frames every root skip_bad as_json "
+    "overwrite telemetry telemetry_start state_columns plan command",
+)
 _prompting = _borrowed(options.settings_from, "frames max_new_tokens temperature top_p")
 
 

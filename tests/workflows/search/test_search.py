@@ -216,7 +216,8 @@ def test_an_endpoint_is_asked_once_for_each_moment(footage, tmp_path, monkeypatc
 
 def test_it_has_every_option_that_prepare_video_has_for_footage():
     theirs, ours = (set(inspect.signature(f).parameters) for f in (data_commands.video, commands.search))
-    assert theirs - ours == {"questions", "root"}
+    for_scenes = "questions root overwrite telemetry telemetry_start state_columns plan command"
+    assert theirs - ours <= set(for_scenes.split())
 
 
 @pytest.mark.parametrize(
