@@ -7,12 +7,13 @@ import reprlib
 from collections.abc import Callable, Collection, Mapping
 from functools import wraps
 from types import NoneType, UnionType
-from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, ParamSpec, TypeVar, Union, cast, get_args, get_origin
 
 from drive_leo.errors import DriveLeoError, did_you_mean
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Called = TypeVar("Called", bound=Callable[..., Any])
 
 # NumPy's numbers, and a list for a tuple, have always served.
 _ALSO: dict[object, Any] = {int: numbers.Integral, float: numbers.Real, tuple: (tuple, list)}
@@ -28,13 +29,19 @@ _WORDS: dict[object, str] = {
 }
 
 
-def typed_call(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def typed_call(function: Called) -> Called:
     """Raise DriveLeoError for an argument of a wrong type or name. Annotations in quotes are not checked."""
-    signature = inspect.signature(function)
+    if isinstance(function, type):
+        function.__init__ = _checking(function.__init__, function.__name__)  # type: ignore[misc]
+        return function
+    return cast(Called, _checking(function, function.__name__))
+
+
+def _checking(function: Callable[Arguments, Result], title: str) -> Callable[Arguments, Result]:
+    signature, call = inspect.signature(function), f"{title}()"
 
     @wraps(function)
     def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        call = f"{function.__name__}()"
         try:
             given = signature.bind(*args, **kwargs).arguments
         except TypeError as error:

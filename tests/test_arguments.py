@@ -1,6 +1,7 @@
 """A documented call refuses a wrong type in one line, and takes all that its annotations allow."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -48,3 +49,14 @@ def test_right_types_pass_and_a_generator_is_left_whole():
 def test_a_wrong_type_or_name_is_one_line(given, said):
     with pytest.raises(DriveLeoError, match=said):
         call(**given)
+
+
+def test_a_class_is_checked_as_it_is_made():
+    @typed_call
+    @dataclass(frozen=True)
+    class Cutting:
+        every: float = 1.0
+
+    assert Cutting(2).every == 2
+    with pytest.raises(DriveLeoError, match=r"Cutting\(\): every is 'often'"):
+        Cutting("often")
