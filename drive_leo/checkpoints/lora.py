@@ -55,19 +55,23 @@ def carry_adapter(model: SceneModel) -> None:
             layer.register_buffer("down", down.detach().to(layer.weight.dtype), persistent=False)
             layer.register_buffer("up", up.detach().to(layer.weight.dtype), persistent=False)
             model.set_submodule(name, layer)
-    del model.language_model.peft_config
+    vars(model.language_model).pop("peft_config", None)
+
+
+def carries_adapter(model: nn.Module) -> bool:
+    return any(isinstance(module, _Carrying) for module in model.modules())
 
 
 @torch.no_grad()
 def fold_adapter(model: SceneModel) -> None:
     """Add the adapter, and any that are carried, into the weights. Those become fp32, to hold the sum."""
-    for name, module in list(model.named_modules()):
-        if hasattr(module, "lora_A"):
-            layer: Any = module.float().get_base_layer()
-            if isinstance(layer, _Carrying):
-                layer.weight += layer.up @ layer.down
-                del layer.up, layer.down
-                layer.__class__ = nn.Linear  # type: ignore[assignment]
-            module.merge()
-            model.set_submodule(name, layer)
-    del model.language_model.peft_config
+    for layer in model.modules():
+        if isinstance(layer, _Carrying):
+            layer.float().weight += layer.up @ layer.down
+            del layer.up, layer.down
+            layer.__class__ = nn.Linear  # type: ignore[assignment]
+    adapted: list[tuple[str, Any]] = [each for each in model.named_modules() if hasattr(each[1], "lora_A")]
+    for name, module in adapted:
+        module.float().merge()
+        model.set_submodule(name, module.get_base_layer())
+    vars(model.language_model).pop("peft_config", None)

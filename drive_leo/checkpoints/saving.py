@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 
 from drive_leo.checkpoints.assembly import weights_fingerprint
 from drive_leo.checkpoints.loading import LoadedModel, ModelSource, load_model, resolve_model
+from drive_leo.checkpoints.lora import carries_adapter
 from drive_leo.checkpoints.manifest import ADAPTER_NAME, MANIFEST_NAME, Manifest
 from drive_leo.checkpoints.sources import Weights
 from drive_leo.errors import DriveLeoError
@@ -18,12 +19,18 @@ from drive_leo.spec import BASE_ENCODER, ModelSpec
 from drive_leo.storage.files import StrPath, write_json
 
 
+def _is_adapter(loaded: LoadedModel) -> bool:
+    """An earlier adapter that is carried has no place among whole weights, so its run is named as the origin."""
+    return loaded.lora is not None or carries_adapter(loaded.model)
+
+
 def names_to_save(loaded: LoadedModel) -> list[str]:
     """Every parameter or, for an adapter, what is trained and the whole bridge, trained or not."""
+    whole = not _is_adapter(loaded)
     return [
         name
         for name, parameter in loaded.model.named_parameters()
-        if loaded.lora is None or parameter.requires_grad or name.startswith("bridge.")
+        if whole or parameter.requires_grad or name.startswith("bridge.")
     ]
 
 
@@ -33,7 +40,7 @@ def save_model(loaded: LoadedModel, folder: StrPath, weights: Weights | None = N
     folder.mkdir(parents=True, exist_ok=True)
     if weights is None:
         weights = {name: loaded.model.get_parameter(name).detach() for name in names_to_save(loaded)}
-    if loaded.lora is None:
+    if not _is_adapter(loaded):
         loaded.model.save_pretrained(folder, state_dict=dict(weights), save_original_format=False)
     else:
         loaded.model.config.save_pretrained(folder)
@@ -47,7 +54,7 @@ def save_model(loaded: LoadedModel, folder: StrPath, weights: Weights | None = N
         weights=weights_fingerprint(weights, torch.float32),
         untrained=loaded.untrained,
         lora=loaded.lora,
-        origin=loaded.origin if loaded.lora else None,
+        origin=loaded.origin if _is_adapter(loaded) else None,
         faults=loaded.faults,
     )
     write_json(folder / MANIFEST_NAME, manifest.model_dump(mode="json"))

@@ -4,13 +4,14 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from torch.utils.tensorboard import SummaryWriter
 from transformers import TrainerCallback
 
 from drive_leo.launch.signals import handling_signals
 from drive_leo.progress import notify, progress_bar
+from drive_leo.training.reporting import Board
 from drive_leo.training.trainer import SceneTrainer
 
 
@@ -93,8 +94,7 @@ class Display(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.bar = progress_bar("Training", state.max_steps, "step", done=state.global_step)
-        # Points beyond the checkpoint are about to be logged again.
-        self.board = SummaryWriter(f"{args.output_dir}/tensorboard", purge_step=state.global_step + 1)
+        self.board = Board(Path(args.output_dir, "tensorboard"), state.global_step)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.bar.update()
@@ -109,10 +109,7 @@ class Display(TrainerCallback):
             notify(f"{step}: validation loss {logs['eval_loss']:.4f}{''.join(scores)}")
         else:
             return
-        for name, value in logs.items():
-            self.board.add_scalar(name, value, state.global_step)
-        self.board.flush()
+        self.board.add(state.global_step, logs)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.bar.close()
-        self.board.close()

@@ -48,7 +48,7 @@ def saving(step: int, folder: Path) -> Iterator[None]:
         elif isinstance(error, PermissionError):
             advice = "allow writing there"
         elif not isinstance(error, RuntimeError) or any(words in str(error) for words in _NO_WRITE):
-            advice = "free some disk space"
+            advice = "free some disk space, or lift the limit on files"
         else:
             raise
         raise DriveLeoError(

@@ -1,7 +1,8 @@
 """A recipe with its data read and its model resolved: all that can be checked before weights load."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -11,14 +12,17 @@ from drive_leo.checkpoints.faults import FAULTS
 from drive_leo.checkpoints.loading import ModelSource, resolve_model
 from drive_leo.checkpoints.manifest import read_manifest
 from drive_leo.errors import DriveLeoError
-from drive_leo.scenes import Scene, fingerprint, read_scenes
+from drive_leo.progress import track
+from drive_leo.scenes import Scene, fingerprint, read_scenes, shown_digest
+from drive_leo.storage.digests import digest_of
 from drive_leo.training.planning.plan import StepPlan, learnt
 from drive_leo.training.recipe import Recipe
-from drive_leo.training.run_folder import RunFolder
+from drive_leo.training.run_folder import RECORD_NAME, RunFolder
 from drive_leo.training.zero import deepspeed_config
 
 _FREE_TO_CHANGE = {"output", "logging_steps", "eval_steps", "save_steps", "keep_checkpoints", "report_to"}
 _KNOWN_BY_CONTENT = {"model", "model_settings", "data", "validation", "deepspeed", "dtype"}
+_READERS = 8
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,11 @@ class TrainingJob:
     @property
     def shards_weights(self) -> bool:
         return self.deepspeed is not None and self.deepspeed["zero_optimization"]["stage"] == 3
+
+    @property
+    def offloads_optimizer(self) -> bool:
+        zero = self.deepspeed["zero_optimization"] if self.deepspeed else {}
+        return bool(zero.get("offload_optimizer", {}).get("device", "none") != "none")
 
     def checked_folder(self) -> RunFolder:
         """The output, unless it holds what this job may not go on from."""
@@ -74,8 +83,19 @@ def _questioned(path: str) -> list[Scene]:
     return scenes
 
 
+def _shown(scenes: Iterable[Scene]) -> str:
+    """A picture may be replaced by another of its name and size."""
+    listed = list(scenes)
+    pool = ThreadPoolExecutor(_READERS)
+    try:
+        return digest_of(list(track(pool.map(shown_digest, listed), "Reading frames", "scene", len(listed))))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 @uncollected()
-def prepare_job(recipe: Recipe, ranks: int = 1) -> TrainingJob:
+def prepare_job(recipe: Recipe, ranks: int = 1, *, to_plan: bool = False) -> TrainingJob:
+    """A job that is only `to_plan` reads its frames just if there is a run to compare them with."""
     source = resolve_model(recipe.model, {"seed": recipe.seed} | recipe.model_settings)
     deepspeed = deepspeed_config(recipe.deepspeed, recipe.max_grad_norm)
     sources = [(_questioned(data.path), data.weight) for data in recipe.data]
@@ -94,6 +114,10 @@ def prepare_job(recipe: Recipe, ranks: int = 1) -> TrainingJob:
         identity["precision"] = str(DTYPES[recipe.dtype])
     if recipe.keep_best:
         identity["validation"] = fingerprint(held_out)
+    if not to_plan or RunFolder(recipe.output).path.joinpath(RECORD_NAME).exists():
+        identity["data_frames"] = _shown(scene for scenes, _ in sources for scene in scenes)
+        if recipe.keep_best:
+            identity["validation_frames"] = _shown(held_out)
     job = TrainingJob(
         recipe,
         ranks,

@@ -1,10 +1,35 @@
-"""`report_to`: transformers' own integrations, which get the same logs as the run's folder."""
+"""Where logs go: TensorBoard in the run's folder, and the integrations of transformers that `report_to` names."""
 
 import sys
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 from drive_leo.errors import DriveLeoError, did_you_mean
+
+
+class Board:
+    """TensorBoard's file of events. Its own writer has a thread, in which a full disk is a traceback."""
+
+    def __init__(self, folder: Path, resumed_at: int) -> None:
+        folder.mkdir(exist_ok=True)
+        self._path = folder / f"events.out.tfevents.{time.time_ns()}"
+        self._write(file_version="brain.Event:2")
+        # This drops the points beyond the checkpoint, which are about to be logged again.
+        self._write(step=resumed_at + 1, session_log={"status": "START"})
+
+    def add(self, step: int, values: Mapping[str, float]) -> None:
+        scalars = [{"tag": name, "simple_value": value} for name, value in values.items()]
+        self._write(step=step, summary={"value": scalars})
+
+    def _write(self, **event: Any) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        with self._path.open("ab") as file:
+            RecordWriter(file).write(Event(wall_time=time.time(), **event).SerializeToString())
 
 
 def check_reporting(names: Sequence[str]) -> None:

@@ -6,21 +6,23 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from drive_leo.checkpoints.devices import DTYPES
 from drive_leo.checkpoints.manifest import MANIFEST_NAME
 from drive_leo.errors import DriveLeoError
+from drive_leo.progress import notify
 from drive_leo.spec import ModelSpec
-from drive_leo.storage.files import StrPath, check_version, read_json, write_json
+from drive_leo.storage.files import StrPath, check_version, check_written, read_json, write_json
+from drive_leo.storage.outputs import locked
 from drive_leo.training.recipe import Recipe
 
-RUN_FORMAT_VERSION = 1
+RUN_FORMAT_VERSION = 2
 RECORD_NAME = "run.json"
 STATE_NAME = "trainer_state.json"
+_RECORDED = ("recipe", "identity")
 
 
 class RunFolder:
@@ -62,10 +64,12 @@ class RunFolder:
             if any(others):
                 raise DriveLeoError(f"{self.path} holds files that are not a run's; give another output.")
             return
+        record = self.record()
         if not (self.finished or self.checkpoints() or self.best.is_dir() or self._earlier_best.is_dir()):
             return
-        before, now = self.record()["identity"], json.loads(json.dumps(identity))
-        changes = [_change(key, before.get(key), now[key]) for key in now if before.get(key) != now[key]]
+        before, now = record["identity"], json.loads(json.dumps(identity))
+        changed = (key for key in now if before.get(key) != now[key] and key not in record["unknown"])
+        changes = list(dict.fromkeys(_change(key, before.get(key), now[key]) for key in changed))
         if changes and self.finished:
             raise DriveLeoError(
                 f"{self.path} holds a finished run, which is never overwritten ({'; '.join(changes)}); "
@@ -79,30 +83,32 @@ class RunFolder:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock")
-        try:
-            # The ranks of a launcher that was just killed take a moment to follow it.
-            lock.acquire(timeout=5)
-        except Timeout:
-            raise DriveLeoError(
-                f"Another run is training in {self.path}; stop it, or give another output."
-            ) from None
-        try:
+        with locked(self.path / RECORD_NAME):
             self.clear_staging()
             self._settle_best()
-            yield
-        finally:
-            self.clear_staging()
-            lock.release()
+            try:
+                yield
+            finally:
+                self.clear_staging()
 
     def record(self) -> dict[str, Any]:
-        """In today's form: a setting that is newer than the run had its default."""
-        record: dict[str, Any] = read_json(self.path / RECORD_NAME)
-        check_version(record.get("version"), RUN_FORMAT_VERSION, self.path / RECORD_NAME)
+        """In today's form. A setting that is newer than the run had its default.
+
+        `unknown` names the keys of an identity that the record cannot vouch for.
+        """
+        path = self.path / RECORD_NAME
+        record = read_json(path)
+        if not (isinstance(record, dict) and all(isinstance(record.get(key), dict) for key in _RECORDED)):
+            raise DriveLeoError(f"{path} is not the record of a training run; give another output.")
+        check_version(record.get("version"), RUN_FORMAT_VERSION, path)
         recipe, model = (each.model_construct().model_dump(mode="json") for each in (Recipe, ModelSpec))
         identity = recipe | {f"model.{key}": value for key, value in model.items()}
-        return record | {"recipe": recipe | record["recipe"], "identity": identity | record["identity"]}
+        return record | {
+            "recipe": recipe | record["recipe"],
+            "identity": identity | record["identity"],
+            # Version 1 knew frames by their names and sizes alone.
+            "unknown": ("data_frames", "validation_frames") if record["version"] == 1 else (),
+        }
 
     def write_record(self, record: Mapping[str, Any]) -> None:
         write_json(self.path / RECORD_NAME, {"version": RUN_FORMAT_VERSION, **record})
@@ -113,7 +119,9 @@ class RunFolder:
     def commit_checkpoint(self, step: int, keep: int) -> None:
         self._flush()
         target = self.path / f"checkpoint-{step}"
-        shutil.rmtree(target, ignore_errors=True)
+        if target in self.checkpoints():
+            shutil.rmtree(target)
+        _set_aside(target)
         self.staging.rename(target)
         for old in self.checkpoints()[:-keep]:
             old.rename(self.staging)
@@ -135,15 +143,25 @@ class RunFolder:
     def commit_model(self) -> None:
         self._flush()
         for path in sorted(self.staging.iterdir(), key=lambda path: path.name == MANIFEST_NAME):
-            path.replace(self.path / path.name)
+            _set_aside(self.path / path.name)
+            path.rename(self.path / path.name)
         self.staging.rmdir()
 
     def _flush(self) -> None:
         """A rename must not reach the disk before the bytes that it vouches for."""
+        check_written(self.staging, self.staging)
         for path in self.staging.rglob("*"):
             if path.is_file():
                 with path.open("rb+") as file:
                     os.fsync(file.fileno())
+
+
+def _set_aside(path: Path) -> None:
+    """Something that was put in a run's folder under one of the run's own names is kept."""
+    if os.path.lexists(path):
+        names = (path.with_name(f"{path.name}.kept{number or ''}") for number in count())
+        kept = path.rename(next(name for name in names if not os.path.lexists(name)))
+        notify(f"note: the run writes {path}, so what was there is now {kept.name}.")
 
 
 def step_of(checkpoint: Path) -> int:
@@ -151,11 +169,11 @@ def step_of(checkpoint: Path) -> int:
 
 
 def _change(key: str, before: Any, now: Any) -> str:
-    if key == "data":
+    if key in ("data", "data_frames"):
         return "the data changed (its scenes, frames or weights)"
     if key in ("model", "start_weights"):
         return "the weights of the starting model changed"
-    if key == "validation":
+    if key in ("validation", "validation_frames"):
         return "the validation file, on which the best is chosen, changed"
     if key == "precision":
         names = {str(dtype): name for name, dtype in DTYPES.items()}

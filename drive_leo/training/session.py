@@ -9,8 +9,10 @@ from accelerate.utils import gather_object
 
 from drive_leo.checkpoints.devices import choose_device
 from drive_leo.checkpoints.loading import LoadedModel, load_model
+from drive_leo.checkpoints.manifest import read_manifest
 from drive_leo.launch.signals import Stopped
 from drive_leo.progress import notify
+from drive_leo.storage.files import writing_to
 from drive_leo.training.callbacks import Best, Display, Schedule
 from drive_leo.training.failures import within_memory
 from drive_leo.training.job import TrainingJob
@@ -24,8 +26,11 @@ from drive_leo.training.zero import loading_whole, start_deepspeed
 
 
 def load_for_training(job: TrainingJob, dtype: torch.dtype) -> LoadedModel:
+    begun = [read_manifest(each) for each in RunFolder(job.recipe.output).checkpoints()[-1:]]
+    # An earlier adapter stays apart from weights that stay in bf16, unless this run has saved them whole.
+    stays_frozen = bool(job.recipe.lora_rank) or "language" not in job.recipe.train
     with loading_whole():
-        loaded = load_model(job.source, dtype, carry=bool(job.recipe.lora_rank))
+        loaded = load_model(job.source, dtype, carry=stays_frozen and all(each.origin for each in begun))
     model = loaded.model
     torch.manual_seed(job.recipe.seed)
     loaded.lora = unfreeze(model, job.recipe)
@@ -52,6 +57,7 @@ def run_rank(job: TrainingJob) -> SceneTrainer | None:
     if job.deepspeed:
         start_deepspeed(on_cpu=device.type == "cpu")
     with (
+        writing_to(folder.path),
         folder.held() if job.rank == 0 else nullcontext(),
         within_memory("with the weights and the optimizer"),
     ):

@@ -1,5 +1,6 @@
 """What a finished run shows of itself: a loss plot and a model card."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -30,16 +31,23 @@ def plot_losses(history: History, path: Path) -> None:
     figure.savefig(path, dpi=130)
 
 
+def _code(name: str) -> str:
+    """A user's name for something, as text that is neither Markdown nor HTML."""
+    return "`" + re.sub(r"[`|\s]+", " ", name) + "`"
+
+
 def write_model_card(job: TrainingJob, loaded: LoadedModel, history: History, path: Path) -> None:
     recipe, spec = job.recipe, job.source.spec
     data = zip(recipe.data, job.identity["data"], strict=True)
     steps = history[-1]["step"] if history else len(job.plan)
     facts = {
-        "Started from": f"`{recipe.model}`",
-        "Base model": f"`{spec.base}`",
-        "Encoders": ", ".join(f"`{encoder.source}`" for encoder in spec.encoders),
+        "Started from": _code(recipe.model),
+        "Base model": _code(spec.base),
+        "Encoders": ", ".join(_code(encoder.source) for encoder in spec.encoders),
         "Trained": ", ".join(recipe.train) + (f" (LoRA, rank {loaded.lora.rank})" if loaded.lora else ""),
-        "Data": ", ".join(f"`{Path(source.path).name}` ({seen['fingerprint']})" for source, seen in data),
+        "Data": ", ".join(
+            f"{_code(Path(source.path).name)} ({seen['fingerprint']})" for source, seen in data
+        ),
         "Steps": f"{steps:,} of {recipe.batch_size} questions, at a rate of {recipe.learning_rate:g}",
         "Prompt": f"frames {spec.frames}, {spec.tiling} tiling, {recipe.turns} turns",
     }
@@ -54,7 +62,7 @@ def write_model_card(job: TrainingJob, loaded: LoadedModel, history: History, pa
     write_text(
         path,
         "---\nlibrary_name: drive-leo\npipeline_tag: image-text-to-text\n---\n\n"
-        f"# {Path(recipe.output).resolve().name}\n\n"
+        f"# {_code(Path(recipe.output).resolve().name)}\n\n"
         f"A model that answers questions about driving video, trained with drive-leo.\n\n"
         '    drive-leo ask FRAME.jpg -q "Is it safe to go?" --model THIS_FOLDER\n\n'
         f"| | |\n|---|---|\n{rows}\n\n![Loss](loss.png)\n\n"
