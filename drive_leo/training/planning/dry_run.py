@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
 from drive_leo.checkpoints.assembly import skeleton
 from drive_leo.checkpoints.blueprint import build_config, shipped_config
+from drive_leo.checkpoints.devices import choose_device
 from drive_leo.checkpoints.sources import SourceUnavailableError
 from drive_leo.errors import DriveLeoError
 from drive_leo.families import processor_for
 from drive_leo.progress import counted, notify
 from drive_leo.prompts.chat import ChatFormat, Piece
 from drive_leo.storage.files import StrPath
-from drive_leo.training.job import prepare_job, uncollected
+from drive_leo.training.job import TrainingJob, prepare_job, uncollected
 from drive_leo.training.parts import unfreeze
 from drive_leo.training.planning.fitting import ways_to_fit
-from drive_leo.training.planning.hours import GPU_TFLOPS, format_hours, training_hours
+from drive_leo.training.planning.hours import GPU_TFLOPS, format_hours, local_tflops, training_hours
 from drive_leo.training.planning.memory import (
     checkpoint_bytes,
     count_parameters,
@@ -50,6 +51,16 @@ class EstimatedChat(ChatFormat):
         return [0] * sum(-(-len(piece) // 4) if isinstance(piece, str) else 1 for piece in pieces)
 
 
+def _planned_device(job: TrainingJob, for_gpus: bool) -> str:
+    if job.recipe.device != "auto":
+        return job.recipe.device
+    try:
+        return "cuda" if for_gpus else choose_device()[0].type
+    except DriveLeoError as error:
+        notify(f"note: {error}")
+        return "cuda"
+
+
 @uncollected()
 def dry_run(
     recipe: StrPath,
@@ -58,18 +69,27 @@ def dry_run(
     ranks: int = 1,
     nnodes: int = 1,
     gpu_memory: float | None = None,
-    gpu_tflops: float = GPU_TFLOPS,
+    gpu_tflops: float | None = None,
+    elsewhere: bool = False,
 ) -> dict[str, Any]:
     """Counts are exact unless `tokens_estimated` or `sampled`. Hours and sizes, in bytes, are estimates.
 
     `ranks` counts all `nnodes` machines'. `gpu_memory` is one card's, in GiB, and `gpu_tflops` its rate.
+    `device=auto` is this machine's device, unless the run is for `elsewhere` or plainly for GPUs.
     """
-    if not (0 < gpu_tflops < math.inf and (gpu_memory is None or 0 < gpu_memory < math.inf)):
+    card = [each for each in (gpu_memory, gpu_tflops) if each is not None]
+    if not all(0 < each < math.inf for each in card):
         raise DriveLeoError(
             "--gpu-memory and --gpu-tflops must be above 0; give one card's, such as 80 and 400."
         )
-    job = prepare_job(load_recipe(recipe, overrides), ranks)
+    job = prepare_job(load_recipe(recipe, overrides), ranks, to_plan=True)
     folder = job.checked_folder()
+    device = _planned_device(job, for_gpus=bool(elsewhere or card or ranks > 1 or job.deepspeed))
+    if card and device != "cuda":
+        raise DriveLeoError(
+            f"--gpu-memory and --gpu-tflops describe a CUDA GPU; drop them, or device={device}."
+        )
+    job = replace(job, recipe=job.recipe.model_copy(update={"device": device}))
     try:
         config = job.source.config()
         processor = job.source.processor(config)
@@ -84,8 +104,11 @@ def dry_run(
     work = measure_workload(job, processor, heaviest)
     every, trained = count_parameters(model)
     size, checkpoints = value_bytes(job.recipe), folder.checkpoints()
+    tflops = gpu_tflops or (GPU_TFLOPS if device == "cuda" else local_tflops(device) / (ranks // nnodes))
+    pictures = Pictures.of(roots.values(), processor)
     plan = {
         "model": job.recipe.model,
+        "device": device,
         "ranks": ranks,
         "dtype": "bf16" if size == 2 else "fp32",
         "steps": len(job.plan),
@@ -96,17 +119,16 @@ def dry_run(
         "parameters": every,
         "trainable_parameters": trained,
         "checkpoint_disk": checkpoint_bytes(model, job, size),
-        "checkpoint_disk_on_cpu": checkpoint_bytes(model, job, 2 if job.recipe.dtype == "bf16" else 4),
-        "hours": training_hours(model, job, work, gpu_tflops),
-        "gpu_tflops": gpu_tflops,
+        "hours": training_hours(model, job, work, pictures, tflops),
+        "tflops": tflops,
         "finished": folder.finished,
         "resumes_from": checkpoints[-1].name if checkpoints and not folder.finished else None,
     }
-    memory = gpu_bytes(model, job, work)
+    memory = gpu_bytes(model, job, work) if device == "cuda" else {}
     for name, parts in {
         "gpu_memory": memory,
         "host_memory": host_bytes(model, job, work, ranks // nnodes),
-        "disk": disk_bytes(model, job, Pictures.of(roots.values(), processor)),
+        "disk": disk_bytes(model, job, pictures),
     }.items():
         plan |= {name: sum(parts.values()), f"{name}_parts": parts}
     if gpu_memory is not None:
@@ -140,8 +162,13 @@ def format_dry_run(plan: dict[str, Any]) -> str:
         return [f"{format_bytes(plan[name])}, estimated {basis}", ", ".join(parts)]
 
     about, roughly = "about " * (plan["tokens_estimated"] or plan["sampled"]), "about " * plan["sampled"]
+    gpu = plan["device"] == "cuda"
+    rate = "a rank (--gpu-tflops)" if gpu else "a rank, which this machine reaches"
     rows = {
         "model": [plan["model"]],
+        "device": [
+            f"{plan['device']}, in {plan['dtype']}" + " (--device cuda plans for another)" * (not gpu)
+        ],
         "ranks": [plan["ranks"]],
         "steps": [f"{plan['steps']:,}"],
         "questions": [
@@ -154,15 +181,15 @@ def format_dry_run(plan: dict[str, Any]) -> str:
             *[f"scaled from a sample of about {SAMPLE:,} questions"] * plan["sampled"],
         ],
         "trainable parameters": [f"{plan['trainable_parameters']:,} of {plan['parameters']:,}"],
-        "memory a GPU": estimate("gpu_memory", f"for {plan['dtype']} from the heaviest steps' tensors"),
+        "memory a GPU": estimate("gpu_memory", "from the heaviest steps' tensors") if gpu else [],
         "memory a machine": estimate("host_memory", "from what its ranks hold at once"),
         "disk a checkpoint": [
             f"{format_bytes(plan['checkpoint_disk'])}, estimated from the weights and optimizer"
         ],
         "disk in all": estimate("disk", "for all that is kept, and a save under way"),
         "time": [
-            f"{format_hours(plan['hours'])}, estimated from operations at {plan['gpu_tflops']:g} TFLOP/s "
-            "a rank (--gpu-tflops), without saves or validation"
+            f"{format_hours(plan['hours'])}, estimated from operations at {plan['tflops']:.3g} TFLOP/s "
+            f"{rate}, without saves or validation"
         ],
     }
     if "fits" in plan:

@@ -1,7 +1,10 @@
 """An estimate, by counting operations, of how long a run takes."""
 
+import time
+from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import nn
 
 from drive_leo.model.base import SceneModel
@@ -16,6 +19,22 @@ from drive_leo.training.planning.survey import Pictures, Workload
 
 GPU_TFLOPS = 400.0
 """About 40% of an H100's peak in bf16."""
+_SHARE_OF_PRODUCTS = 0.6
+"""How much of a large product's rate a training step keeps up on a CPU."""
+_SIDE = 768
+
+
+def local_tflops(device: str) -> float:
+    """What this machine sustains in fp32, from the best of a few products."""
+    matrix = torch.ones(
+        _SIDE, _SIDE, device=device if device == "mps" and torch.mps.is_available() else "cpu"
+    )
+    seconds = []
+    for _ in range(5):
+        began = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        seconds.append(time.perf_counter() - began)
+    return _SHARE_OF_PRODUCTS * 2 * _SIDE**3 / min(seconds) / 1e12
 
 
 def operations(model: SceneModel, checkpointing: bool, work: Workload) -> float:
@@ -39,8 +58,16 @@ def operations(model: SceneModel, checkpointing: bool, work: Workload) -> float:
     return float(total)
 
 
-def training_hours(model: SceneModel, job: TrainingJob, work: Workload, tflops: float) -> float:
+def training_hours(
+    model: SceneModel, job: TrainingJob, work: Workload, distinct: Pictures, tflops: float
+) -> float:
     """At the pace of each step's busiest rank, with no time for saving or validating."""
+    if job.source.spec.feature_cache and all(each.frozen for each in model.encoders):
+        work = replace(
+            work,
+            pictures=min(work.pictures, distinct.number),
+            picture_area=min(work.picture_area, distinct.area),
+        )
     busiest = work.busiest_rank_tokens / work.all_ranks_tokens
     return busiest * operations(model, job.recipe.gradient_checkpointing, work) / (tflops * 1e12) / 3600
 

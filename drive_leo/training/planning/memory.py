@@ -28,7 +28,6 @@ def count_parameters(model: nn.Module) -> tuple[int, int]:
 
 
 def on_a_gpu(recipe: Recipe) -> bool:
-    """What to plan for, since the machine that plans is seldom the one that trains."""
     return recipe.device in ("auto", "cuda")
 
 

@@ -28,7 +28,7 @@ def write_sbatch(
     """
     overrides = as_overrides(overrides)
     resolved = load_recipe(recipe, overrides)
-    plan = dry_run(recipe, overrides, ranks=nproc * nnodes, nnodes=nnodes)
+    plan = dry_run(recipe, overrides, ranks=nproc * nnodes, nnodes=nnodes, elsewhere=True)
     folder, name = Path(resolved.output), "rehearse" if rehearse else "train"
     recipe_path = folder.absolute() / f".{'rehearse' if rehearse else 'sbatch'}-recipe.yaml"
     script = write_script(

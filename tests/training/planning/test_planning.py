@@ -65,6 +65,9 @@ def test_a_dry_run_reads_no_weights_and_foretells_the_run(settings, tmp_path, mo
         patch.delattr(loading, "assemble")
         plan = dry_run("lingoqa-small", same)
     assert not (tmp_path / "run").exists()
+    assert "GPU" not in format_dry_run(plan)
+    assert (plan["gpu_memory"], plan["dtype"], "training" in plan["host_memory_parts"]) == (0, "fp32", True)
+    assert plan["hours"] > 20 * dry_run("lingoqa-small", same | {"device": "cuda"})["hours"]
     assert (plan["steps"], plan["questions"], plan["tokens_estimated"], plan["sampled"]) == (
         7,
         26,
@@ -79,7 +82,7 @@ def test_a_dry_run_reads_no_weights_and_foretells_the_run(settings, tmp_path, mo
     checkpoint = size_of(run / "checkpoint-6", "*.safetensors") + size_of(
         run / "checkpoint-6", "optimizer.pt"
     )
-    assert plan["checkpoint_disk_on_cpu"] == pytest.approx(checkpoint, rel=0.2)
+    assert plan["checkpoint_disk"] == pytest.approx(checkpoint, rel=0.2)
     assert disk["checkpoints"] == 2 * plan["checkpoint_disk"]
     assert disk["best"] == pytest.approx(size_of(run / "best", "*.safetensors"), rel=0.2)
     features = (load_file(path)["features"] for path in (tmp_path / "features").rglob("*.safetensors"))
@@ -143,7 +146,7 @@ def test_a_qwens_tokens_cache_and_activations_are_foretold(settings, tmp_path, k
     )
     same = settings | {"model": model, "model.feature_cache": tmp_path / "features", "validation": None}
     same |= {"max_steps": 1, "batch_size": 18, "dtype": "fp32", "gradient_checkpointing": False}
-    plan = dry_run("lingoqa-qwen3-vl", same | {"output": tmp_path / "run"})
+    plan = dry_run("lingoqa-qwen3-vl", same | {"output": tmp_path / "run", "device": "cuda"})
     row, kept = one_step(prepare_job(load_recipe("lingoqa-qwen3-vl", same)))[1:3]
     assert (plan["tokens"], plan["answer_tokens"]) == (len(row.ids), len(row.labelled))
     features = (load_file(path)["features"] for path in (tmp_path / "features").rglob("*.safetensors"))
