@@ -1,5 +1,6 @@
 """Low-rank adapters on the language model, through PEFT."""
 
+from types import MethodType
 from typing import Any
 
 import torch
@@ -7,7 +8,8 @@ import torch.nn.functional as F
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from drive_leo.families import BY_NAME, Family
+from drive_leo.families import BY_NAME
+from drive_leo.families.family import Family
 from drive_leo.model.base import SceneModel
 from drive_leo.spec import Strict
 
@@ -40,6 +42,27 @@ class _Carrying(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input) + F.linear(F.linear(input, self.down), self.up)
+
+
+def _forward_rounding_once(module: Any, inputs: Tensor) -> Tensor:
+    rows, layer, terms = inputs.flatten(0, -2), getattr(module, "base_layer", module), []
+    if layer is not module:
+        down = module.lora_A.default(module.lora_dropout.default(rows))
+        terms.append(module.lora_B.default(down * module.scaling["default"]))
+    if isinstance(layer, _Carrying):
+        terms.append(F.linear(F.linear(rows, layer.down), layer.up))
+    outputs: Tensor = torch.addmm(sum(terms[1:], terms[0]), rows, layer.weight.T)
+    return (outputs if layer.bias is None else outputs.add(layer.bias)).view(*inputs.shape[:-1], -1)
+
+
+def round_once(model: nn.Module) -> None:
+    """Add each adapter's term inside its layer's product, whose sum is kept in fp32 until it is whole.
+
+    Added afterwards, as PEFT adds it, a term below half of bf16's step leaves the rounded product as it was.
+    """
+    for name, module in model.named_modules():
+        if hasattr(module, "lora_A") or (isinstance(module, _Carrying) and not name.endswith("base_layer")):
+            module.forward = MethodType(_forward_rounding_once, module)
 
 
 @torch.no_grad()

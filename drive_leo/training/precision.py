@@ -7,6 +7,7 @@ import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 
+from drive_leo.checkpoints.lora import round_once
 from drive_leo.training.job import TrainingJob
 
 
@@ -42,4 +43,6 @@ def mix_precision(model: nn.Module, job: TrainingJob) -> int:
         if hasattr(module, "lora_A"):
             # PEFT would widen each input to its adapter's fp32, only for autocast to narrow it again.
             module.cast_input_dtype_enabled = False  # type: ignore[assignment]
+    if not job.shards_weights:  # ZeRO-3 gathers a layer's weights only when that layer is called.
+        round_once(model)
     return rounded

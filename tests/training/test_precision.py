@@ -86,7 +86,7 @@ def next_stage(settings, earlier, **changes):
     return load_for_training(job, torch.bfloat16).model
 
 
-def test_an_earlier_stages_small_updates_are_kept_or_their_loss_is_told(settings, faint_run, capsys):
+def test_an_earlier_stages_small_updates_are_kept(settings, faint_run, capsys):
     before, after = (load_model(resolve_model(each)).model for each in (settings["model"], faint_run))
     start = before.get_submodule(PROJECTION).weight.bfloat16().float()
     update = after.get_submodule(PROJECTION).weight - before.get_submodule(PROJECTION).weight
@@ -100,6 +100,34 @@ def test_an_earlier_stages_small_updates_are_kept_or_their_loss_is_told(settings
     assert (adapted(torch.eye(start.shape[1])).T - start - update).norm() < 0.02 * update.norm()
     assert "rounded" not in capsys.readouterr().err
 
-    frozen = next_stage(settings, faint_run, lora_rank=0, train="bridge")
-    assert frozen.get_submodule(PROJECTION).weight.dtype == torch.bfloat16
-    assert "stay frozen in this run and are rounded to bf16" in capsys.readouterr().err
+
+def test_a_stage_that_leaves_the_language_model_frozen_carries_the_earlier_adapter(
+    settings, faint_run, tmp_path
+):
+    same = settings | {"model": faint_run, "lora_rank": 0, "train": "bridge", "dtype": "bf16"}
+    same |= {"output": tmp_path, "max_steps": 2, "save_steps": 1, "validation": None}
+    losses = logged(run := train("lingoqa-small", same))
+    earlier, later = (load_model(resolve_model(each)).model for each in (faint_run, run))
+    assert later.get_submodule(PROJECTION).weight.equal(earlier.get_submodule(PROJECTION).weight)
+    assert not all(map(torch.equal, later.bridge.parameters(), earlier.bridge.parameters()))
+    rewind(run, 1)
+    assert logged(train("lingoqa-small", same)) == losses
+
+
+def test_a_young_adapters_term_is_not_rounded_away(settings):
+    layer = next_stage(settings, settings["model"]).get_submodule(PROJECTION)
+    inputs = torch.randn(1, 4000, layer.in_features).bfloat16()
+
+    def outputs(forward):
+        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+            return forward(inputs).float().flatten()
+
+    before = outputs(layer)
+    layer.lora_B.default.weight.data.normal_(std=3e-5)
+    term = layer.scaling["default"] * layer.lora_B.default(layer.lora_A.default(inputs.float())).flatten()
+    ours, pefts = (
+        (outputs(forward) - before) @ term / (term @ term)
+        for forward in (layer, type(layer).forward.__get__(layer))
+    )
+    assert pefts < 0.5
+    assert ours.item() == pytest.approx(1, abs=0.1)
