@@ -20,7 +20,7 @@ from drive_leo.storage.files import StrPath, write_json
 
 
 def _is_adapter(loaded: LoadedModel) -> bool:
-    """An earlier adapter that is carried has no place among whole weights, so its run is named as the origin."""
+    """A carried adapter has no place among whole weights, so its run is named as the origin."""
     return loaded.lora is not None or carries_adapter(loaded.model)
 
 

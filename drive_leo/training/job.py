@@ -4,7 +4,7 @@ import gc
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from drive_leo.checkpoints.devices import DTYPES
@@ -97,11 +97,15 @@ def _shown(scenes: Iterable[Scene]) -> str:
 def prepare_job(recipe: Recipe, ranks: int = 1, *, to_plan: bool = False) -> TrainingJob:
     """A job that is only `to_plan` reads its frames just if there is a run to compare them with."""
     source = resolve_model(recipe.model, {"seed": recipe.seed} | recipe.model_settings)
+    if begun := RunFolder(recipe.output).checkpoints():
+        # The hub's base may have moved on since.
+        revisions = read_manifest(begun[-1]).spec.revisions | source.spec.revisions
+        source = replace(source, spec=source.spec.model_copy(update={"revisions": revisions}))
     deepspeed = deepspeed_config(recipe.deepspeed, recipe.max_grad_norm)
     sources = [(_questioned(data.path), data.weight) for data in recipe.data]
     held_out = _questioned(recipe.validation) if recipe.validation else []
     once = {"epochs": 1, "max_steps": None, "turns": "independent", "questions_per_sequence": None}
-    model = source.spec.model_dump(mode="json", exclude={"feature_cache"})
+    model = source.spec.model_dump(mode="json", exclude={"feature_cache", "revisions"})
     identity = {
         **recipe.model_dump(mode="json", exclude=_FREE_TO_CHANGE | _KNOWN_BY_CONTENT),
         **{f"model.{key}": value for key, value in model.items()},

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import torch
 
+from drive_leo.arguments import typed_call
 from drive_leo.checkpoints.assembly import skeleton
 from drive_leo.checkpoints.devices import choose_device, warn_if_emulated
 from drive_leo.errors import DriveLeoError
@@ -26,6 +27,7 @@ from drive_leo.training.zero import require_deepspeed
 Result = TypeVar("Result")
 
 
+@typed_call
 def train(
     recipe: StrPath,
     overrides: Overrides = (),
@@ -52,6 +54,10 @@ def run_recipe(
     recipe: Recipe, nproc: int, nnodes: int = 1, torchrun: Mapping[str, str] | None = None
 ) -> None:
     """`train` for a caller with more to do: a signal raises `Stopped` even if the run could finish."""
+    if min(nproc, nnodes) < 1:
+        raise DriveLeoError(
+            f"nproc={nproc} and nnodes={nnodes} leave no process to train in; give 1 or more."
+        )
     job = prepare_job(recipe, nproc * nnodes)
     folder = job.checked_folder()
     if not folder.finished:

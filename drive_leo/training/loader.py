@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from drive_leo.errors import DriveLeoError
 from drive_leo.inputs import Row
 from drive_leo.prompts.processor import Processor
-from drive_leo.prompts.trees import Tree, row_of
+from drive_leo.prompts.trees import Tree, Turn, row_of
 from drive_leo.training.job import TrainingJob
 from drive_leo.training.planning.dealing import TrainingSequence, deal, naming
 from drive_leo.training.planning.plan import Step, StepPlan
@@ -77,5 +77,6 @@ class ShareLoader:
                 trees.append(Tree(self.processor.root(sequence.root), sequence.turns))
         if not any(len(tree.root.tiles) for tree in trees):
             # Every module must run on every rank, and every trained weight must get a gradient.
-            trees.append(Tree(self.processor.blank_root(), [self.processor.turn("", "?", "")]))
+            end = [self.processor.chat.end_token]
+            trees.append(Tree(self.processor.blank_root(), [Turn(end, end)]))
         return MicroBatch(row_of(trees), [each.scene.id for each in sequences for _ in range(each.labels)])

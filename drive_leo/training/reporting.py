@@ -1,4 +1,4 @@
-"""Where logs go: TensorBoard in the run's folder, and the integrations of transformers that `report_to` names."""
+"""Where logs go: TensorBoard in the run's folder, and transformers' integrations for `report_to`."""
 
 import sys
 import time

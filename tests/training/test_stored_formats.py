@@ -60,6 +60,8 @@ def test_model_and_sweep_files_keep_their_meaning(expected):
 )
 def test_a_later_version_is_refused(expected, name, read):
     text = Path(name).read_text()
-    Path(name).write_text(text.replace('"version": 1', '"version": 2', 1).replace("version: 1", "version: 2"))
+    Path(name).write_text(
+        text.replace('"version": 1', '"version": 99', 1).replace("version: 1", "version: 99")
+    )
     with pytest.raises(DriveLeoError, match="upgrade drive-leo"):
         read()

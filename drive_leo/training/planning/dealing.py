@@ -96,13 +96,13 @@ def tokenise(group: Group, processor: Processor) -> TrainingSequence:
             if not answers:
                 raise DriveLeoError(f"question {question.id!r} has no answer to learn; add one or remove it.")
             answer = answers[group.epoch % len(answers)]
-            turn = processor.turn(root.lead, question.question, answer, parent_of(index))
+            turn = processor.turn(root.anchor, question.question, answer, parent_of(index))
             if (
                 index in group.drawn
                 and len(root.ids) + path_tokens[turn.parent] + len(turn) > processor.spec.context
             ):
                 # A made-up conversation that has filled the context starts again from the root.
-                turn = processor.turn(root.lead, question.question, answer)
+                turn = processor.turn(root.anchor, question.question, answer)
             prompt = path_tokens[turn.parent] + len(turn.question)
             processor.check_fit(len(root.ids), prompt, len(turn.answer), question.question)
             known[index], path_tokens[index] = turn, prompt + len(turn.answer)

@@ -1,7 +1,7 @@
 """`train --dry-run`: check a recipe and say what it will cost, with no weights loaded."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ from drive_leo.checkpoints.sources import SourceUnavailableError
 from drive_leo.errors import DriveLeoError
 from drive_leo.families import processor_for
 from drive_leo.progress import counted, notify
-from drive_leo.prompts.chat import ChatFormat, Piece
+from drive_leo.prompts.chat import EstimatedChat
 from drive_leo.storage.files import StrPath
 from drive_leo.training.job import TrainingJob, prepare_job, uncollected
 from drive_leo.training.parts import unfreeze
@@ -30,25 +30,6 @@ from drive_leo.training.planning.memory import (
 )
 from drive_leo.training.planning.survey import SAMPLE, Pictures, check_job, heaviest_steps, measure_workload
 from drive_leo.training.recipe import Overrides, load_recipe
-
-
-class EstimatedChat(ChatFormat):
-    """Counts ChatML at four characters a token, where the tokenizer is out of reach. Its ids mean nothing."""
-
-    def __init__(self) -> None:
-        self.end_token = 0
-        self._reply = [0] * 5
-        self._next_question = [0] * 4
-        self._answer_lead = ""
-
-    def markup(self, text: str) -> list[Piece]:
-        return [0] if text else []
-
-    def opening(self, system_prompt: str) -> list[Piece]:
-        return [system_prompt, *[0] * (8 if system_prompt else 3)]
-
-    def encode(self, pieces: Iterable[Piece]) -> list[int]:
-        return [0] * sum(-(-len(piece) // 4) if isinstance(piece, str) else 1 for piece in pieces)
 
 
 def _planned_device(job: TrainingJob, for_gpus: bool) -> str:

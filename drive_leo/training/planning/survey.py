@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 from drive_leo.model.encoders import VisionEncoder
 from drive_leo.progress import track
 from drive_leo.prompts.processor import Processor, RootPlan
+from drive_leo.prompts.turns import Anchor
 from drive_leo.scenes import Scene
 from drive_leo.training.job import TrainingJob, uncollected
 from drive_leo.training.planning.dealing import cost_of, deal, naming, root_cost, tokenise
@@ -34,7 +35,7 @@ def check_job(job: TrainingJob, processor: Processor) -> Roots:
 def check_data(job: TrainingJob, processor: Processor) -> Roots:
     """Every chosen frame has a readable header, and every question an answer and room in the context."""
     roots: Roots = {}
-    markup = max(len(processor.turn(" ", "?", "?", parent)) for parent in (-1, 0))
+    markup = max(len(processor.turn(Anchor(), "?", "?", parent)) for parent in (-1, 0))
     for scene in track([*job.scenes, *job.validation_scenes], "Checking the data", "scene"):
         with naming(scene):
             roots[id(scene)] = root = processor.plan(scene.frames)
