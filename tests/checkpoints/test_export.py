@@ -1,5 +1,6 @@
 """Exported runs give our answers in plain transformers and PEFT, by the lines on their own cards."""
 
+import html
 import json
 import re
 import shutil
@@ -8,11 +9,12 @@ from pathlib import Path
 import pytest
 import torch
 import transformers as hf
+from markdown_it import MarkdownIt
 from safetensors.torch import load_file
 from typer.testing import CliRunner
 
 from drive_leo.apps.cli import app
-from drive_leo.checkpoints.exporting import export
+from drive_leo.checkpoints.exporting import export, merge
 from drive_leo.checkpoints.loading import resolve_model
 from drive_leo.checkpoints.saving import save_model
 from drive_leo.checkpoints.sources import read_config, read_processor
@@ -20,6 +22,7 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.inference.pictures import as_frames
 from drive_leo.inference.scene_engine import SceneEngine
 from drive_leo.prompts.trees import Tree, Turn
+from drive_leo.spec import VISUAL_TOKEN
 from tests import bases, tiny
 from tests.model.helpers import TINY_ROSE, load, picture, run, save_adapter, stir
 
@@ -55,7 +58,7 @@ def assert_gives_our_answers(trained, folder, monkeypatch, capsys):
     printed = capsys.readouterr().out
 
     plan = prompts.plan(as_frames(paths))
-    expected = run(ours.model, Tree(prompts.root(plan), [Turn(prompts.prompt(plan.lead, QUESTION), [0])]))
+    expected = run(ours.model, Tree(prompts.root(plan), [Turn(prompts.prompt(plan.anchor, QUESTION), [0])]))
     found = theirs["model"](**theirs["inputs"], logits_to_keep=1).logits[0]
     torch.testing.assert_close(found, expected.logits, atol=5e-4, rtol=0)
     engine = SceneEngine(ours, "ours")
@@ -147,3 +150,77 @@ def test_a_base_that_has_moved_is_named_with_base_and_checked(
     folder = export(trained, format=format, base=moved)
     base.symlink_to(moved)
     assert_gives_our_answers(trained, folder, monkeypatch, capsys)
+
+
+def test_a_timed_run_on_qwen_drive_is_exported_as_plain_qwen(model_on, tmp_path, monkeypatch, capsys):
+    trained = save_adapter(
+        model_on(bases.DRIVE), tmp_path / "run", max_tiles=2, frame_times=True, think=False
+    )
+    assert_gives_our_answers(trained, folder := export(trained), monkeypatch, capsys)
+    assert json.loads((folder / "config.json").read_text())["model_type"] == "qwen3_5"
+    with pytest.raises(DriveLeoError, match="--format transformers"):
+        export(trained, format="peft")
+
+
+def test_a_video_runs_card_gives_our_ids(model_on, tmp_path, monkeypatch):
+    pytest.importorskip("torchvision")
+    trained = save_adapter(model_on("Qwen3-VL-4B-Instruct"), tmp_path / "run", max_tiles=2, video=True)
+    paths = [tmp_path / f"frame{number}.jpg" for number in (1, 2)]
+    for path in paths:
+        picture(200, 100).save(path)
+    theirs, ours = follow_the_card(export(trained), monkeypatch, paths), load(trained).processor
+    plan = ours.plan(as_frames(paths))
+    ids = [theirs["model"].config.video_token_id if each == VISUAL_TOKEN else each for each in plan.ids]
+    assert theirs["inputs"]["input_ids"][0].tolist() == ids + ours.prompt(plan.anchor, QUESTION)
+
+
+@pytest.mark.parametrize("temperature", [0, 0.7])
+def test_servers_would_decode_as_the_run_does_in_its_bases_dtype(model_on, tmp_path, temperature):
+    base = shutil.copytree(resolve_model(model_on("smolvlm")).spec.base, tmp_path / "base")
+    bases.rewrite(base / "config.json", lambda config: config.update(dtype="bfloat16"))
+    model = tiny.write_yaml(tmp_path / "m.yaml", base=str(base), temperature=temperature)
+    folder = export(save_adapter(model, tmp_path / "run"))
+    decoding = hf.GenerationConfig.from_pretrained(folder)
+    decoding.validate(strict=True)
+    assert (decoding.top_k, decoding.temperature) == ((0, 0.7) if temperature else (1, 1))
+    assert "max_new_tokens" not in (folder / "generation_config.json").read_text()
+    assert "float32" not in (folder / "config.json").read_text()
+    assert {each.dtype for each in load_file(folder / "model.safetensors").values()} == {torch.float32}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_adapter_leaves_out_a_projector_that_did_not_change(model_on, tmp_path, dtype):
+    def exported(name, size):
+        trained = save_adapter(model_on("qwen3_vl"), tmp_path / name, dtype, size=size)
+        folder = export(trained, format="peft")
+        config = json.loads((folder / "adapter_config.json").read_text())
+        return config, weight_names(folder), (folder / "README.md").read_text()
+
+    config, names, card = exported("frozen", 0)
+    assert config["modules_to_save"] is None and "--enable-lora" in card
+    assert names == {
+        f"base_model.model.{module}.lora_{side}.weight"
+        for module in config["target_modules"]
+        for side in "AB"
+    }
+    assert "line break" not in card
+    config, names, card = exported("trained", 0.1)
+    assert config["modules_to_save"] and "Merge it" in card and "--enable-lora" not in card
+
+
+def test_a_folders_name_is_text_on_its_card(model_on, tmp_path):
+    name = "<img src=x onerror=alert(1)> [a](b) `c`"
+    card = (
+        export(save_adapter(model_on("smolvlm"), tmp_path / "run"), tmp_path / name) / "README.md"
+    ).read_text()
+    page = MarkdownIt().render(card)
+    assert f"<h1>{html.escape(name)}</h1>" in page and "<img" not in page and "<a " not in page
+
+
+@pytest.mark.parametrize("file", ["notes.txt", "run.json"])
+def test_overwrite_takes_no_folder_that_is_not_an_export(model_on, tmp_path, file):
+    (out := tmp_path / "out").mkdir()
+    for name in {file, "config.json" if file == "run.json" else file}:
+        (out / name).write_text("{}")
+    with pytest.raises(DriveLeoError, match="is no export"):
+        merge(save_adapter(model_on("smolvlm"), tmp_path / "run"), out, overwrite=True)
