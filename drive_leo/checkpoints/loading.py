@@ -65,6 +65,8 @@ class ModelSource:
         tokenizer = read_tokenizer(str(self.folder or base), config if self.folder else None)
         apart = bool(self.manifest and "prompt" in self.manifest.faults)
         chat = ChatFormat(tokenizer, start_token=BY_NAME[config.family].sees, pieces_apart=apart)
+        if self.spec.think and not chat.can_think:
+            chat.teach_to_think()
         return processor_for(self.spec, config, chat)
 
 

@@ -135,7 +135,10 @@ def with_revisions(spec: ModelSpec) -> ModelSpec:
 def _written_config(source: str, local_files_only: bool = False) -> dict[str, Any]:
     name, revision = located(source)
     with reading(source):
-        return PreTrainedConfig.get_config_dict(name, revision=revision, local_files_only=local_files_only)[0]
+        written, _ = PreTrainedConfig.get_config_dict(
+            name, revision=revision, local_files_only=local_files_only
+        )
+    return dict(written)
 
 
 def wrapper_of(source: str) -> Wrapper | None:

@@ -172,7 +172,8 @@ class Qwen(Family):
     def resized(self, layout: Layout, size: Size, budget: int, video_frames: int) -> tuple[int, int]:
         """A frame's height and width in the model's eyes."""
         pixels, side = _image_options(layout, budget)["size"], layout.tile_size // TILE_SIDE
-        return smart_resize(size[1], size[0], side, pixels["shortest_edge"], pixels["longest_edge"])
+        height, width = smart_resize(size[1], size[0], side, pixels["shortest_edge"], pixels["longest_edge"])
+        return height, width
 
     def runs(self, grid: TileGrid, layout: Layout) -> list[list[int]]:
         """For each unbroken run of a shot's tokens, its pictures' positions in time. Here, by the clock."""

@@ -37,7 +37,8 @@ class Qwen3(Qwen):
         from transformers.models.qwen3_vl.video_processing_qwen3_vl import smart_resize
 
         pixels, side = self.video_options(layout, budget, video_frames)["size"], layout.tile_size // TILE_SIDE
-        return smart_resize(video_frames, size[1], size[0], 2, side, *pixels.values())
+        height, width = smart_resize(video_frames, size[1], size[0], 2, side, *pixels.values())
+        return height, width
 
     def runs(self, grid: TileGrid, layout: Layout) -> list[list[int]]:
         return [[0]] * len(grid.tokens(layout))

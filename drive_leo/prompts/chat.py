@@ -18,7 +18,11 @@ Piece = str | int
 
 _SYSTEM, _FIRST, _ANSWER, _SECOND = "SYSTEMTEXT", "FIRSTQUESTION", "FIRSTANSWER", "SECONDQUESTION"
 _EMPTY_THOUGHT = re.compile(r"(<think>\s*</think>\s*)?")
-_LAST_THOUGHT = re.compile(r"<think>\s*(</think>\s*)?$")
+_LAST_THOUGHT = re.compile(r" ?<think>\s*(</think>\s*)?$")
+_SWITCH = (
+    "{% if add_generation_prompt and enable_thinking is defined %}"
+    "{{ LEAD + ('<think>\\n' if enable_thinking else '<think>\\n\\n</think>\\n\\n') }}{% endif %}"
+)
 _GROUNDING = re.compile(r"(</?(?:box|ref|quad)>|<\|(?:box|object_ref|quad)_(?:start|end)\|>)")
 """The marks that an answer's own text may hold. None of them opens or ends a turn, or stands for a frame."""
 
@@ -47,7 +51,7 @@ class ChatFormat:
     `pieces_apart` tokenises each run of text as if it began the prompt, for models that were trained so.
 
     `thinks` says that a prompt opens a thought, `reasons` that the model may write one, and `can_think`
-    that its template knows of them. `options` are what the template is told.
+    that its own template knows of them. `options` are what the template is told.
     """
 
     def __init__(self, tokenizer: Any, *, start_token: bool = True, pieces_apart: bool = False) -> None:
@@ -99,6 +103,13 @@ class ChatFormat:
             self._variants[think] = variant
         return self._variants[think]
 
+    def teach_to_think(self) -> None:
+        """Give a template that knows no thoughts the usual switch. A run saves it with its tokenizer."""
+        template = self.tokenizer.chat_template.removesuffix("\n")
+        self.tokenizer.chat_template = template + _SWITCH.replace("LEAD", repr(self._thought_lead))
+        self._variants = {None: self}
+        self._read_template(None)
+
     def _read_template(self, think: bool | None) -> None:
         tokenizer = self.tokenizer
 
@@ -121,6 +132,7 @@ class ChatFormat:
         reply = header if self.thinks else reply
         conversation = self._render(("user", _FIRST), ("assistant", _ANSWER), ("user", _SECOND))
         _, before_answer, after_answer, _ = re.split(f"{_FIRST}|{_ANSWER}|{_SECOND}", conversation)
+        self._thought_lead = before_answer.removeprefix(header)
         if reply.startswith(before_answer) and _EMPTY_THOUGHT.fullmatch(reply, len(before_answer)):
             # The template drops this from earlier turns. Kept in all, a turn is the same wherever it stands.
             before_answer = reply
@@ -178,7 +190,7 @@ class ChatFormat:
         return self.encode([self._spoken(self._answer_lead if pieces else ""), *pieces, self.end_token])
 
     def thought_opening(self) -> list[int]:
-        return self.encode([_MidText(self._answer_lead), *self.markup(f"{OPENING}\n")])
+        return self.encode([_MidText(self._thought_lead), *self.markup(f"{OPENING}\n")])
 
     def reasoned_answer(self, reasoning: Sequence[str], answer: Sequence[str]) -> list[int]:
         """What follows `thought_opening`."""
@@ -195,7 +207,7 @@ class ChatFormat:
                 continue
             part = part.lstrip() if index == first else part
             part = part.rstrip() if index == last else part
-            runs = marks.split(part) if marks else [part]
+            runs: list[str] = marks.split(part) if marks else [part]
             pieces += [self._marks.get(run, run) if n % 2 else run for n, run in enumerate(runs) if run]
         return pieces
 
@@ -246,7 +258,8 @@ class EstimatedChat(ChatFormat):
     """Counts ChatML at four characters a token, where the tokenizer is out of reach. Its ids mean nothing."""
 
     def __init__(self) -> None:
-        self._marks, self._variants, self._answer_lead, self.end_token = {}, {None: self}, "", 0
+        self._marks, self._variants, self.end_token = {}, {None: self}, 0
+        self._answer_lead = self._thought_lead = ""
         self._header = self._reply = [0] * 5
         self._next_question = [0] * 4
         self.can_think = True

@@ -20,6 +20,7 @@ from drive_leo.inference.interface import Query
 from drive_leo.inference.loading import load_engine
 from drive_leo.inference.pictures import as_frames
 from drive_leo.model.feature_cache import FeatureCache
+from drive_leo.prompts.trees import Tree
 from tests import places, tiny
 from tests.model.helpers import load, run, save_adapter, tree_of
 
@@ -57,6 +58,18 @@ def test_a_run_with_the_old_prompt_and_tied_layer_answers_as_it_did(tmp_path, mo
     assert "train it again" not in capsys.readouterr().err
     with pytest.raises(DriveLeoError, match="would answer otherwise in transformers"):
         export(folder)
+
+
+@torch.no_grad()
+def test_a_folder_of_the_second_version_keeps_its_prompt_and_losses():
+    """It is a Qwen that takes video and has learnt to reason."""
+    loaded = load(places.FIXTURES / "model-v2/run")
+    plan = loaded.processor.plan(as_frames([FAULTY / "frame.png"] * 3))
+    turn = loaded.processor.turn(plan.anchor, "Why?", "Stop.", reasoning="It is red.")
+    expected = json.loads((places.FIXTURES / "model-v2/expected.json").read_text())
+    assert [*plan.ids, *loaded.processor.prompt(plan.anchor, "Why?")] == expected["ids"]
+    loss = run(loaded.model, Tree(loaded.processor.root(plan), [turn])).loss
+    assert float(loss) == pytest.approx(expected["loss"], abs=1e-4)
 
 
 @torch.no_grad()

@@ -7,7 +7,7 @@ import torch
 import transformers as hf
 
 from drive_leo.checkpoints.checking import check_base
-from drive_leo.checkpoints.loading import load_processor, resolve_model
+from drive_leo.checkpoints.loading import resolve_model
 from drive_leo.inference.pictures import as_frames
 from drive_leo.prompts.trees import Tree, Turn, row_of
 from drive_leo.spec import VISUAL_TOKEN
@@ -42,6 +42,8 @@ def test_its_preset_gives_the_publishers_prompt_frames_and_logits(drive, model_o
     logits = theirs(input_ids=ids, mm_token_type_ids=visual.int(), **pixels, logits_to_keep=1).logits[0]
     torch.testing.assert_close(ours.model(row).logits, logits, atol=2e-4, rtol=0)
     assert ours.processor.answer_budget(1000) == 32768 - 1000
+    thinking = ours.processor.with_spec(ours.processor.spec.model_copy(update={"think": True}))
+    assert thinking.chat.text(thinking.prompt(plan.anchor, "Why?")).endswith("assistant\n<think>\n")
 
 
 def test_it_needs_only_its_config_weights_and_tokenizer(drive, scenes, tmp_path):
@@ -49,7 +51,3 @@ def test_it_needs_only_its_config_weights_and_tokenizer(drive, scenes, tmp_path)
     base = str(shutil.copytree(drive, tmp_path / "bare", ignore=leave))
     source = resolve_model("qwen-drive-4b", {"base": base})
     assert check_base(source, scenes[0].frames, "Why?", torch.device("cpu"), torch.float32).agrees
-    thinking = load_processor("qwen-drive-4b", {"base": base, "think": True})
-    assert thinking.chat.text(thinking.prompt(thinking.plan([]).anchor, "Why?")).endswith(
-        "assistant\n<think>\n"
-    )

@@ -1,5 +1,6 @@
 """What a scene and its turns may hold beside frames and plain text: state, time, reasoning and boxes."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -7,7 +8,8 @@ import torch
 from PIL import Image
 
 from drive_leo.boxes import box_text, find_boxes
-from drive_leo.checkpoints.loading import load_processor
+from drive_leo.checkpoints.loading import load_processor, resolve_model
+from drive_leo.checkpoints.saving import save_model
 from drive_leo.errors import DriveLeoError
 from drive_leo.prompts.frames import frame_labels
 from drive_leo.prompts.trees import Tree, Turn, row_of
@@ -90,6 +92,25 @@ def test_a_template_decides_who_can_think_and_who_must(model_on, tmp_path):
     assert always.prompt(Anchor(), "Why?") == under(able, think=True).prompt(Anchor(), "Why?")
     with pytest.raises(DriveLeoError, match="always thinks"):
         under(always, think=False)
+
+
+@pytest.mark.parametrize("header", ["<|im_start|>assistant\n", "Assistant:"])
+def test_a_run_that_learnt_to_reason_can_be_told_not_to(model_on, tmp_path, header):
+    base = shutil.copytree(resolve_model(model_on("smolvlm")).spec.base, tmp_path / "base")
+    lead = " " * header.endswith(":")
+    (base / "chat_template.jinja").write_text(
+        f"{{% for m in messages %}}{{{{ {header + lead!r} if m.role == 'assistant' else 'User: ' }}}}"
+        f"{{{{ m.content }}}}<|im_end|>{{% endfor %}}{{{{ {header!r} * add_generation_prompt }}}}\n"
+    )
+    save_model(load("single-small", base=str(base), think=True), tmp_path / "run")
+    processor = load_processor(tmp_path / "run", {"think": False})
+    for think, ending in ((False, bases.EMPTY_THOUGHT), (True, "<think>\n")):
+        ids = [*processor.plan([]).ids, *under(processor, think=think).prompt(Anchor(" "), "Why?")]
+        assert words(processor, ids) == f"User: Why?<|im_end|>{header}{lead}{ending}"
+        said = [{"role": "user", "content": "Why?"}]
+        assert ids == processor.chat.tokenizer.apply_chat_template(
+            said, add_generation_prompt=True, enable_thinking=think, return_dict=False
+        )
 
 
 @pytest.mark.parametrize("name", [*bases.OWN, "rose"])
