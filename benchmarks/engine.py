@@ -118,7 +118,7 @@ class Bench:
         )
         chat, plan = processor.chat, processor.plan(frames[:2])
         prompts = {
-            "questions": [processor.prompt(plan.lead, question) for question in LONG_QUESTIONS],
+            "questions": [processor.prompt(plan.anchor, question) for question in LONG_QUESTIONS],
             "follow_up": [chat.end_token, *chat.question(FOLLOW_UP, follows_answer=True)],
             "side": processor.layout.tile_size,
         }

@@ -96,7 +96,7 @@ def test_answers_show_beside_their_questions_as_text(model, scene):
         ([np.zeros((8, 8), np.uint8), 7], "Why?", "Picture 2 is a int"),
         ("absent.jpg", "Why?", "absent.jpg"),
         (Image.new("L", (8, 8)), " ", "question is empty"),
-        (Image.new("L", (8, 8)), [None], "not text"),
+        (Image.new("L", (8, 8)), [None], "give text"),
     ],
 )
 def test_bad_input_is_named(model, media, question, reason):

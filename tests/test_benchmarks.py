@@ -54,7 +54,7 @@ def test_a_narrow_qwen_is_held_to_transformers_own(kind, tmp_path, monkeypatch):
 def test_fixed_steps_are_held_to_growing_ones(tiny_model, tiny_scenes, monkeypatch):
     comparison, scene = Comparison(load_model(resolve_model(tiny_model)), 1e9), read_scenes(tiny_scenes)[1]
     assert comparison.fixed_steps(scene, 4)["agree"]
-    monkeypatch.setattr(fixed_steps._Step, "attend", lambda self, layer, query, *rest: query)
+    monkeypatch.setattr(fixed_steps._Stack, "_place", lambda self, prefix, live: 0)
     assert not comparison.fixed_steps(scene, 4)["agree"]
 
 

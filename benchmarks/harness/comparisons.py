@@ -60,7 +60,7 @@ class Comparison:
         model, processor = self.model.train(), self.loaded.processor
         self.plain.model.train()
         plan = processor.plan(scene.frames)
-        turns = [processor.turn(plan.lead, each.question, each.answers[0]) for each in scene.questions]
+        turns = [processor.turn(plan.anchor, each.question, each.answers[0]) for each in scene.questions]
         labels = sum(len(turn.answer) for turn in turns)
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
 
@@ -96,7 +96,7 @@ class Comparison:
         model, processor = self.model.eval(), self.loaded.processor
         self.plain.model.eval()
         plan = processor.plan(scene.frames)
-        prompts = [processor.prompt(plan.lead, each.question) for each in scene.questions]
+        prompts = [processor.prompt(plan.anchor, each.question) for each in scene.questions]
         engine = SceneEngine(self.loaded, "benchmark")
         engine.scheduler.end_token = NEVER_ENDS
 

@@ -1,18 +1,15 @@
-"""Greedy decoding steps of fixed shapes that never wait for the host, which a CUDA graph can replay."""
+"""Decoding steps for a GPU: all scenes in one product, and few enough shapes to replay as CUDA graphs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from drive_leo.inference.decoding import Batch, Branch, EncodedScene, States
-from drive_leo.inference.kv_cache import CacheAttention, KVCache
-from drive_leo.inputs import moved
+from drive_leo.inference.decoding import Batch, Branch, Pass, Prefix, States
+from drive_leo.inference.kv_cache import CacheAttention, Span, Spans, on_device
 from drive_leo.model.base import SceneModel
 from drive_leo.model.recurrence import Rule
-
-_IDLE = -3
-"""The owner of the one slot that rows with no branch write to and read."""
 
 Capture = Callable[[Callable[[], None]], Callable[[], None]]
 """Records a step and gives what replays it. It may run the step."""
@@ -34,24 +31,66 @@ def cuda_graph(step: Callable[[], None]) -> Callable[[], None]:
     return graph.replay
 
 
+class _Stack:
+    """A copy of the live scenes' keys and values, side by side. A scene keeps its place while it lives."""
+
+    def __init__(self, like: Prefix, count: int, length: int) -> None:
+        self.shape = count, length
+        key = next(iter(like.layers.values()))[0]
+        shape = 2, count, key.shape[1], length, key.shape[3]
+        self._layers = {number: key.new_zeros(shape).unbind() for number in like.layers}
+        self._mask = key.new_zeros(count, 1, 1, length)
+        self._digests = [""] * count
+
+    def _place(self, prefix: Prefix, live: set[str]) -> int:
+        if prefix.digest not in self._digests:
+            place = next(n for n, digest in enumerate(self._digests) if digest not in live)
+            self._digests[place] = prefix.digest
+            for number, layer in prefix.layers.items():
+                for kept, new in zip(self._layers[number], layer, strict=True):
+                    kept[place, :, : prefix.tokens] = new[0]
+            self._mask[place, ..., : prefix.tokens].zero_()
+            self._mask[place, ..., prefix.tokens :].fill_(-torch.inf)
+        return self._digests.index(prefix.digest)
+
+    def spans(self, prefixes: Sequence[Prefix], rows: int) -> Spans:
+        """For a token of each prefix. Rows beyond those repeat the last."""
+        live = {prefix.digest for prefix in prefixes}
+        places = [self._place(prefix, live) for prefix in prefixes]
+        width = _rounded(max(map(places.count, places)), 4)
+        back = [place * width + places[:row].count(place) for row, place in enumerate(places)]
+        tokens = np.zeros(self.shape[0] * width, np.int64)
+        tokens[back] = range(len(back))
+        span = Span(on_device(tokens, self._mask.device), self.shape[0], self._layers.__getitem__, self._mask)
+        return Spans([span], on_device(np.array(back + back[-1:] * (rows - len(back))), self._mask.device))
+
+
+def _inputs(tokens: Tensor, positions: Tensor, attention: CacheAttention) -> list[Tensor]:
+    (scenes,), (own,) = attention.scenes.each, attention.own.each
+    parts = tokens, positions, attention.slots, scenes.tokens, attention.scenes.back, own.slots, own.mask
+    return [part for part in parts if isinstance(part, Tensor)]
+
+
 class _Step:
-    """All that it reads and writes stays at one address. It feeds each row the token that it chose."""
+    """All that it reads and writes stays at one address."""
 
     def __init__(
-        self, model: SceneModel, cache: KVCache, rows: int, reach: int, like: States, idle: int
+        self, model: SceneModel, tokens: Tensor, positions: Tensor, attention: CacheAttention, like: States
     ) -> None:
-        self.model, self.cache, self.reach = model, cache, reach
-        self.tokens = torch.zeros(rows, dtype=torch.long, device=model.device)
-        self.log_probs = torch.zeros(rows, device=model.device)
-        self.idle = torch.tensor([0, idle, _IDLE, 0, _IDLE])[:, None].repeat(1, rows)
-        self.table = self.idle.to(model.device, copy=True)
+        self.model, self.attend, self.inputs = model, attention.attend, _inputs(tokens, positions, attention)
+        self.hidden = torch.empty_like(model.get_input_embeddings()(tokens))
         self.states = {
-            layer: tuple(part.new_zeros(rows, *part.shape[1:]) for part in state)
+            layer: tuple(part.new_zeros(len(tokens), *part.shape[1:]) for part in state)
             for layer, state in like.items()
         }
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        return self._attention.attend(layer, query, key, value, scale)
+    def hold(self, rows: Sequence[Branch]) -> None:
+        """Move the branches' states here, where each step then changes them in place."""
+        for layer, state in self.states.items():
+            for index, part in enumerate(state):
+                part.copy_(torch.cat([branch.states[layer][index] for branch in rows]))
+            for row, branch in enumerate(dict.fromkeys(rows)):
+                branch.states[layer] = tuple(part[row : row + 1] for part in state)
 
     def carry(self, layer: int, rule: Rule, inputs: Tensor) -> Tensor:
         outputs, state = rule(inputs[:, None], None, self.states[layer])
@@ -60,61 +99,58 @@ class _Step:
         return outputs[:, 0]
 
     def run(self) -> None:
-        self._attention = CacheAttention(self.cache, self.table[1:], self.reach)
-        hidden = self.model.read(self.model.get_input_embeddings()(self.tokens), self.table[0], self)
-        logits = self.model.logits(hidden)
-        best, tokens = logits.max(-1)
-        self.log_probs.copy_(best - logits.logsumexp(-1))
-        self.tokens.copy_(tokens)
+        tokens, positions = self.inputs[:2]
+        self.hidden.copy_(self.model.read(self.model.get_input_embeddings()(tokens), positions, self))
 
 
 class FixedBatch(Batch):
-    """All scenes share one cache, and rows and slots are rounded up, so that few shapes ever occur."""
+    """With `capture`, rows and lengths are rounded up, and each shape's step is recorded once."""
 
     def __init__(self, model: SceneModel, capture: Capture | None = None) -> None:
         super().__init__(model)
         self._capture = capture
-        self._cache: KVCache | None = None
-        self._steps: dict[tuple[int, int], tuple[_Step, Callable[[], None]]] = {}
+        self._stack: _Stack | None = None
+        self._steps: dict[tuple[torch.Size, ...], tuple[_Step, Callable[[], None]]] = {}
+        self._recorded_on: tuple[object, object] = (None, None)
+        self._last: tuple[_Step | None, list[Branch]] = (None, [])
 
-    def _cache_for(self, scene: EncodedScene, room: int) -> KVCache:
-        if self._cache is None:
-            self._cache = super()._cache_for(scene, room + 1)
-            (self._idle_slot,) = self._cache.take(1)
-        return self._cache
+    def rest(self) -> None:
+        if not self._capture:
+            super().rest()
+            self._stack = None
 
-    def _step(self, cache: KVCache, branches: list[Branch]) -> tuple[_Step, Callable[[], None]]:
-        rows, reach = _rounded(len(branches), 8), min(_rounded(cache.used, 1024), cache.capacity)
-        # A cache that has grown lies elsewhere.
-        if self._steps and self._capacity != cache.capacity:
-            self._steps.clear()
-        self._capacity: int = cache.capacity
-        if (rows, reach) not in self._steps:
-            step = _Step(self.model, cache, rows, reach, branches[0].states, self._idle_slot)
-            self._steps[rows, reach] = step, self._capture(step.run) if self._capture else step.run
-        return self._steps[rows, reach]
+    def _scenes(self, branches: Sequence[Branch], rows: int) -> Spans:
+        prefixes = [branch.prefix for branch in branches]
+        longest = max(prefix.tokens for prefix in prefixes)
+        shape = _rounded(len({prefix.digest for prefix in prefixes}), 1), longest + -longest % 128
+        if self._stack is None or self._stack.shape != shape:
+            self._stack = _Stack(prefixes[0], *shape)
+        return self._stack.spans(prefixes, rows)
 
-    def burst(self, last: Mapping[Branch, int], steps: int) -> list[list[tuple[int, float]]]:
-        """Each branch's next greedy tokens and their log probabilities, whether or not it ends among them."""
-        branches, count = list(last), len(last)
-        plans = torch.tensor([branch.extend([token] * steps) for branch, token in last.items()])
-        step, run = self._step(branches[0].root.cache, branches)
-        tables = step.idle.repeat(steps, 1, 1)
-        tables[:, :, :count] = plans.permute(1, 2, 0)[:, 1:]
-        step.tokens[:count] = moved(plans[:, 0, 0], self.model.device)
-        for layer, state in step.states.items():
-            for index, part in enumerate(state):
-                part[:count] = torch.cat([branch.states[layer][index] for branch in branches])
+    def step(self, branches: Sequence[Branch], tokens: Tensor) -> Tensor:
+        runs = [self.extend(branch, [0]) for branch in branches]
+        if not self._capture:
+            _, positions, slots = self._places(runs)
+            attention = Pass(self.cache, slots, self._scenes(branches, len(runs)), self._own(runs), runs)
+            return self.model.read(self.model.get_input_embeddings()(tokens), positions, attention)
 
-        found = []
-        for table in moved(tables, self.model.device):
-            step.table.copy_(table)
-            run()
-            found.append(torch.stack([step.tokens.float(), step.log_probs], 1))
-
-        written = [[(int(token), p) for token, p in row] for row in torch.stack(found, 1)[:count].tolist()]
-        for row, (branch, tokens) in enumerate(zip(branches, written, strict=True)):
-            branch.ids[len(branch.ids) - steps + 1 :] = [token for token, _ in tokens[:-1]]
-            for layer, state in step.states.items():
-                branch.states[layer] = tuple(part[row : row + 1].clone() for part in state)
-        return written
+        # A spare row does what the last one does.
+        spare = _rounded(len(runs), 8) - len(runs)
+        runs, tokens = runs + runs[-1:] * spare, torch.cat([tokens, tokens[-1:].expand(spare)])
+        _, positions, slots = self._places(runs)
+        own = self._own(runs, _rounded(max(end for _, _, end in runs), 128))
+        fixed = CacheAttention(self.cache, slots, self._scenes(branches, len(runs)), own)
+        if self._recorded_on[0] is not self.cache.store or self._recorded_on[1] is not self._stack:
+            self._steps, self._recorded_on = {}, (self.cache.store, self._stack)
+        inputs = _inputs(tokens, positions, fixed)
+        if (shapes := tuple(each.shape for each in inputs)) not in self._steps:
+            step = _Step(self.model, tokens, positions, fixed, branches[0].states)
+            self._steps[shapes] = step, self._capture(step.run)
+        step, replay = self._steps[shapes]
+        if self._last != (step, list(branches)):
+            self._last = step, list(branches)
+            step.hold([branch for branch, _, _ in runs])
+        for kept, new in zip(step.inputs, inputs, strict=True):
+            kept.copy_(new)
+        replay()
+        return step.hidden[: len(branches)]

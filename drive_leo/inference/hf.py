@@ -1,11 +1,14 @@
 """The Engine for `hf:` models: any of transformers' image-text-to-text models, on the same frames."""
 
 import queue
+import re
 import threading
+import zlib
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -17,32 +20,54 @@ from drive_leo.checkpoints.assembly import weights_fingerprint
 from drive_leo.checkpoints.devices import choose_device, dtype_name, warn_if_emulated
 from drive_leo.checkpoints.sources import read_config, read_model, read_processor
 from drive_leo.errors import DriveLeoError, first_line
+from drive_leo.families import family_of
 from drive_leo.inference.hf_prompts import Pictures, Prompter
-from drive_leo.inference.interface import Answer, Decoding, Encoded, Engine, Query
+from drive_leo.inference.interface import (
+    Answer,
+    Decoding,
+    Encoded,
+    Engine,
+    Query,
+    Shown,
+    as_question,
+    frames_in,
+)
+from drive_leo.inference.sampling import Draw, choose, seed_of, summary, token_of
 from drive_leo.inference.writing import (
-    DECODING_SETTINGS,
     SCENE_SETTINGS,
     Token,
-    answers_so_far,
-    for_call,
+    Verdicts,
+    Writer,
+    described,
     for_scene,
+    spelling,
 )
-from drive_leo.progress import notify
-from drive_leo.prompts.frames import AnyFrame, choose_frames, frame_labels, image_of, moments, size_of
-from drive_leo.scenes import Frame
+from drive_leo.prompts.frames import (
+    AnyFrame,
+    choose_frames,
+    frame_labels,
+    image_of,
+    moments,
+    size_of,
+    state_text,
+)
+from drive_leo.prompts.turns import Anchor, ShownFrame
+from drive_leo.reasoning import CLOSING
+from drive_leo.scenes import Frame, Scene
 from drive_leo.spec import TILE_SIDE, Settings
 from drive_leo.views import FrameView, SceneView
 
 _UNSTATED_CONTEXT = 2048
-_THINK, _THOUGHT = "<think>", "</think>"
 
 
 class _HubEngine(Engine):
     """Threads may share it: one question runs at a time, since these models keep state as they decode."""
 
     def __init__(self, name: str, model: Any, processor: Any, settings: Settings) -> None:
-        self._name, self._model, self._settings = name, model, settings
-        self._prompter, self._tokenizer = Prompter(name, processor), processor.tokenizer
+        self._name, self._model, self.settings = name, model, settings
+        family, self._tokenizer = family_of(model.config), processor.tokenizer
+        self._prompter = Prompter(name, processor, family.boxes if family.sees else None)
+        self._check_think(settings.think)
         self._lock = threading.RLock()
         text = model.config.get_text_config()
         self._context = getattr(text, "max_position_embeddings", None) or _UNSTATED_CONTEXT
@@ -55,41 +80,69 @@ class _HubEngine(Engine):
             special = self._tokenizer.added_tokens_decoder
             ends[:0] = [token for token in whole[-3:] if token in special and special[token].special][:1]
         self._ends = [token for token in ends if token is not None]
-        self._yes, self._no = self._first_tokens("yes"), self._first_tokens("no")
-        if self._prompter.thinks:
-            notify(
-                f"note: hf:{name} thinks before it answers. Its thinking is left out of the answers but "
-                "counts against --max-new-tokens, so raise that."
+        self._unspoken = {*self._ends} | {
+            id_
+            for id_, token in self._tokenizer.added_tokens_decoder.items()
+            if token.special and not re.search("think|box|ref|quad", token.content)
+        }
+        self._verdicts = Verdicts(
+            *((self._spell("yes", bare), self._spell("no", bare)) for bare in (False, True))
+        )
+
+    def _check_think(self, think: bool | None) -> None:
+        if think and not self._prompter.can_think:
+            raise DriveLeoError(f"hf:{self._name} has not learnt to reason; leave out --think.")
+        if think is False and self._prompter.opens[False]:
+            raise DriveLeoError(
+                f"hf:{self._name} always thinks before it answers; choose its Instruct variant."
             )
 
-    def _first_tokens(self, word: str) -> list[int]:
-        spellings = (
-            self._prompter.answer_ids(w, self._ends) for w in (word, word.capitalize(), word.upper())
-        )
-        return sorted({ids[0] for ids in spellings if len(ids) == 2})
+    def _spell(self, word: str, bare: bool) -> list[int]:
+        """The single tokens for a word: as the template opens an answer, or `bare` after a thought."""
+        spellings = [
+            self._tokenizer.encode(each, add_special_tokens=False)
+            if bare
+            else self._prompter.answer_ids(each, self._ends)[:-1]
+            for each in (word, word.capitalize(), word.upper())
+        ]
+        return sorted({ids[0] for ids in spellings if len(ids) == 1})
 
     def describe(self) -> dict[str, Any]:
+        reasons = self._prompter.opens[False] or bool(self.settings.think)
+        found = described(self.settings, SCENE_SETTINGS, reasons)
+        found["prompt"]["context"] = self._context
         return {
             "model": f"hf:{self._name}",
             "weights": self._weights,
             "dtype": dtype_name(self._model.dtype),
-            "prompt": self._settings.model_dump(mode="json", include={*SCENE_SETTINGS})
-            | {"context": self._context},
-            "decoding": self._settings.model_dump(mode="json", include=DECODING_SETTINGS),
+            **found,
         }
 
     def _pictures(
-        self,
-        frames: Sequence[AnyFrame],
-        read: Callable[[AnyFrame], Image.Image],
-        last_only: bool,
-        settings: Settings,
+        self, scene: Shown, read: Callable[[AnyFrame], Image.Image], last_only: bool, settings: Settings
     ) -> Pictures:
+        self._check_think(settings.think)
+        frames = frames_in(scene)
         chosen = choose_frames(frames, settings.frames)
         tiles_each = max(1, settings.max_tiles // max(1, len(chosen)))
         shown = moments(chosen)[-1] if last_only and chosen else chosen
+        images, numbers = tuple(map(read, shown)), {id(frame): number for number, frame in enumerate(frames)}
+        placed = []
+        for frame, image in zip(shown, images, strict=True):
+            resized = None
+            if self._prompter.boxes and self._prompter.boxes.resized:
+                with self._lock:
+                    resized = self._frame_view(frame, Pictures((image,), ("",), tiles_each)).size
+            placed.append(ShownFrame(numbers[id(frame)], image.size, resized or image.size))
+        system, state = (scene.system, scene.state) if isinstance(scene, Scene) else (None, None)
         return Pictures(
-            tuple(map(read, shown)), tuple(frame_labels(shown)), tiles_each, settings.system_prompt
+            images,
+            tuple(frame_labels(shown, timed=settings.frame_times)),
+            tiles_each,
+            system or settings.system_prompt,
+            state_text(state),
+            bool(settings.think),
+            Anchor(shown=tuple(placed), count=len(frames), hidden=last_only),
         )
 
     def _frame_view(self, frame: AnyFrame, alone: Pictures) -> FrameView:
@@ -106,13 +159,15 @@ class _HubEngine(Engine):
             return replace(view, tiles=-(-tokens // TILE_SIDE**2), tokens=tokens, size=size)
         return replace(view, tiles=pixels.shape[:-3].numel()) if isinstance(pixels, Tensor) else view
 
-    def view(self, frames: Sequence[AnyFrame], *, settings: Mapping[str, Any] | None = None) -> SceneView:
-        chosen = for_scene(self._settings, settings)
-        blank = self._pictures(frames, lambda frame: Image.new("RGB", size_of(frame)), False, chosen)
+    def view(self, scene: Shown, *, settings: Mapping[str, Any] | None = None) -> SceneView:
+        chosen = for_scene(self.settings, settings)
+        blank = self._pictures(scene, lambda frame: Image.new("RGB", size_of(frame)), False, chosen)
         with self._lock:
             views = tuple(
                 self._frame_view(frame, Pictures((image,), ("",), blank.tiles_each))
-                for frame, image in zip(choose_frames(frames, chosen.frames), blank.images, strict=True)
+                for frame, image in zip(
+                    choose_frames(frames_in(scene), chosen.frames), blank.images, strict=True
+                )
             )
             return SceneView(views, self._length(blank, ""), self._context)
 
@@ -125,16 +180,16 @@ class _HubEngine(Engine):
 
     def encode(
         self,
-        frames: Sequence[AnyFrame],
+        scene: Shown,
         *,
         last_only: bool = False,
         settings: Mapping[str, Any] | None = None,
     ) -> Encoded:
-        return self._pictures(frames, image_of, last_only, for_scene(self._settings, settings))
+        return self._pictures(scene, image_of, last_only, for_scene(self.settings, settings))
 
-    def _inputs(self, scene: Encoded, query: str | Query, room: int) -> Any:
+    def _inputs(self, scene: Pictures, query: str | Query, room: int) -> Any:
         with self._lock:
-            inputs = self._prompter.inputs(cast(Pictures, scene), query)
+            inputs = self._prompter.inputs(scene, as_question(query))
         if (prompt := inputs["input_ids"].shape[1]) + room > self._context:
             raise DriveLeoError(
                 f"The question does not fit: {prompt:,} tokens of frames and text + {room:,} of answer = "
@@ -143,15 +198,21 @@ class _HubEngine(Engine):
             )
         return inputs
 
-    def _generate(self, inputs: Any, room: int, seed: int = 0, **options: Any) -> None:
-        with self._lock, torch.no_grad(), torch.random.fork_rng(devices=[]):
-            torch.manual_seed(hash((seed, *inputs["input_ids"][0].tolist())) % 2**63)
+    def _generate(self, inputs: Any, room: int, pick: Callable[[Tensor], int], **options: Any) -> None:
+        """Generation is made to take the tokens that we pick, which works whatever a model needs."""
+
+        def picked(_: Tensor, scores: Tensor) -> Tensor:
+            token = torch.tensor(pick(scores.float()), device=scores.device)
+            return torch.zeros_like(scores).index_fill(1, token, 1)
+
+        with self._lock, torch.no_grad():
             # Our settings decide the decoding, whatever the model's own defaults are.
             plain = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
             try:
                 self._model.generate(
                     **inputs.to(self._model.device, dtype=self._model.dtype),
                     **plain | options,
+                    logits_processor=[picked],
                     max_new_tokens=room,
                     eos_token_id=self._ends,
                     pad_token_id=self._ends[0],
@@ -162,48 +223,29 @@ class _HubEngine(Engine):
                     "try --frames 1, with no control."
                 ) from None
 
-    def _yes_probability(self, logits: Tensor) -> float:
-        return float((logits[self._yes].logsumexp(0) - logits[self._no].logsumexp(0)).sigmoid())
-
     def _text(self, ids: Sequence[int]) -> str:
-        """What follows any thinking, which is nothing until the thought has ended."""
-        kept = [token for token in ids if token not in self._ends]
-        marked = self._tokenizer.decode(kept)
-        if _THOUGHT in marked:
-            start = next(n for n in range(len(kept) + 1) if _THOUGHT in self._tokenizer.decode(kept[:n]))
-            kept = kept[start:]
-        elif self._prompter.thinks or marked.lstrip().startswith(_THINK):
-            return ""
-        return str(self._tokenizer.decode(kept, skip_special_tokens=True))
+        return str(self._tokenizer.decode([token for token in ids if token not in self._unspoken]))
 
-    def _tokens(self, inputs: Any, settings: Settings) -> Generator[Token, None, None]:
+    def _token(self, logits: Tensor, token: Tensor, top: int = 0) -> Token:
+        watched = torch.tensor(self._verdicts.ids, dtype=torch.long, device=logits.device)
+        return token_of(summary(logits, token, watched, top)[0].tolist(), self._verdicts.ids, top, self._ends)
+
+    def _tokens(self, inputs: Any, writer: Writer, draw: Draw) -> Generator[Token, None, None]:
         found: queue.SimpleQueue[Token | None] = queue.SimpleQueue()
-        closed, ids, logits, begun = threading.Event(), [], torch.empty(0), False
+        closed, ids = threading.Event(), list[int]()
 
-        def before_token(_: Tensor, scores: Tensor) -> Tensor:
-            nonlocal logits
-            logits = scores[0].float().clone()
-            return scores
+        def pick(logits: Tensor) -> int:
+            chosen = choose(logits, [draw._replace(place=len(ids))])
+            found.put(token := self._token(logits, chosen, writer.decoding.logprobs or 0))
+            ids.append(token.id)
+            return token.id
 
-        def after_token(row: Tensor, *_: Any, **__: Any) -> Tensor:
-            nonlocal begun
-            ids.append(token := int(row[0, -1]))
-            first = not begun and bool(self._text(ids).strip())
-            begun = begun or first
-            yes = self._yes_probability(logits) if first and self._yes and self._no else None
-            found.put(Token(token, float(logits.log_softmax(0)[token]), token in self._ends, yes))
-            return torch.tensor([closed.is_set()], device=row.device)
+        def is_done(row: Tensor, *_: Any, **__: Any) -> Tensor:
+            return torch.tensor([closed.is_set() or writer.is_full(ids)], device=row.device)
 
-        options: dict[str, Any] = {"logits_processor": [before_token], "stopping_criteria": [after_token]}
-        if settings.temperature:
-            options |= {
-                "do_sample": True,
-                "temperature": settings.temperature,
-                "top_p": settings.top_p,
-                "top_k": 0,
-            }
         with ThreadPoolExecutor(1) as thread:
-            work = thread.submit(self._generate, inputs, settings.max_new_tokens, settings.seed, **options)
+            most = writer.limit + writer.spare
+            work = thread.submit(self._generate, inputs, most, pick, stopping_criteria=[is_done])
             work.add_done_callback(lambda _: found.put(None))
             try:
                 yield from iter(found.get, None)
@@ -214,35 +256,53 @@ class _HubEngine(Engine):
     def generate(
         self, scene: Encoded, query: str | Query, decoding: Decoding | None = None
     ) -> Generator[Answer, None, None]:
-        settings = for_call(self._settings, decoding)
-        inputs = self._inputs(scene, query, settings.max_new_tokens)
-        counts = inputs["input_ids"].shape[1], settings.max_new_tokens
-        with closing(self._tokens(inputs, settings)) as tokens:
-            yield from answers_so_far(tokens, self._text, *counts, decoding)
+        scene, settings, boxes = cast(Pictures, scene), self.settings_for(decoding), self._prompter.boxes
+        inputs = self._inputs(scene, query, limit := settings.max_new_tokens)
+        prompt, opened = inputs["input_ids"][0].tolist(), self._prompter.opens[scene.think]
+        spare = min(settings.reasoning_tokens, self._context - len(prompt) - limit)
+        writer = Writer(
+            self._text,
+            partial(spelling, self._tokenizer),
+            len(prompt),
+            *((limit + spare, 0) if opened else (limit, spare)),
+            decoding=decoding or Decoding(),
+            verdicts=self._verdicts,
+            opened=opened,
+            in_pixels=partial(boxes.read, scene.anchor) if boxes else None,
+        )
+        # Many scenes have one prompt, and must not all have one stream.
+        pixels = [zlib.crc32(image.tobytes()) for image in scene.images if settings.temperature]
+        seed = seed_of(settings.seed, pixels, prompt, int(as_question(query).draw))
+        with closing(
+            self._tokens(inputs, writer, Draw(settings.temperature, settings.top_p, seed, 0))
+        ) as tokens:
+            yield from writer.answers(tokens)
 
-    def _logits(self, scene: Encoded, query: str | Query, ids: Sequence[int]) -> Tensor:
-        """Generation is made to take these tokens, after no thought, which works whatever a model needs."""
-        no_thought = self._tokenizer.encode(f"\n{_THOUGHT}\n\n", add_special_tokens=False)
-        forced, seen = [*no_thought * self._prompter.thinks, *ids], list[Tensor]()
+    def _given(self, scene: Encoded, query: str | Query, ids: Sequence[int]) -> list[Token]:
+        """These tokens as the model rates them, after no thought."""
+        no_thought = self._tokenizer.encode(f"\n{CLOSING}\n\n", add_special_tokens=False)
+        forced, seen = [*no_thought * self._prompter.opens[False], *ids], list[Token]()
 
-        def force(_: Tensor, scores: Tensor) -> Tensor:
-            seen.append(scores[0].float().clone())
-            token = torch.tensor(forced[len(seen) - 1], device=scores.device)
-            return torch.zeros_like(scores).index_fill(1, token, 1)
+        def pick(logits: Tensor) -> int:
+            seen.append(self._token(logits, torch.tensor([forced[len(seen)]], device=logits.device)))
+            return seen[-1].id
 
-        self._generate(self._inputs(scene, query, len(forced)), len(forced), logits_processor=[force])
-        return torch.stack(seen[-len(ids) :])
+        inputs = self._inputs(replace(cast(Pictures, scene), think=False), query, len(forced))
+        self._generate(inputs, len(forced), pick)
+        return seen[-len(ids) :]
 
     def yes_probabilities(self, scene: Encoded, queries: Sequence[str | Query]) -> list[float]:
-        if not (self._yes and self._no):
+        firsts = [self._given(scene, query, self._ends[:1])[0] for query in queries]
+        chances = [self._verdicts.chance(token, self._prompter.opens[False]) for token in firsts]
+        if None in chances:
             raise DriveLeoError(f"hf:{self._name} has no single tokens for yes and no; choose another model.")
-        return [self._yes_probability(self._logits(scene, query, self._yes[:1])[0]) for query in queries]
+        return [chance for chance in chances if chance is not None]
 
     def log_prob(self, scene: Encoded, queries: Sequence[str | Query], answers: Sequence[str]) -> list[float]:
         with self._lock:
             targets = [self._prompter.answer_ids(answer, self._ends) for answer in answers]
         return [
-            float(self._logits(scene, query, ids).log_softmax(-1)[range(len(ids)), ids].sum())
+            sum(token.log_prob for token in self._given(scene, query, ids))
             for query, ids in zip(queries, targets, strict=True)
         ]
 

@@ -1,7 +1,7 @@
 """An `hf:` model's inputs, built by its own processor and chat template."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import isqrt
 from typing import Any
 
@@ -9,7 +9,9 @@ from PIL import Image
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.inference.interface import Query, as_query
-from drive_leo.prompts.chat import is_control, opens_a_thought
+from drive_leo.prompts.chat import Markup, is_control, opens_a_thought
+from drive_leo.prompts.turns import Anchor, BoxStyle
+from drive_leo.reasoning import OPENING
 from drive_leo.spec import TILE_SIDE
 
 
@@ -21,6 +23,9 @@ class Pictures:
     labels: tuple[str, ...] = ()
     tiles_each: int = 1
     system_prompt: str = ""
+    state: str = ""
+    think: bool = False
+    anchor: Anchor = field(default_factory=Anchor)
 
     @property
     def nbytes(self) -> int:
@@ -28,18 +33,24 @@ class Pictures:
 
 
 class Prompter:
-    """`thinks` says that the template opens a thought before every answer, and cannot be told not to."""
+    """`boxes` is the model's way to write them, if it is of a family that we know."""
 
-    def __init__(self, name: str, processor: Any) -> None:
-        self.name, self.processor = name, processor
+    def __init__(self, name: str, processor: Any, boxes: BoxStyle | None) -> None:
+        self.name, self.processor, self.boxes = name, processor, boxes
         added = processor.tokenizer.added_tokens_decoder.values()
         self._controls = [token.content for token in added if is_control(token)]
-        self._options = (
-            {"enable_thinking": False} if "enable_thinking" in str(processor.chat_template) else {}
-        )
-        self.thinks = opens_a_thought(
-            processor.tokenizer.decode(self.inputs(Pictures(), "?")["input_ids"][0])
-        )
+        self._switchable = "enable_thinking" in str(processor.chat_template)
+        self.opens = {think: self._opens_a_thought(think) for think in (False, True)}
+        """Whether the prompt opens a thought, with thinking off and on."""
+        self.can_think = self._switchable or OPENING in str(processor.chat_template)
+
+    def _opens_a_thought(self, think: bool) -> bool:
+        ids = self.inputs(Pictures(think=think), "?")["input_ids"][0]
+        return opens_a_thought(self.processor.tokenizer.decode(ids))
+
+    def _said(self, scene: Pictures, text: str) -> str:
+        parts = self.boxes.write(scene.anchor, text) if self.boxes else [text]
+        return "".join(part if isinstance(part, Markup) else self._inert(part) for part in parts)
 
     def _inert(self, text: str) -> str:
         """Processors search the whole prompt for control tokens, so a typed one gets a zero-width space."""
@@ -89,7 +100,8 @@ class Prompter:
     def inputs(self, scene: Pictures, query: str | Query, answer: str | None = None) -> Any:
         query = as_query(query)
         texts = [*(text for exchange in query.history for text in exchange), query.question, answer]
-        said = [self._inert(text) for text in texts if text is not None]
+        said = [self._said(scene, text) for text in texts if text is not None]
+        said[0] = self._inert(scene.state) + said[0]
         if self.processor.chat_template is None:
             return self._without_template(scene, said)
         return self.processor.apply_chat_template(
@@ -99,12 +111,12 @@ class Prompter:
             return_dict=True,
             return_tensors="pt",
             processor_kwargs={"images_kwargs": self._tiling(scene.tiles_each)},
-            **self._options,
+            **{"enable_thinking": scene.think} if self._switchable else {},
         )
 
     def answer_ids(self, answer: str, ends: Sequence[int]) -> list[int]:
         """The tokens that the template gives an answer, up to and with the end of its turn."""
-        if self.thinks:
+        if self.opens[False]:
             return [
                 *self.processor.tokenizer.encode(self._inert(answer.strip()), add_special_tokens=False),
                 ends[0],

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from drive_leo.checkpoints.exclusive import _building_alone
 from drive_leo.errors import DriveLeoError
-from drive_leo.inference.interface import Engine
+from drive_leo.inference.interface import Engine, capped
 from drive_leo.progress import notify
 from drive_leo.spec import DEFAULT_MODEL, Settings, validated
 from drive_leo.storage.files import StrPath
@@ -33,28 +33,30 @@ def load_engine(
 
     `cache_megabytes` bounds the frames, scenes and conversations that are kept in memory.
     """
-    name = str(model)
+    name, given = str(model), dict(settings or {})
     kind, inner = engine_kind(name), name.partition(":")[2]
     if kind == "ours":
-        return _load_our_own(name, device, settings, warn_untrained, dtype, cache_megabytes)
-    if "base" in (settings or {}):
+        engine = _load_our_own(name, device, capped(given), warn_untrained, dtype, cache_megabytes)
+    elif "base" in given:
         raise DriveLeoError(f"--base says where a LoRA run's base is; leave it out for {name}.")
-    chosen = validated(Settings, settings or {}, name)
-    if kind == "hf":
+    elif kind == "hf":
         from drive_leo.inference.hf import load_hf_engine
 
-        return load_hf_engine(inner, device, chosen, dtype)
-    if dtype.lower() != "auto":
+        engine = load_hf_engine(inner, device, validated(Settings, capped(given), name), dtype)
+    elif dtype.lower() != "auto":
         raise DriveLeoError(f"The server of {name} chooses its precision; leave --dtype out.")
-    from drive_leo.inference.openai import load_openai_engine
+    else:
+        from drive_leo.inference.openai import load_openai_engine
 
-    return load_openai_engine(inner, chosen)
+        engine = load_openai_engine(inner, given)
+    engine.seed = engine.settings.seed if "seed" in given else None
+    return engine
 
 
 def _load_our_own(
     name: str,
     device: str,
-    settings: Mapping[str, Any] | None,
+    settings: Mapping[str, Any],
     announce: bool,
     dtype: str,
     cache_megabytes: float | None,
@@ -71,8 +73,11 @@ def _load_our_own(
     where, precision = choose_device(device, dtype)
     packable = where.type == "cpu" and has_bf16(where) and can_pack_bf16()
     packing = packable and precision == torch.bfloat16
+    source = resolve_model(name, settings)
     with _unmapped() if packing else nullcontext():
-        loaded = load_model(resolve_model(name, settings), precision, carry=True)
+        loaded = load_model(source, precision, carry=True)
+    if settings.get("think") and not (source.manifest and source.manifest.spec.think):
+        loaded.processor.check_can_think()
     loaded.model.to(where)
     if packing:
         # The store on disk knows an encoder by its weights, which packing takes out of reach.

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.media.images import MAX_PIXELS, Picture, upright_rgb
+from drive_leo.media.images import Picture, check_shape, upright_rgb
 from drive_leo.prompts.frames import AnyFrame
 from drive_leo.scenes import Frame, Scene
 
@@ -25,7 +26,11 @@ def _from_array(value: Any, name: str) -> Image.Image:
 
 
 def _frame(value: Any, second: int) -> AnyFrame:
+    if isinstance(value, Picture):
+        check_shape(value.image.size, f"Picture {second + 1}")
     if isinstance(value, Frame | Picture):
+        if not isinstance(value.path, str | os.PathLike) or not isinstance(value.time, Real):
+            raise DriveLeoError(f"Frame {second + 1} needs a path and a time in seconds; give those.")
         return value
     if isinstance(value, str | os.PathLike):
         return Frame(os.path.abspath(os.path.expanduser(value)), float(second))
@@ -33,17 +38,13 @@ def _frame(value: Any, second: int) -> AnyFrame:
     if not isinstance(value, Image.Image) and not hasattr(value, "__array__"):
         raise DriveLeoError(f"{name} is a {type(value).__name__}; give a path, a PIL image or an array.")
     image = value if isinstance(value, Image.Image) else _from_array(value, name)
-    if not 0 < image.width * image.height <= MAX_PIXELS:
-        raise DriveLeoError(
-            f"{name} is {image.width} × {image.height} px; give one of 1 to {MAX_PIXELS:,} pixels."
-        )
+    check_shape(image.size, name)
     return Picture(upright_rgb(image), float(second), path=name.lower())
 
 
 def as_frames(media: Any) -> tuple[AnyFrame, ...]:
     """A Scene; or paths, PIL images, arrays or frames in time order, a second apart; or just one of those."""
-    if isinstance(media, Scene):
-        return media.frames
+    media = media.frames if isinstance(media, Scene) else media
     several = (
         isinstance(media, Iterable) and not isinstance(media, str | bytes) and getattr(media, "ndim", 4) == 4
     )

@@ -4,7 +4,7 @@ import math
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -13,45 +13,47 @@ import torch
 from torch import Tensor
 
 from drive_leo.errors import DriveLeoError, first_line
-from drive_leo.inference.decoding import Batch, Branch, EncodedScene, Past, Sampler, next_logits
-from drive_leo.inference.fixed_steps import FixedBatch
-from drive_leo.inference.interface import abandoned
-from drive_leo.inference.writing import Token
+from drive_leo.inference.decoding import Batch, Branch, Past, Prefix, shared_start
+from drive_leo.inference.drafting import draft
+from drive_leo.inference.interface import Answer, abandoned
+from drive_leo.inference.sampling import Draw, choose, summary, token_of
+from drive_leo.inference.writing import Token, Writer
+from drive_leo.inputs import moved
 from drive_leo.progress import notify
 from drive_leo.recent import Recent
-from drive_leo.spec import Settings
 
 BRANCH_TOKENS = 8192
-"""Questions join the batch until their prompts and answers could take this many tokens,"""
+"""Questions join the batch until their prompts and usual answers could take this many tokens,"""
 SCENE_TOKENS = 16384
-"""or their scenes take this many,"""
+"""or their scenes take this many, each counted as the longest,"""
 MOST_ROWS, MOST_SCENES = 64, 8
-"""or there are this many questions, or scenes."""
+"""or there are this many questions. No scene is encoded while this many are at work."""
+LIVE_TOKENS = 32768
+"""If long answers grow past this many, the newest question waits, and is later read again."""
 BURST = 8
-"""Fixed steps between two looks at the queue."""
+"""A GPU's steps between two looks at its tokens."""
+_USUAL_ANSWER = 256
 _LINGER_SECONDS = 0.05
 NOT_FINITE = "The model's output is not finite, so its weights are damaged; load others."
 
 Done = TypeVar("Done")
 
 
+@dataclass(eq=False)
 class Request:
     """One question. Its caller reads `tokens()`, and calls `leave()` when it wants no more.
 
     With a `given` answer nothing is decoded: its tokens are scored in the prefill.
     """
 
-    def __init__(
-        self, scene: EncodedScene, prompt: list[int], settings: Settings, follows: bool, given: Sequence[int]
-    ) -> None:
-        self.scene, self.prompt, self.settings, self.follows, self.given = (
-            scene,
-            prompt,
-            settings,
-            follows,
-            given,
-        )
-        self.sampler = Sampler(scene, prompt, settings)
+    prefix: Prefix
+    prompt: list[int]
+    writer: Writer
+    draw: Draw
+    follows: bool
+    given: Sequence[int] = ()
+
+    def __post_init__(self) -> None:
         self.written: list[int] = []
         self.outbox: queue.SimpleQueue[Token | Exception] = queue.SimpleQueue()
         self.alone = self._left = False
@@ -59,7 +61,13 @@ class Request:
 
     @property
     def room(self) -> int:
-        return len(self.prompt) + (len(self.given) or self.settings.max_new_tokens)
+        return len(self.prompt) + (len(self.given) or min(self.writer.limit, _USUAL_ANSWER))
+
+    @property
+    def left(self) -> int:
+        """The tokens up to the next point at which it may be full."""
+        to_limit = self.writer.limit - len(self.written)
+        return to_limit if to_limit > 0 else to_limit + self.writer.spare
 
     @property
     def gone(self) -> bool:
@@ -72,6 +80,10 @@ class Request:
         while not isinstance(item := self.outbox.get(), Exception):
             yield item
         raise item
+
+    def answers(self, *, only_last: bool) -> Iterator[Answer]:
+        yield from self.writer.answers(self.tokens(), only_last=only_last)
+        self.leave()
 
 
 @dataclass
@@ -105,10 +117,19 @@ class Scheduler:
     """
 
     def __init__(
-        self, new_batch: Callable[[], Batch], end_token: int, yes: list[int], no: list[int], past_bytes: float
+        self,
+        new_batch: Callable[[], Batch],
+        end_token: int,
+        watched: Sequence[int],
+        past_bytes: float,
+        burst: bool,
+        free_rows: int,
     ) -> None:
-        self._new_batch, self.end_token, self._yes, self._no = new_batch, end_token, yes, no
+        """Each token comes with the odds of the `watched` ones. A step reads `free_rows` as fast as one."""
+        self._new_batch, self.end_token, self._watched = new_batch, end_token, watched
+        self._burst, self._free_rows = burst, free_rows
         self._batch = new_batch()
+        self._watching = torch.tensor(watched, dtype=torch.long, device=self._batch.device)
         self._pasts: Recent[tuple[str, tuple[int, ...]], Past] = Recent(past_bytes, 256)
         self._changed = threading.Condition()
         self._arrived: list[Request] = []
@@ -148,6 +169,7 @@ class Scheduler:
                     lambda: bool(self._arrived or self._tasks), _LINGER_SECONDS
                 )
                 if not self._working:
+                    self._batch.rest()
                     return False
             self._waiting += self._arrived
             self._arrived = []
@@ -168,9 +190,10 @@ class Scheduler:
         requests = list(self._running)
         try:
             self._drop_gone()
+            self._make_room()
             if (
                 self._tasks
-                and len({request.scene for request in (*self._running, *self._waiting)}) < MOST_SCENES
+                and len({request.prefix for request in (*self._running, *self._waiting)}) < MOST_SCENES
             ):
                 self._do(self._tasks.popleft())
             elif requests := self._admissible():
@@ -197,92 +220,125 @@ class Scheduler:
             else:
                 self._waiting.remove(request)
 
+    def _make_room(self) -> None:
+        while len(self._running) > 1 and _live(self._running) > LIVE_TOKENS:
+            newest, branch = self._running.popitem()
+            self._batch.rewind(branch, 0)
+            self._waiting.insert(0, newest)
+
     def _admissible(self) -> list[Request]:
         """The first scene's waiting questions, if all fit. Any batch then gives them the same first pass."""
         requests: list[Request] = []
         for request in self._waiting:
-            if request.scene is self._waiting[0].scene:
+            if request.prefix is self._waiting[0].prefix:
                 if not _fits([*requests, request]):
                     break
                 requests.append(request)
         return requests if requests and _fits([*self._running, *requests]) else []
 
+    def _source(self, request: Request, others: Iterable[Branch]) -> tuple[Past | Branch | None, int]:
+        """What saves the most reading: an earlier turn, or another question that starts alike."""
+        digest, ids = request.prefix.digest, (request.prompt + request.written)[:-1]
+        pasts = [past for (scene, _), past in self._pasts.items() if request.follows and scene == digest]
+        sources: list[tuple[Past | Branch | None, int]] = [(None, 0), *((p, p.usable(ids)) for p in pasts)]
+        sources += [(branch, shared_start(branch.ids, ids)) for branch in others if not branch.states]
+        return max(sources, key=lambda source: source[1])
+
     def _prefill(self, requests: list[Request]) -> None:
-        room, unread = sum(request.room for request in requests), {}
+        """The draws of one question read it once, and then fork."""
+        batch, runs, twins = self._batch, {}, {}
         for request in requests:
-            path = request.prompt + request.written
-            pasts = [
-                past
-                for (scene, _), past in self._pasts.items()
-                if request.follows and scene == request.scene.digest
-            ]
-            past = max(pasts, key=lambda each: each.usable(path), default=None)
-            known = past.usable(path) if past else 0
-            self._running[request] = branch = self._batch.open(request.scene, room, past, known)
+            path = [*request.prompt, *request.written, *request.given[:-1]]
+            twins[request] = twin = tuple(path), len(request.given)
+            if twin not in runs:
+                branch = batch.open(request.prefix, *self._source(request, (run[0] for run in runs.values())))
+                runs[twin] = batch.extend(branch, path[len(branch.ids) :])
+        hidden = dict(zip(runs, batch.read(list(runs.values())), strict=True))
+        for request, twin in twins.items():
+            self._running[request] = batch.open(request.prefix, runs[twin][0], len(twin[0]))
             self._waiting.remove(request)
-            unread[branch] = [*path[known:], *request.given[:-1]]
-        hidden = dict(zip(requests, self._batch.grow(unread), strict=True))
+        for branch, _, _ in runs.values():
+            batch.rewind(branch, 0)
         for request in requests:
             if request.given:
-                self._score(request, hidden.pop(request))
-            elif request.scene.states:
+                self._score(request, hidden[twins.pop(request)])
+            elif request.prefix.states:
                 # An answer may come back as other tokens, and state cannot be wound back to here.
                 self._remember(request)
-        if hidden:
-            self._choose(list(hidden), next_logits(self._batch.model, list(hidden.values())))
+        if twins:
+            ends = list(dict.fromkeys(twins.values()))
+            logits = batch.logits(torch.stack([hidden[twin][-1] for twin in ends]))
+            if len(ends) < len(twins):
+                logits = logits[[ends.index(twin) for twin in twins.values()]]
+            rows = self._choose([(request, 0) for request in twins], logits)[1].tolist()
+            self._write_all(list(twins), [[row] for row in rows])
 
     def _score(self, request: Request, hidden: Tensor) -> None:
-        logits = self._batch.model.logits(hidden[-len(request.given) :])
+        logits = self._batch.logits(hidden[-len(request.given) :])
         total = float(logits.log_softmax(-1)[range(len(logits)), request.given].sum())
         _check_finite([request], [total])
-        self._batch.close(self._running.pop(request))
+        self._batch.rewind(self._running.pop(request), 0)
         request.outbox.put(Token(request.given[-1], total, True))
 
+    def _choose(self, rows: Sequence[tuple[Request, int]], logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row is a request's, so many tokens ahead of its last. Gives the tokens, and their summary."""
+        tokens = choose(logits, [each.draw._replace(place=len(each.written) + ahead) for each, ahead in rows])
+        top = max(request.writer.decoding.logprobs or 0 for request, _ in rows)
+        return tokens, summary(logits, tokens, self._watching, top)
+
     def _decode(self, requests: list[Request]) -> None:
-        last = {self._running[request]: request.written[-1] for request in requests}
-        if not isinstance(self._batch, FixedBatch) or any(
-            request.settings.temperature for request in requests
-        ):
-            hidden = self._batch.grow({branch: [token] for branch, token in last.items()})
-            self._choose(requests, next_logits(self._batch.model, hidden))
+        scenes = list(dict.fromkeys(request.prefix for request in requests))
+        requests = sorted(requests, key=lambda request: scenes.index(request.prefix))
+        if len(requests) < self._free_rows and not scenes[0].states:
+            self._decode_drafts(requests)
             return
-        steps = min(
-            BURST, max(request.settings.max_new_tokens - len(request.written) for request in requests)
-        )
-        rows = self._batch.burst(last, steps)
-        _check_finite(requests, [sum(log_prob for _, log_prob in row) for row in rows])
-        for request, row in zip(requests, rows, strict=True):
-            for token, log_prob in row:
-                if request in self._running:
-                    self._write(request, token, log_prob, None)
+        branches, found = [self._running[request] for request in requests], []
+        tokens = moved(torch.tensor([request.written[-1] for request in requests]), self._batch.device)
+        for ahead in range(min(BURST, max(request.left for request in requests)) if self._burst else 1):
+            logits = self._batch.logits(self._batch.step(branches, tokens))
+            tokens, table = self._choose([(request, ahead) for request in requests], logits)
+            found.append(table)
+        steps = torch.stack(found, 1).tolist()
+        for request, branch, rows in zip(requests, branches, steps, strict=True):
+            branch.ids[-len(rows) :] = [request.written[-1], *(int(row[0]) for row in rows[:-1])]
+        self._write_all(requests, steps)
 
-    def _choose(self, requests: list[Request], logits: Tensor) -> None:
-        totals = logits.logsumexp(-1)
-        _check_finite(requests, totals.tolist())
-        rows = zip(requests, logits, logits.argmax(-1).tolist(), strict=True)
-        tokens = [request.sampler.choose(row, likeliest) for request, row, likeliest in rows]
-        log_probs = (logits[range(len(requests)), tokens] - totals).tolist()
-        for request, row, token, log_prob in zip(requests, logits, tokens, log_probs, strict=True):
-            first = not request.written and self._yes and self._no
-            yes = (
-                float((row[self._yes].logsumexp(0) - row[self._no].logsumexp(0)).sigmoid()) if first else None
-            )
-            self._write(request, token, log_prob, yes)
+    def _decode_drafts(self, requests: list[Request]) -> None:
+        most = self._free_rows // len(requests) - 1
+        drafts = {each: draft(each.prompt + each.written, min(most, each.left - 1)) for each in requests}
+        runs = [
+            self._batch.extend(self._running[each], [each.written[-1], *drafts[each]]) for each in requests
+        ]
+        places = [(request, ahead) for request in requests for ahead in range(1 + len(drafts[request]))]
+        rows = self._choose(places, self._batch.logits(torch.cat(self._batch.read(runs))))[1].tolist()
+        kept = []
+        for request, (branch, start, end) in zip(requests, runs, strict=True):
+            own, rows = rows[: end - start], rows[end - start :]
+            right = shared_start(drafts[request], [int(row[0]) for row in own])
+            self._batch.rewind(branch, start + 1 + right)
+            kept.append(own[: 1 + right])
+        self._write_all(requests, kept)
 
-    def _write(self, request: Request, token: int, log_prob: float, yes: float | None) -> None:
-        if token == self.end_token or len(request.written) + 1 == request.settings.max_new_tokens:
-            self._finish(request)
-        request.written.append(token)
-        request.outbox.put(Token(token, log_prob, token == self.end_token, yes))
+    def _write_all(self, requests: list[Request], steps: list[list[list[float]]]) -> None:
+        _check_finite(requests, [sum(row[1] for row in rows) for rows in steps])
+        for request, rows in zip(requests, steps, strict=True):
+            for row in rows:
+                token = token_of(row, self._watched, request.writer.decoding.logprobs or 0, [self.end_token])
+                request.written.append(token.id)
+                if last := token.ends or request.writer.is_full(request.written):
+                    self._finish(request)
+                request.outbox.put(token)
+                if last:
+                    break
 
     def _remember(self, request: Request) -> None:
-        if request.settings.max_new_tokens > 1:
+        if request.writer.limit > 1:
             past = self._batch.past(self._running[request])
-            self._pasts.put((request.scene.digest, past.ids), past)
+            self._pasts.put((request.prefix.digest, past.ids), past)
 
     def _finish(self, request: Request) -> None:
         self._remember(request)
-        self._batch.close(self._running.pop(request))
+        self._batch.rewind(self._running.pop(request), 0)
 
     def _recover(self, suspects: list[Request], error: Exception) -> None:
         """Start the batch afresh, with each suspect alone, so that only the one at fault fails."""
@@ -302,15 +358,18 @@ class Scheduler:
         self._waiting = again + others
 
 
+def _live(requests: Iterable[Request]) -> int:
+    return sum(len(request.prompt) + len(request.written) for request in requests)
+
+
 def _fits(requests: Sequence[Request]) -> bool:
+    scenes = {request.prefix for request in requests}
     return len(requests) == 1 or (
         len(requests) <= MOST_ROWS
         and not any(request.alone for request in requests)
         and sum(request.room for request in requests) <= BRANCH_TOKENS
-        and (
-            len(scenes := {request.scene for request in requests}) == 1
-            or sum(s.tokens for s in scenes) <= SCENE_TOKENS
-        )
+        and _live(requests) <= LIVE_TOKENS // 2
+        and (len(scenes) == 1 or len(scenes) * max(each.tokens for each in scenes) <= SCENE_TOKENS)
     )
 
 

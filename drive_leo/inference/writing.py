@@ -2,34 +2,50 @@
 
 import math
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.inference.interface import Answer, Decoding
-from drive_leo.spec import Settings, validated
+from drive_leo.inference.interface import Answer, Chosen, Decoding, LogProb, overridden
+from drive_leo.reasoning import OPENING, Split, split_reasoning
+from drive_leo.spec import Settings
 
-Chosen = TypeVar("Chosen", bound=Settings)
-SCENE_SETTINGS = ("frames", "max_tiles", "system_prompt")
+SCENE_SETTINGS = ("frames", "max_tiles", "system_prompt", "think", "frame_times")
 DECODING_SETTINGS = {"max_new_tokens", "temperature", "top_p", "seed"}
+_OFF_UNLESS_SET = {"think": None, "frame_times": False, "video": False}
 
 
 class Token(NamedTuple):
-    """`yes` is P(yes) / (P(yes) + P(no)), at an answer's first token alone."""
+    """`verdicts` has the log-probabilities of the tokens for yes and no, and `top` of the likeliest ones."""
 
     id: int
     log_prob: float
     ends: bool
-    yes: float | None = None
+    verdicts: Mapping[int, float] = {}
+    top: Sequence[tuple[int, float]] = ()
 
 
-def for_call(settings: Chosen, decoding: Decoding | None) -> Chosen:
-    """The model's settings, with a call's own decoding laid over them."""
-    if decoding is None:
-        return settings
-    given = {key: value for key, value in asdict(decoding).items() if value is not None and key != "stop"}
-    return _with(settings, given)
+@dataclass(frozen=True)
+class Verdicts:
+    """The tokens that spell yes and no: at the start of an answer, and after a thought."""
+
+    plain: tuple[list[int], list[int]] = ([], [])
+    reasoned: tuple[list[int], list[int]] = ([], [])
+
+    @property
+    def ids(self) -> list[int]:
+        return sorted({each for word in (*self.plain, *self.reasoned) for each in word})
+
+    def chance(self, token: Token, reasoned: bool) -> float | None:
+        """P(yes) / (P(yes) + P(no)) where this token stands."""
+        words = [[token.verdicts[each] for each in word] for word in (self.plain, self.reasoned)[reasoned]]
+        if not all(words):
+            return None
+        most = max(map(max, words))
+        yes, no = (sum(math.exp(each - most) for each in word) for word in words)
+        return yes / (yes + no)
 
 
 def for_scene(settings: Chosen, given: Mapping[str, Any] | None) -> Chosen:
@@ -37,12 +53,22 @@ def for_scene(settings: Chosen, given: Mapping[str, Any] | None) -> Chosen:
         raise DriveLeoError(
             f"{unknown[0]} cannot be set for one scene; choose from {', '.join(SCENE_SETTINGS)}."
         )
-    return _with(settings, given) if given else settings
+    return overridden(settings, given) if given else settings
 
 
-def _with(settings: Chosen, given: Mapping[str, Any]) -> Chosen:
-    checked = validated(Settings, given, "This call")
-    return settings.model_copy(update={key: getattr(checked, key) for key in given})
+def described(settings: Settings, prompt_keys: Iterable[str], reasons: bool) -> dict[str, Any]:
+    """An engine's `prompt` and `decoding`. What has no effect is left out, so stored work still matches."""
+    values = settings.model_dump(mode="json")
+    prompt = {key: value for key, value in values.items() if key in {*prompt_keys} - {*_OFF_UNLESS_SET}}
+    prompt |= {key: values[key] for key, off in _OFF_UNLESS_SET.items() if values.get(key, off) != off}
+    keys = DECODING_SETTINGS | ({"reasoning_tokens"} if reasons else set())
+    return {"prompt": prompt, "decoding": {key: value for key, value in values.items() if key in keys}}
+
+
+def spelling(tokenizer: Any, token: int) -> str:
+    """After another token, since some tokenizers drop the space that opens a text."""
+    before = tokenizer.encode("a", add_special_tokens=False)
+    return str(tokenizer.decode([*before, token])[len(tokenizer.decode(before)) :])
 
 
 def _settled(text: str, stop: Sequence[str]) -> str:
@@ -52,34 +78,82 @@ def _settled(text: str, stop: Sequence[str]) -> str:
     return text[: len(text) - max(begun, default=0)].rstrip()
 
 
-def answers_so_far(
-    tokens: Iterable[Token],
-    text_of: Callable[[list[int]], str],
-    prompt_tokens: int,
-    limit: int,
-    decoding: Decoding | None,
-    *,
-    only_last: bool = False,
-) -> Iterator[Answer]:
-    """An answer for each token, up to the end token, a stop or the limit. `text_of` leaves white space in."""
-    stop = [each for each in (decoding.stop if decoding else ()) if each]
-    ids: list[int] = []
-    log_prob, yes, shown = 0.0, None, ""
-    for token in tokens:
-        ids.append(token.id)
-        log_prob, yes = log_prob + token.log_prob, token.yes if yes is None else yes
-        last = token.ends or len(ids) == limit
-        if only_last and not (last or stop):
-            continue
-        text = text_of(ids).lstrip()
-        stopped = [text.index(each) for each in stop if each in text]
-        counts = prompt_tokens, len(ids), math.exp(log_prob / len(ids))
-        if last or stopped:
-            text = text[: min(stopped, default=None)].strip()
-            chance = yes if re.match(r"(yes|no)\b", text, re.IGNORECASE) else None
-            yield Answer(text, chance, not (token.ends or stopped), *counts, ids=tuple(ids))
-            return
-        if (settled := _settled(text, stop)).startswith(shown):
-            shown = settled
-        if not only_last:
-            yield Answer(shown, None, False, *counts)
+@dataclass(frozen=True)
+class Writer:
+    """One question's. `text_of` leaves white space and a thought's tags in; `opened`: the prompt has one.
+
+    An answer may take `limit` tokens, and `spare` more if it turns out to open with a thought.
+    """
+
+    text_of: Callable[[Sequence[int]], str]
+    spell: Callable[[int], str]
+    prompt_tokens: int
+    limit: int
+    spare: int = 0
+    decoding: Decoding = field(default_factory=Decoding)
+    verdicts: Verdicts = Verdicts()
+    opened: bool = False
+    in_pixels: Callable[..., str] | None = None
+
+    def is_full(self, ids: Sequence[int]) -> bool:
+        if len(ids) != self.limit or not self.spare:
+            return len(ids) >= self.limit + self.spare
+        text = self.text_of(ids).lstrip()
+        return not (text.startswith("<") and split_reasoning(text).reasoning)
+
+    def _split(self, written: str, whole: bool) -> Split:
+        text = self.in_pixels(written, partial=not whole) if self.in_pixels else written
+        return split_reasoning(text, self.opened, whole=whole)
+
+    def _chance(self, tokens: Sequence[Token], ids: Sequence[int]) -> float | None:
+        def said(count: int) -> Split:
+            return split_reasoning(self.text_of(ids[: count + 1]), self.opened)
+
+        first = min(
+            len(ids) - 1, bisect_left(range(len(ids)), True, key=lambda n: bool(said(n).answer.strip()))
+        )
+        return self.verdicts.chance(tokens[first], said(first).answer != self.text_of(ids[: first + 1]))
+
+    def answers(self, source: Iterable[Token], *, only_last: bool = False) -> Iterator[Answer]:
+        """An answer for each token, up to the end token, a stop or the limit. No stop ends a thought."""
+        stop = [each for each in self.decoding.stop if each]
+        tokens, ids, log_probs = list[Token](), list[int](), list[LogProb]()
+        total, text, reasoning = 0.0, "", ""
+        for token in source:
+            tokens.append(token)
+            ids.append(token.id)
+            total += token.log_prob
+            if self.decoding.logprobs is not None:
+                top = tuple((self.spell(each), odds) for each, odds in token.top)
+                log_probs.append(LogProb(self.spell(token.id), token.log_prob, top))
+            last = token.ends or self.is_full(ids)
+            if only_last and not (last or stop):
+                continue
+            written = self.text_of(ids)
+            parts = self._split(written, last)
+            said = parts.answer.lstrip()
+            if written[-1:].isspace() and said and not said[-1].isspace():
+                said += written[len(written.rstrip()) :]  # A stop may end in white space.
+            stopped = [said.index(each) for each in stop if each in said]
+            if last := last or bool(stopped):
+                text, reasoning = said[: min(stopped, default=None)].strip(), parts.reasoning
+            else:
+                # What has been shown is never taken back.
+                text = new if (new := _settled(said, stop)).startswith(text) else text
+                reasoning = new if (new := _settled(parts.reasoning, ())).startswith(reasoning) else reasoning
+            if last or not only_last:
+                verdict = last and re.match(r"(yes|no)\b", text, re.IGNORECASE)
+                yield Answer(
+                    text,
+                    self._chance(tokens, ids) if verdict else None,
+                    cut_short=last and not (token.ends or stopped),
+                    prompt_tokens=self.prompt_tokens,
+                    tokens=len(ids),
+                    confidence=math.exp(total / len(ids)),
+                    reasoning=reasoning or None,
+                    written=(f"{OPENING}\n" * self.opened + written).strip(),
+                    ids=tuple(ids),
+                    logprobs=tuple(log_probs),
+                )
+            if last:
+                return

@@ -23,7 +23,7 @@ QUERY_BLOCK = 512
 # cuDNN plans anew for each length, and ours changes with every step and token.
 _WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
-KeysAndValues = tuple[tuple[Tensor, Tensor], ...]
+KeysAndValues = dict[int, tuple[Tensor, Tensor]]
 
 
 class Attention(Protocol):
@@ -117,11 +117,11 @@ class PrefillAttention:
     """Causal attention that keeps each layer's keys and values, or its state, for the questions to come."""
 
     def __init__(self) -> None:
-        self.layers: list[tuple[Tensor, Tensor]] = []
+        self.layers: KeysAndValues = {}
         self.states: dict[int, State] = {}
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        self.layers.append((key.contiguous(), value.contiguous()))
+        self.layers[layer] = key.contiguous(), value.contiguous()
         return _causal(query, key, value, scale)
 
     def carry(self, layer: int, rule: Rule, inputs: Tensor) -> Tensor:

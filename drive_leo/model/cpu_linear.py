@@ -95,6 +95,10 @@ class _PackedLinear(nn.Module):
         return outputs
 
 
+def is_packed(model: nn.Module) -> bool:
+    return any(isinstance(module, _PackedLinear) for module in model.modules())
+
+
 def _is_large(layer: Any) -> bool:
     plain = type(layer) is nn.Linear or (isinstance(layer, nn.Linear) and hasattr(layer, "down"))
     return plain and layer.weight.numel() >= SMALLEST_WEIGHT

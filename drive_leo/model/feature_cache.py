@@ -28,6 +28,8 @@ def _name(tile: Tensor) -> str:
     digest = hashlib.sha256(_bytes(tile))
     if tile.shape[1] != tile.shape[2]:
         digest.update(str(tile.shape[1]).encode())
+    if len(tile) != 3:
+        digest.update(f"{len(tile)} channels".encode())
     return digest.hexdigest()[:32]
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from drive_leo.workflows.clips import Answers, Questions, checked_questions, frames_of
+from drive_leo.arguments import typed_call
+from drive_leo.workflows.clips import Answers, Model, Questions, checked_questions, checked_scene
 from drive_leo.workflows.engines import AnyModel, as_engine
 
 
+@typed_call
 def ask(
     media: Any,
     questions: Questions,
@@ -16,13 +18,15 @@ def ask(
     device: str = "auto",
     dtype: str = "auto",
     settings: Mapping[str, Any] | None = None,
+    system_prompt: str | None = None,
+    state: Mapping[str, Any] | None = None,
+    think: bool | None = None,
 ) -> Answers:
-    """An answer to each question, about images in time order (paths, PIL images or arrays) or one video.
+    """An answer to each question, about a Scene, images in time order (paths, PIL images, arrays) or a video.
 
-    Of a video, the model is given the five frames at 1 Hz that end at `at` seconds, or else on its last.
+    Its arguments are those of `load` and of `Model.encode`.
     """
-    asked = checked_questions(questions)
     # The files are checked first, since a model takes a while to load.
-    with frames_of(media, at) as frames:
-        engine = as_engine(model, device, settings, dtype)
-        return Answers(engine.answer(engine.encode(frames), asked), asked)
+    asked, scene = checked_questions(questions), checked_scene(media, at, state, system_prompt)
+    loaded = Model(as_engine(model, device, settings, dtype))
+    return loaded.encode(scene, at=at, system_prompt=system_prompt, think=think).ask(asked)

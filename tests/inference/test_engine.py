@@ -17,7 +17,7 @@ from drive_leo.inference import scheduler
 from drive_leo.inference.interface import Decoding, Query, overlapped
 from drive_leo.inference.pictures import as_frames
 from drive_leo.inference.scene_engine import SceneEngine
-from drive_leo.inference.writing import Token, answers_so_far
+from drive_leo.inference.writing import Token, Writer
 from drive_leo.model import cpu_linear
 from drive_leo.prompts.trees import Tree, Turn
 from tests.model.helpers import TINY_ROSE, load, run, stir
@@ -48,7 +48,7 @@ def slow_answer(loaded, frames, query, limit=6):
     """The whole sequence again for every token, with nothing kept."""
     processor, chat = loaded.processor, loaded.processor.chat
     plan = processor.plan(frames)
-    root, prompt, ids = processor.root(plan), processor.prompt(plan.lead, query.question, query.history), []
+    root, prompt, ids = processor.root(plan), processor.prompt(plan.anchor, query.question, query.history), []
     while len(ids) < limit and chat.end_token not in ids:
         ids.append(int(run(loaded.model, Tree(root, [Turn(prompt + ids, [0])])).logits.argmax()))
     return chat.decode(ids)
@@ -91,7 +91,7 @@ def test_scenes_share_a_batch_and_each_answer_is_the_slow_one(loaded, scenes, mo
     clips = [scenes[0].frames, (), scenes[1].frames[:1], scenes[2].frames]
     calls = [(engine.encode(frames), QUESTIONS) for frames in clips]
     passes, recording = record_passes(loaded.model)
-    found = [[answer.text for answer in each.result()] for each in ask_at_once(engine, calls)]
+    found = [[answer.written for answer in each.result()] for each in ask_at_once(engine, calls)]
     recording.remove()
     assert found == [[slow_answer(loaded, frames, Query(each)) for each in QUESTIONS] for frames in clips]
     assert len({text for texts in found for text in texts}) > 3
@@ -146,7 +146,10 @@ def test_a_frame_is_encoded_once_whichever_clips_files_and_cameras_share_it(leo,
     encoded = list(overlapped(engine, lambda clip: engine.encode(clip, settings=settings), clips))
     assert sum(tiles) == 7
     Image.fromarray(noise(0)).save(tmp_path / "copy.png")
-    assert engine.encode([*as_frames(tmp_path / "copy.png"), *clips[0][1:]], settings=settings) is encoded[0]
+    assert (
+        engine.encode([*as_frames(tmp_path / "copy.png"), *clips[0][1:]], settings=settings).prefix
+        is encoded[0].prefix
+    )
     engine.encode([replace(frame, time=0, camera=str(frame.time)) for frame in clips[1]])
     assert sum(tiles) == 7
     fresh = SceneEngine(leo, "tiny")
@@ -163,7 +166,7 @@ def test_a_follow_up_reads_none_of_its_history_again(loaded, scenes, fixed_steps
         passes, recording = record_passes(loaded.model)
         (answer,) = engine.answer(scene, [query])
         recording.remove()
-        assert answer.text == slow_answer(loaded, frames, query)
+        assert answer.written == slow_answer(loaded, frames, query)
         # A random model's last answer may come back as other tokens, and is then read again.
         before = engine.count_tokens(Query(history[-1][0], history[:-1])) if history else 0
         assert passes[0] <= engine.count_tokens(query) - before
@@ -174,7 +177,7 @@ def test_caches_keep_to_their_budget_and_the_engine_lets_go_of_the_model(tiny_mo
     engine = SceneEngine(load(tiny_model), "tiny", cache_megabytes=0.1)
     held = weakref.WeakSet()
     for seed in range(40):
-        held.add(scene := engine.encode(as_frames(noise(seed))))
+        held.add((scene := engine.encode(as_frames(noise(seed)))).prefix)
         engine.answer(scene, QUESTIONS, Decoding(2))
     caches = engine._frames._held, engine._scenes, engine.scheduler._pasts
     assert 0.05 * 2**20 < sum(cache.nbytes for cache in caches) <= 0.1 * 2**20
@@ -248,7 +251,7 @@ def test_decoding_goes_with_the_call(leo, scenes):
 def test_the_chance_of_yes_is_there_whatever_the_answer(leo, scenes):
     engine, chat = SceneEngine(leo, "tiny"), leo.processor.chat
     plan = leo.processor.plan(scenes[0].frames)
-    turns = [leo.processor.turn("", question, "") for question in QUESTIONS]
+    turns = [leo.processor.turn(plan.anchor, question, "") for question in QUESTIONS]
     chances = run(leo.model, Tree(leo.processor.root(plan), turns)).logits.softmax(-1)
     yes, no = (chances[:, chat.first_tokens(word)].sum(1) for word in ("yes", "no"))
     found = engine.yes_probabilities(engine.encode(scenes[0].frames), QUESTIONS)
@@ -270,7 +273,7 @@ def test_text_only_grows_and_ends_before_a_stop(stop, texts, cut_short):
         return b"".join(pieces[each] for each in ids).decode(errors="replace")
 
     tokens = [Token(index, -1.0, False) for index in range(6)]
-    answers = list(answers_so_far(tokens, text_of, 0, 6, Decoding(stop=stop)))
+    answers = list(Writer(text_of, str, 0, 6, decoding=Decoding(stop=stop)).answers(tokens))
     assert ([each.text for each in answers], answers[-1].cut_short) == (texts, cut_short)
 
 

@@ -28,11 +28,12 @@ def test_a_base_answers_alike_through_transformers_and_through_the_engine(model_
 
 
 @pytest.mark.parametrize("template_opens_it", [True, False])
-def test_thinking_is_never_taken_for_the_answer(tmp_path, capsys, template_opens_it):
+def test_thinking_is_never_taken_for_the_answer(tmp_path, template_opens_it):
     base = bases.make_qwen(tmp_path, "qwen3_5", "<think>\n" * template_opens_it)
     engine, tokenizer = load_engine(f"hf:{base}"), hf.AutoTokenizer.from_pretrained(base)
-    assert ("thinks before it answers" in capsys.readouterr().err) == template_opens_it
-    script = tokenizer.encode("<think>\n" * (not template_opens_it) + "No, no.\n</think>\n\nYes<|im_end|>")
+    script = tokenizer.encode(
+        "<think>\n" * (not template_opens_it) + "No, no. " * 40 + "\n</think>\n\nYes<|im_end|>"
+    )
 
     def ask(limit):
         # The random model is made to say the script.
@@ -43,7 +44,9 @@ def test_thinking_is_never_taken_for_the_answer(tmp_path, capsys, template_opens
         with forcing:
             return engine.answer(engine.encode(()), [QUESTION], Decoding(limit))[0]
 
-    whole, cut = ask(40), ask(4)
+    whole, cut = ask(None), ask(4)
     assert (whole.text, whole.cut_short) == ("Yes", False)
+    assert whole.reasoning == ("No, no. " * 40).strip() and whole.tokens > engine.settings.max_new_tokens
+    assert whole.written == f"<think>\n{whole.reasoning} \n</think>\n\nYes"
     assert whole.yes_probability > 0.99
     assert (cut.text, cut.cut_short, cut.yes_probability) == ("", True, None)

@@ -75,7 +75,9 @@ def test_each_turn_equals_its_own_path_in_plain_causal_attention(leo, scenes, pa
 
 def test_masks_do_not_grow_as_the_square_of_the_row():
     def mask_cells(turns):
-        tree = attention.TreeAttention([3000] + [40] * turns, [NO_PARENT] + [0] * turns, "cpu", torch.float32)
+        tree = attention.TreeAttention(
+            [3000] + [40] * turns, [NO_PARENT] + [0] * turns, torch.device("cpu"), torch.float32
+        )
         return sum(block.mask.numel() for block in tree.blocks if block.mask is not None)
 
     assert mask_cells(15) < 600 * 3600
@@ -88,7 +90,7 @@ def test_batched_answers_equal_single_and_streamed_ones(either, scenes, temperat
         update={"temperature": temperature, "top_p": 0.9}
     )
     model = SceneEngine(either, "tiny")
-    scene = model.encode(scenes[1].frames)
+    model.seed, scene = 0, model.encode(scenes[1].frames)
     queries = [each.question for each in scenes[1].questions] + [Query("And now?", (("Is it red?", "Yes."),))]
     alone = [model.answer(scene, [query])[0].text for query in queries]
     assert len(set(alone)) > 1
