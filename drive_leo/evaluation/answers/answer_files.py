@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.answers.lettered import options_in
+from drive_leo.evaluation.answers.options import options_in
 from drive_leo.evaluation.result_files import (
     PREDICTIONS_FILE,
     RESULT_FILE,

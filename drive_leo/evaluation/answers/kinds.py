@@ -2,7 +2,7 @@
 
 import re
 
-from drive_leo.evaluation.answers.lettered import options_in
+from drive_leo.evaluation.answers.options import options_in
 
 _AUXILIARY = r"^(is|are|am|was|were|do|does|did|can|could|should|would|will|has|have|must|may)\b"
 # The first that fits wins.

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 from drive_leo.evaluation.answers.kinds import kind_of
-from drive_leo.evaluation.answers.lettered import options_in, picked_option
+from drive_leo.evaluation.answers.options import options_in, picked_option
 
 MATCH_RULE = "the answer equals a reference, apart from case, punctuation, articles and number words"
 CHOICE_RULE = (
