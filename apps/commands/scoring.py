@@ -14,12 +14,21 @@ References = Annotated[
     Path | None,
     typer.Option(
         metavar="FILE",
-        help="Scenes, LingoQA's table or DriveLM's file.  [default: the scenes that predict was given]",
+        help="Scenes, a table or DriveLM's file.  [default: what predict was given, or the file's own]",
     ),
 ]
 Predictions = Annotated[
     Path,
-    typer.Argument(metavar="PREDICTIONS", help="A table of answers, a result, or a folder of `evaluate`."),
+    typer.Argument(
+        metavar="PREDICTIONS", help="Any tool's file of answers, a result, or a folder of `evaluate`."
+    ),
+]
+ReferenceColumn = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The column with the references, in a file that holds its own."),
+]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace files that were edited, or came from elsewhere.")
 ]
 AllowMissing = Annotated[bool, typer.Option("--allow-missing", help="Count a question with no row as wrong.")]
 AllowDuplicates = Annotated[
@@ -37,6 +46,7 @@ def _marking(
     judge: options.Judge = None,
     judge_prompt: options.JudgePrompt = None,
     answer_column: options.AnswerColumn = None,
+    reference_column: ReferenceColumn = None,
     allow_missing: AllowMissing = False,
     allow_duplicates: AllowDuplicates = False,
     device: options.Device = "auto",
@@ -72,6 +82,7 @@ def score(
         Path | None,
         typer.Option(metavar="FILE.json", help="Keep the result, a row a question, for `report`."),
     ] = None,
+    overwrite: Overwrite = False,
     resamples: Resamples = 2000,
     seed: Seed = 0,
     as_json: options.AsJson = False,
@@ -81,7 +92,9 @@ def score(
     from drive_leo.evaluation.results import format_result
 
     show(
-        lambda: scoring.score(predictions, resamples=resamples, seed=seed, out=out, **marking),
+        lambda: scoring.score(
+            predictions, resamples=resamples, seed=seed, out=out, overwrite=overwrite, **marking
+        ),
         format_result,
         as_json,
     )
@@ -138,13 +151,23 @@ def report(
         ),
     ] = None,
     failures: Annotated[int, typer.Option(min=0, help="How many failed scenes to show, with frames.")] = 40,
+    overwrite: Overwrite = False,
     *,
     marking: options.Values,
 ) -> None:
     """Write one page of scores, plots and failures, with Markdown, LaTeX and CSV tables beside it."""
     from drive_leo.evaluation.report import report as run
 
-    written = run(results, out, names=names, columns=columns, baseline=baseline, failures=failures, **marking)
+    written = run(
+        results,
+        out,
+        names=names,
+        columns=columns,
+        baseline=baseline,
+        failures=failures,
+        overwrite=overwrite,
+        **marking,
+    )
     print("\n".join(f"Wrote {path}" for path in written))
 
 
@@ -168,6 +191,7 @@ def submission(
         bool, typer.Option("--allow-missing", help="Give a question with no row an empty answer.")
     ] = False,
     allow_duplicates: AllowDuplicates = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write predictions as the DriveLM challenge's submission file."""
     given: options.Values = locals() | {"authors": authors or ()}

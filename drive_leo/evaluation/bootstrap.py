@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,7 +15,7 @@ _CELLS_AT_ONCE = 2_000_000
 
 Array = NDArray[np.float64]
 Interval = tuple[float, float] | None
-Metric = Callable[[Array], Array]
+Estimator = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
@@ -33,18 +34,31 @@ class Measure:
         return Measure(self.statistics[list(rows)], self.combine)
 
     @property
+    def counted(self) -> int:
+        """How many questions have a value."""
+        return int((~np.isnan(self.statistics[:, 0])).sum())
+
+    @cached_property
     def value(self) -> float | None:
         value = float(self(np.ones((1, len(self.statistics))))[0])
         return None if np.isnan(value) else value
 
 
 def weighted_mean(weights: Array, statistics: Array) -> Array:
-    values = statistics[:, 0]
-    mean: Array = (weights @ np.nan_to_num(values)) / (weights @ ~np.isnan(values))
+    """Of the first column, where it is not NaN. A second gives the questions weights of their own."""
+    counts = ~np.isnan(statistics[:, 0]) * (statistics[:, 1] if statistics.shape[1] > 1 else 1.0)
+    mean: Array = (weights @ np.where(counts, statistics[:, 0] * counts, 0)) / (weights @ counts)
     return mean
 
 
-def mean_of(values: ArrayLike, scale: float = 100) -> Measure:
+def spread(values: ArrayLike, rows: Sequence[int], count: int, fill: float = np.nan) -> Array:
+    """Values, or rows of them, for some of `count` questions."""
+    filled = np.full((count, *np.shape(values)[1:]), fill)
+    filled[list(rows)] = values
+    return filled
+
+
+def mean_of(values: ArrayLike | Sequence[float | None], scale: float = 100) -> Measure:
     """The mean over the questions that have a value; the others hold None or NaN."""
     return Measure(scale * np.array(values, dtype=np.float64)[:, None], weighted_mean)
 
@@ -69,9 +83,9 @@ class Bootstrap:
         for start in range(0, self.resamples, step):
             draws = generator.integers(len(names), size=(min(step, self.resamples - start), len(names)))
             counts = np.array([np.bincount(draw, minlength=len(names)) for draw in draws], dtype=np.float64)
-            yield counts[:, scene_of]
+            yield np.take(counts, scene_of, axis=1)
 
-    def intervals(self, scene_ids: Sequence[str], metrics: Sequence[Metric]) -> list[Interval]:
+    def intervals(self, scene_ids: Sequence[str], metrics: Sequence[Estimator]) -> list[Interval]:
         """Each metric's 95% percentile interval, all from the same draws. One scene gives none."""
         if len(set(scene_ids)) < 2 or not metrics:
             return [None] * len(metrics)
@@ -86,6 +100,6 @@ def _middle(scores: Array) -> Interval:
     return float(low), float(high)
 
 
-def difference(a: Metric, b: Metric) -> Metric:
+def difference(a: Estimator, b: Estimator) -> Estimator:
     """B − A on the same draw of scenes, which is what makes a bootstrap paired."""
     return lambda weights: b(weights) - a(weights)

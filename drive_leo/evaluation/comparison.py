@@ -1,14 +1,28 @@
 """Whether one run beats another: a paired bootstrap over scenes, and the questions that flipped."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from drive_leo.arguments import typed_call
+from drive_leo.errors import one_line
 from drive_leo.evaluation.bootstrap import RESAMPLES, Bootstrap, Measure, difference
+from drive_leo.evaluation.cautions import different_frames_note
 from drive_leo.evaluation.judges.interface import Judge
-from drive_leo.evaluation.metrics.registry import Marker
-from drive_leo.evaluation.printout import Block, as_text, one_line
+from drive_leo.evaluation.metrics.metric import Marker
+from drive_leo.evaluation.metrics.registry import Metrics, chosen_metrics
+from drive_leo.evaluation.metrics.verdicts import correct
+from drive_leo.evaluation.printout import Block, as_text
 from drive_leo.evaluation.result_files import Result
-from drive_leo.evaluation.results import Scores, extent, metric_label, metrics_in, verdict_metric
+from drive_leo.evaluation.results import (
+    Scores,
+    better_note,
+    decimals,
+    extent,
+    is_lower_better,
+    main_metrics,
+    metric_label,
+    metrics_in,
+)
 from drive_leo.evaluation.scoring import Scoring, described_run, rows_by_kind
 from drive_leo.storage.files import StrPath
 
@@ -33,7 +47,7 @@ def _differences(marker: Marker, rows: Sequence[int], bootstrap: Bootstrap) -> R
 
 def _flipped(marker: Marker) -> dict[str, list[dict[str, Any]]]:
     flips: dict[str, list[dict[str, Any]]] = {"gained": [], "lost": []}
-    verdicts = (marks.correct for marks in marker.marks)
+    verdicts = correct(marker, 0), correct(marker, 1)
     for item, a, b, was_right, is_right in zip(marker.items, *marker.runs, *verdicts, strict=True):
         if was_right != is_right:
             flips["gained" if is_right else "lost"].append(
@@ -49,11 +63,12 @@ def _flipped(marker: Marker) -> dict[str, list[dict[str, Any]]]:
     return flips
 
 
+@typed_call
 def compare(
     a: StrPath,
     b: StrPath,
     references: StrPath | None = None,
-    metrics: str | Iterable[str] | None = None,
+    metrics: Metrics = None,
     *,
     judge: StrPath | Judge | None = None,
     allow_missing: bool = False,
@@ -63,50 +78,73 @@ def compare(
     device: str = "auto",
     judge_prompt: StrPath | None = None,
     answer_column: str | None = None,
+    reference_column: str | None = None,
 ) -> Result:
     """Under each metric's name: `a`, `b`, `difference` (B − A) and its 95% interval, `low` and `high`.
 
     `flipped` lists the questions that B `gained` and `lost`. The other arguments are those of `score`.
     """
-    bootstrap = Bootstrap(resamples, seed)
     scoring = Scoring(
-        metrics, judge, device, allow_missing, allow_duplicates, bootstrap, judge_prompt, answer_column
+        None if metrics is None else chosen_metrics(metrics),
+        judge,
+        device,
+        allow_missing,
+        allow_duplicates,
+        Bootstrap(resamples, seed),
+        judge_prompt,
+        answer_column,
+        reference_column,
     )
-    wanted, marker = scoring.mark([a, b], references)
-    result = _differences(marker, range(len(wanted.items)), scoring.bootstrap) | scoring.summary(
-        wanted, marker
-    )
+    wanted, files, marker = marked = scoring.mark([a, b], references)
+    result = _differences(marker, range(len(wanted.items)), scoring.bootstrap) | scoring.summary(marked)
     result["by_kind"] = {
         kind: {"questions": len(rows)} | _differences(marker, rows, scoring.bootstrap)
         for kind, rows in rows_by_kind(wanted.items).items()
     }
     result["flipped"] = _flipped(marker)
     result["runs"] = {}
+    result["notes"] += different_frames_note({"A": files[0].record, "B": files[1].record})
     for index, (side, marks) in enumerate(zip("ab", marker.marks, strict=True)):
-        result["runs"][side] = described_run(marker, index)
+        result["runs"][side] = described_run(marked, index)
         result["notes"] += [f"{side.upper()}: {note}" for note in marks.notes]
     return scoring.settle(_Comparison(result))
 
 
-def _cells(scores: Mapping[str, Any]) -> list[str]:
-    low, high = scores["low"], scores["high"]
+def _cells(scores: Mapping[str, Any], name: str, result: Result) -> list[str]:
+    low, high, form = scores["low"], scores["high"], f".{max(2, decimals(name, result))}f"
     if low is None:
         interval = reading = ""
     else:
-        interval = f"{low:+.2f} to {high:+.2f}"
-        reading = "B is higher" if low > 0 else "A is higher" if high < 0 else "within noise"
-    return [f"{scores['a']:.2f}", f"{scores['b']:.2f}", f"{scores['difference']:+.2f}", interval, reading]
+        interval = f"{low:+{form}} to {high:+{form}}"
+        ahead = "B" if (low > 0) != is_lower_better(name, result) else "A"
+        reading = f"{ahead} is {'lower, which is better' if is_lower_better(name, result) else 'higher'}"
+        if low <= 0 <= high:
+            reading = "within noise"
+        elif result["runs"][ahead.lower()]["one_answer"]:
+            reading += ", but see the note"
+    return [
+        f"{scores['a']:{form}}",
+        f"{scores['b']:{form}}",
+        f"{scores['difference']:+{form}}",
+        interval,
+        reading,
+    ]
 
 
 def _blocks(result: Result, flips_shown: int) -> list[Block]:
     heads = ["A", "B", "B - A", "95% interval", ""]
     lines = [f"{side.upper()}: {run['predictions']}" for side, run in result["runs"].items()]
     blocks: list[Block] = ["\n".join([*lines, extent(result)])]
-    rows = [[metric_label(name, result), *_cells(result[name])] for name in metrics_in(result)]
+    rows = [[metric_label(name, result), *_cells(result[name], name, result)] for name in metrics_in(result)]
     blocks.append([["Metric", *heads], *rows])
-    if (main := verdict_metric(result)) and len(result["by_kind"]) > 1:
-        rows = [[one_line(kind), *_cells(s[main])] for kind, s in result["by_kind"].items() if main in s]
-        blocks.append([[f"{metric_label(main, result)} by kind", *heads], *rows])
+    blocks.append("\n".join(filter(None, [better_note(result), *result["notes"]])))
+    for main in main_metrics(result):
+        kinds = result["by_kind"].items()
+        if (
+            len(rows := [[one_line(kind), *_cells(s[main], main, result)] for kind, s in kinds if main in s])
+            > 1
+        ):
+            blocks.append([[f"{metric_label(main, result)} by kind", *heads], *rows])
     blocks.append(f"Verdicts: {result['verdicts']}.")
     for way, title in (("gained", "Wrong in A, right in B"), ("lost", "Right in A, wrong in B")):
         flips = result["flipped"][way]
@@ -122,7 +160,7 @@ def _blocks(result: Result, flips_shown: int) -> list[Block]:
         if len(flips) > flips_shown:
             lines.append(f"  and {len(flips) - flips_shown:,} more; --flips N or --json lists them.")
         blocks.append("\n".join(lines))
-    return [*blocks, "\n".join(result["notes"])]
+    return blocks
 
 
 def format_comparison(result: Result, flips_shown: int) -> str:

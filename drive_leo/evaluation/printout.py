@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from html import escape
 
+from drive_leo.errors import one_line as one_line
+
 Table = Sequence[Sequence[str]]
 """Its first row is the header."""
 
@@ -15,11 +17,6 @@ def aligned(rows: Table) -> list[str]:
     return [
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
     ]
-
-
-def one_line(text: str) -> str:
-    """Users' text without the line breaks and escape codes that a terminal would act on."""
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
 
 
 def as_text(blocks: Sequence[Block]) -> str:

@@ -1,12 +1,14 @@
 """A result as a file."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 from drive_leo.errors import DriveLeoError
+from drive_leo.evaluation.metrics.registry import BUILT_IN
 from drive_leo.storage.files import StrPath, check_version, read_json
 
-RESULT_FORMAT_VERSION = 1
+RESULT_FORMAT_VERSION = 2
 RESULT_FILE = "result.json"
 PREDICTIONS_FILE = "predictions.csv"
 _REQUIRED = {"version", "name", "intervals", "by_kind", "references", "judge", "run", "rows", "frames"}
@@ -31,12 +33,6 @@ def is_result_file(path: StrPath) -> bool:
     return "references" in value or not any(isinstance(part, list) and part for part in value.values())
 
 
-def check_result_path(path: StrPath) -> None:
-    """Refuse, before any work, to write a result over something else."""
-    if Path(path).suffix.lower() != ".json" or (Path(path).exists() and not _is_whole(read_json(path))):
-        raise DriveLeoError(f"--out {path} must be a new .json file or an earlier result; give another name.")
-
-
 def read_result(path: StrPath) -> Result:
     """From a file that `score --out` wrote, or from the folder of `evaluate`."""
     path = Path(path) / RESULT_FILE if Path(path).is_dir() else Path(path)
@@ -45,5 +41,18 @@ def read_result(path: StrPath) -> Result:
         check_version(result["version"], RESULT_FORMAT_VERSION, path)
     if not _is_whole(result):
         raise DriveLeoError(f"{path} is not a whole result; write one with `drive-leo score --out`.")
-    # The first releases wrote none of these.
-    return {"model_labelled": 0, "cut_short": None, "statistics": {}} | result
+    return _upgraded(result) if result["version"] == 1 else result
+
+
+def _upgraded(result: Result) -> Result:
+    """Its `version` stays, since that scored the reasoning along with the answer."""
+    metrics = {name: metric.describe() for name, metric in BUILT_IN.items() if name in result["intervals"]}
+    return {"model_labelled": 0, "cut_short": None, "statistics": {}, "metrics": metrics} | result
+
+
+def is_older_result(path: Path, predictions: StrPath) -> bool:
+    """Whether a file is a result of these predictions, from before outputs had receipts."""
+    result = read_json(path) if is_result_file(path) else {}
+    return (
+        _is_whole(result) and result["version"] == 1 and result["predictions"] == os.path.abspath(predictions)
+    )

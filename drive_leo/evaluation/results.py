@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from drive_leo.evaluation.metrics.registry import JUDGE, METRICS, PROBES
-from drive_leo.evaluation.printout import Block, as_html, as_text, one_line
+from drive_leo.errors import one_line
+from drive_leo.evaluation.benchmarks.lingoqa import JUDGE
+from drive_leo.evaluation.metrics.registry import BUILT_IN, in_order
+from drive_leo.evaluation.printout import Block, as_html, as_text
 from drive_leo.evaluation.result_files import Result
 from drive_leo.progress import counted
 
@@ -17,13 +19,31 @@ def without_rows(result: Result) -> Result:
 
 
 def metrics_in(*results: Mapping[str, Any]) -> list[str]:
-    return [name for name in METRICS | PROBES if any(name in result for result in results)]
+    return in_order(name for result in results for name in result["metrics"] if name in result)
 
 
-def metric_label(name: str, result: Result) -> str:
+def metric_label(name: str, result: Mapping[str, Any]) -> str:
     if name == JUDGE and result["judge"] and not result["judge"]["is_lingo_judge"]:
         return "Judge (not Lingo-Judge)"
-    return (METRICS | PROBES)[name]
+    return one_line(result["metrics"][name]["label"])
+
+
+def is_lower_better(name: str, result: Mapping[str, Any]) -> bool:
+    return bool(result["metrics"][name]["lower_is_better"])
+
+
+def decimals(name: str, result: Mapping[str, Any]) -> int:
+    """For a table. Scores that are not out of 100 need more."""
+    described = result["metrics"][name]
+    return 1 if described["scale"] == 100 else 3 if "source" in described else 2
+
+
+def better_note(*results: Mapping[str, Any]) -> str:
+    """Names the metrics in which lower is better, but for those that only go beside another."""
+    lower = {name: r for r in results for name in metrics_in(r) if is_lower_better(name, r)}
+    parts = {part for name in lower if name in BUILT_IN for part in BUILT_IN[name].beside}
+    labels = [metric_label(name, lower[name]) for name in lower if name not in parts]
+    return f"Lower is better in {', '.join(labels)}{', and in its parts' * bool(parts)}." * bool(labels)
 
 
 def judge_note(judge: Mapping[str, Any]) -> str:
@@ -34,14 +54,23 @@ def labelled_note(count: int) -> str:
     return f"Questions scored {MODEL_LABELLED}, which may be wrong themselves: {count:,}."
 
 
-def verdict_metric(*results: Mapping[str, Any]) -> str | None:
-    """The metric that best says how often all of these results are right."""
-    return next((name for name in (JUDGE, "choice", *METRICS) if all(name in r for r in results)), None)
+def main_metrics(*results: Mapping[str, Any]) -> list[str]:
+    """The best measure of words that all of these results have, those of the other kinds, and the user's."""
+    shared = [name for name in metrics_in(*results) if all(name in result for result in results)]
+    on_words = [name for name in (JUDGE, "choice") if name in shared][:1]
+    others = [name for name in shared if name in ("number", "box", "l2") or name not in BUILT_IN]
+    return [*on_words, *others] or shared[:1]
 
 
-def with_interval(scores: Mapping[str, Any], name: str) -> str:
+def _with_interval(scores: Mapping[str, Any], name: str, places: int) -> str:
+    if name not in scores:
+        return ""
     bounds = scores["intervals"][name]
-    return f"{scores[name]:.1f}" + (f" [{bounds['low']:.1f}, {bounds['high']:.1f}]" if bounds else "")
+    return estimate_text(scores[name], bounds and bounds["low"], bounds and bounds["high"], f".{places}f")
+
+
+def estimate_text(value: float, low: float | None, high: float | None, form: str) -> str:
+    return f"{value:{form}}" + ("" if low is None else f" [{low:{form}}, {high:{form}}]")
 
 
 def extent(result: Mapping[str, Any]) -> str:
@@ -56,24 +85,29 @@ def _blocks(result: Result) -> list[Block]:
     rows = [("Metric", "Score", "95% interval")]
     for name in metrics_in(result):
         bounds = result["intervals"][name]
-        interval = f"{bounds['low']:.2f} to {bounds['high']:.2f}" if bounds else ""
-        rows.append((metric_label(name, result), f"{result[name]:.2f}", interval))
+        form = f".{max(2, decimals(name, result))}f"
+        interval = f"{bounds['low']:{form}} to {bounds['high']:{form}}" if bounds else ""
+        rows.append((metric_label(name, result), f"{result[name]:{form}}", interval))
     title = f"{one_line(result['name'])}: {extent(result)}"
     if result["cut_short"] is not None:
         title += f"; {counted(result['cut_short'], 'answer')} cut short"
     blocks: list[Block] = [title, rows]
-    if (main := verdict_metric(result)) and len(result["by_kind"]) > 1:
+    if (main := main_metrics(result)) and len(result["by_kind"]) > 1:
         kinds = [
             (
                 one_line(kind),
                 f"{scores['questions']:,}",
-                with_interval(scores, main) if main in scores else "",
+                *(_with_interval(scores, name, decimals(name, result)) for name in main),
             )
             for kind, scores in result["by_kind"].items()
         ]
-        blocks.append([("Kind", "Questions", metric_label(main, result)), *kinds])
-    notes = [*result["notes"], *([f"CRA's verdicts: {result['verdicts']}."] if "cra" in result else [])]
-    return [*blocks, "\n".join(notes)]
+        blocks.append([("Kind", "Questions", *(metric_label(name, result) for name in main)), *kinds])
+    notes = [
+        better_note(result),
+        *result["notes"],
+        f"CRA's verdicts: {result['verdicts']}." * ("cra" in result),
+    ]
+    return [*blocks, "\n".join(filter(None, notes))]
 
 
 def format_result(result: Result) -> str:

@@ -4,16 +4,19 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from drive_leo.arguments import typed_call
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.answers.answer_files import quoted, read_answers
-from drive_leo.evaluation.answers.references import line_up, read_questions
-from drive_leo.evaluation.metrics.registry import notes_on
+from drive_leo.evaluation.answers.answer_files import read_answer_files
+from drive_leo.evaluation.answers.lining_up import line_up
+from drive_leo.evaluation.answers.reference_files import read_questions
+from drive_leo.evaluation.answers.references import quoted
+from drive_leo.evaluation.cautions import notes_on, shortfalls
 from drive_leo.progress import notify
-from drive_leo.storage.files import StrPath, read_json, write_json
+from drive_leo.storage.files import StrPath, write_json
+from drive_leo.storage.outputs import claim_file
 
-_KEYS = {"method", "team", "results"}
 
-
+@typed_call
 def write_submission(
     predictions: StrPath,
     out: StrPath = "submission.json",
@@ -21,29 +24,25 @@ def write_submission(
     *,
     method: str = "",
     team: str = "",
-    authors: Sequence[str] = (),
+    authors: str | Sequence[str] = (),
     email: str = "",
     institution: str = "",
     country: str = "",
     answer_column: str | None = None,
     allow_missing: bool = False,
     allow_duplicates: bool = False,
+    overwrite: bool = False,
 ) -> int:
     """Write an answer for each question of `references`, which need hold no answers. Returns how many.
 
     With `allow_missing`, a question with no row gets an empty answer.
     """
-    earlier = (
-        read_json(out)
-        if Path(out).suffix.lower() == ".json" and Path(out).is_file()
-        else dict.fromkeys(_KEYS)
-    )
-    if Path(out).suffix.lower() != ".json" or not (isinstance(earlier, dict) and earlier.keys() >= _KEYS):
-        raise DriveLeoError(
-            f"--out {out} must be a new .json file or an earlier submission; give another name."
-        )
-    answers = read_answers(predictions, answer_column)
-    asked = read_questions(references or answers.references())
+    if Path(out).suffix.lower() != ".json":
+        raise DriveLeoError(f"--out {out} must be a .json file; give another name.")
+    (answers,) = read_answer_files([predictions], answer_column)
+    if not (references := references or answers.references()):
+        raise DriveLeoError(f"Nothing says which scenes {predictions} answers; give --references.")
+    asked = read_questions(references)
     name, uses = Counter(item.key[1] for item in asked.items).most_common(1)[0]
     if uses > 1:
         raise DriveLeoError(
@@ -63,9 +62,10 @@ def write_submission(
         {"id": item.key[1], "question": item.question, "answer": row.answer if row else ""}
         for item, row in zip(asked.items, run, strict=True)
     ]
-    write_json(out, entrant | {"results": results})
+    with claim_file(out, "submission", inputs=[predictions, references], overwrite=overwrite) as staged:
+        write_json(staged, entrant | {"results": results})
     if blank := [f"--{key}" for key, value in entrant.items() if not value]:
         notify(f"Left blank: {', '.join(blank)}. The challenge asks for each.")
-    for note in notes_on(run):
+    for note in notes_on(shortfalls(run)):
         notify(note)
     return len(results)

@@ -1,25 +1,30 @@
 """Predict, score and report in one step, into one folder."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from drive_leo.evaluation.answers.references import read_references
+from drive_leo.arguments import typed_call
+from drive_leo.evaluation.answers.reference_files import read_references
 from drive_leo.evaluation.judges.interface import Judge
-from drive_leo.evaluation.report import report
-from drive_leo.evaluation.result_files import PREDICTIONS_FILE, RESULT_FILE, Result, check_result_path
+from drive_leo.evaluation.metrics.registry import Metrics
+from drive_leo.evaluation.report.writing import report_names, write_report
+from drive_leo.evaluation.result_files import PREDICTIONS_FILE, RESULT_FILE, Result, is_older_result
 from drive_leo.evaluation.scoring import Scoring
 from drive_leo.storage.files import StrPath, write_json
+from drive_leo.storage.outputs import claim
 from drive_leo.workflows.engines import AnyModel
 from drive_leo.workflows.predict import predict
 
 
+@typed_call
 def evaluate(
     scenes: StrPath,
     model: AnyModel = "leo-small",
     out: StrPath = "evaluation",
     *,
-    metrics: str | Iterable[str] | None = None,
+    metrics: Metrics = None,
     judge: StrPath | Judge | None = None,
     judge_prompt: StrPath | None = None,
     device: str = "auto",
@@ -32,6 +37,7 @@ def evaluate(
     nproc: int = 1,
     nnodes: int = 1,
     torchrun: Mapping[str, str] | None = None,
+    overwrite: bool = False,
 ) -> Result:
     """Fill `out` with predictions.csv, result.json and report.html, and return what `score` would.
 
@@ -41,28 +47,37 @@ def evaluate(
     out = Path(out)
     # What would stop the scoring is found before the hours of answering.
     read_references(scenes)
-    check_result_path(out / RESULT_FILE)
     scoring = Scoring(metrics, judge, device, allow_missing=skip_bad, judge_prompt=judge_prompt).ready()
-
     predictions = out / PREDICTIONS_FILE
-    answers = predict(
-        scenes,
-        model,
-        predictions,
-        device=device,
-        dtype=dtype,
-        settings=settings,
-        control=control,
-        visual_contribution=visual_contribution,
-        latin_square=latin_square,
-        skip_bad=skip_bad,
-        nproc=nproc,
-        nnodes=nnodes,
-        torchrun=torchrun,
+    # These follow from the predictions beside them, whose own record refuses other scenes or another model.
+    claiming = claim(
+        out,
+        "evaluate",
+        names=[RESULT_FILE, *report_names()],
+        overwrite=overwrite or is_older_result(out / RESULT_FILE, predictions),
     )
-    if not answers:
-        return {}
-    (result,) = scoring.results([predictions], scenes)
-    write_json(out / RESULT_FILE, result)
-    report(result, out / "report.html")
+    with ExitStack() as held:
+        # Which of several machines will write is known only afterwards.
+        outputs = held.enter_context(claiming) if nnodes == 1 else None
+        answers = predict(
+            scenes,
+            model,
+            predictions,
+            device=device,
+            dtype=dtype,
+            settings=settings,
+            control=control,
+            visual_contribution=visual_contribution,
+            latin_square=latin_square,
+            skip_bad=skip_bad,
+            nproc=nproc,
+            nnodes=nnodes,
+            torchrun=torchrun,
+        )
+        if nnodes > 1 and not answers:
+            return {}
+        outputs = outputs or held.enter_context(claiming)
+        (result,) = scoring.results([predictions], scenes)
+        write_json(outputs.path(RESULT_FILE), result)
+        write_report(outputs, [result])
     return scoring.settle(result)

@@ -142,7 +142,9 @@ def test_model_labelled_references_are_marked_in_every_table(cli, write_referenc
     assert "2 of them against model-labelled answers" in cli("score", run, *flags).stdout
     assert "2 of them against model-labelled answers" in cli("compare", run, run, *flags).stdout
     cli("report", run, *flags, "--columns", "match", "--out", tmp_path / "out")
-    assert ["model-labelled" in path.read_text() for path in (tmp_path / "out").iterdir()] == [True] * 5
+    assert ["model-labelled" in path.read_text() for path in (tmp_path / "out").glob("report.*")] == [
+        True
+    ] * 5
     assert [row["references_by"] for row in read_csv(tmp_path / "out/report.questions.csv")] == [
         "model-labelled",
         "",
@@ -227,10 +229,12 @@ def test_version_1_files_still_open(tmp_path):
     assert "does not exist" in page
     older = FIXTURES / "evaluation/v1.result.json"
     assert score(older, metrics="match")["match"] == read_result(older)["match"]
-    assert "| b − a |  | +0.0 [+0.0, +0.0] |" in report([older] * 2, tmp_path, names="ab")[1].read_text()
+    assert (
+        "| b − a |  | +0.0 [+0.0, +0.0] |" in report([older] * 2, tmp_path, names=["a", "b"])[1].read_text()
+    )
 
 
 def test_a_later_format_is_refused(tmp_path):
-    (tmp_path / "later.json").write_text('{"version": 2}')
+    (tmp_path / "later.json").write_text('{"version": 3}')
     with pytest.raises(DriveLeoError, match="upgrade drive-leo"):
         report(tmp_path / "later.json", tmp_path)

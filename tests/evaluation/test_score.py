@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.answers.references import read_references
+from drive_leo.evaluation.answers.reference_files import read_references
 from drive_leo.evaluation.comparison import compare
 from drive_leo.evaluation.scoring import score
-from drive_leo.predictions import Prediction, write_predictions
+from drive_leo.predictions import Prediction, read_record, write_predictions, write_record
 from tests.places import SHARED
 
 CAMVID = SHARED / "data/camvid-qa"
@@ -95,7 +95,9 @@ def test_bad_arguments_are_refused_and_overwrite_nothing(references, write_run, 
     for arguments, message in (
         ({"references": references, "metrics": "blue"}, "did you mean 'bleu'"),
         ({"metrics": "match"}, "give --references"),
-        ({"references": references, "metrics": "match", "out": other}, "earlier result"),
+        ({"references": references, "metrics": "match", "out": other}, "unknown origin.*--overwrite"),
+        ({"references": references, "resamples": "many"}, "resamples is 'many'"),
+        ({"references": 3}, "references is 3"),
         ({"references": references, "metrics": "cra"}, "--latin-square"),
     ):
         with pytest.raises(DriveLeoError, match=message):
@@ -147,6 +149,55 @@ def test_compare_is_paired_and_lists_the_flips(cli, write_references, write_run)
         "low": 0,
         "high": 0,
     }
+
+
+def test_a_result_replaces_only_its_own_unedited_self(references, write_run, tmp_path):
+    run, other, out = (
+        write_run([["yes", "1"]] * 2),
+        write_run([["no", "1"]] * 2, "b.csv"),
+        tmp_path / "r.json",
+    )
+    score(run, references, "match", out=out)
+    score(run, references, "choice", out=out)
+    with pytest.raises(DriveLeoError, match="from other inputs"):
+        score(other, references, "match", out=out)
+    assert json.loads(out.read_text())["choice"] == 100
+    score(other, references, "match", out=out, overwrite=True)
+    assert json.loads(out.read_text())["match"] == 50
+
+
+def test_one_answer_to_everything_is_pointed_out(cli, write_references, write_run):
+    truths = ["Yes.", "Yes.", "No."] * 8
+    references = write_references(
+        [[("Is it?", (truth,)), ("How many?", (str(n),))] for n, truth in enumerate(truths)]
+    )
+
+    def run(name, first, second):
+        return write_run([[first(n), second(n)] for n in range(24)], name)
+
+    varied = run("varied.csv", lambda n: "Yes" if n % 3 else "No", lambda n: "many" * n)
+    for said, note in (
+        (run("a.csv", lambda n: "Yes", lambda n: "Yes"), "one answer, 'Yes', to all 48 questions"),
+        (run("b.csv", lambda n: "Yes", lambda n: "2"), "one answer to each of 2 recurring questions"),
+        (
+            run("c.csv", lambda n: f"Yes, {n}" if n else "No", str),
+            "23 of the 24 questions of the kind 'yes or no'",
+        ),
+    ):
+        assert note in cli("score", said, "--references", references, "--metrics", "choice").stdout
+    printed = cli("compare", varied, said, "--references", references, "--metrics", "choice").stdout
+    assert "B is higher, but see the note" in printed and "B: It gives one" in printed
+    assert "A: It gives one" not in printed
+
+
+def test_compare_says_when_its_sides_were_shown_different_frames(references, write_predicted):
+    a, b = (write_predicted(references, [["yes", "1"]] * 2, name) for name in ("a.csv", "b.csv"))
+    assert not any("frames" in note for note in compare(a, b, metrics="match")["notes"])
+    record = read_record(b)
+    record["model"]["prompt"]["frames"] = [0, 4]
+    write_record(b, record)
+    notes = " ".join(compare(a, b, metrics="match")["notes"])
+    assert "different frames (A 2 frames of each scene; B frames 0, 4 of each scene)" in notes
 
 
 def test_scoring_by_rule_never_imports_torch(references, write_run):

@@ -19,6 +19,7 @@ from drive_leo.training.callbacks import Display
 from drive_leo.workflows.sweep import run as sweeping
 from drive_leo.workflows.sweep import sweep
 from drive_leo.workflows.sweep.file import expand, load_sweep
+from drive_leo.workflows.sweep.table import format_sweep
 from tests.tiny import make_scenes, write_yaml
 from tests.training.helpers import logged, rewind
 
@@ -116,6 +117,15 @@ def test_the_benchmark_has_no_say_in_the_choice(sweep_file, result, tmp_path):
     again = sweep(sweep_file, {"output": out, "benchmark": rigged, "seeds": 0})
     assert again["rows"][1]["benchmark"]["against_first"]["value"] < 0
     assert again["chosen"] == "learning_rate=0.01"
+
+
+def test_a_metric_of_ones_own_in_which_lower_is_better_chooses_the_lowest(sweep_file, result, tmp_path):
+    code = "def errs(question, references, answer):\n    return answer not in references\n"
+    (tmp_path / "mine.py").write_text(f"{code}errs.lower_is_better = True")
+    again = sweep(sweep_file, {"metric": f"{tmp_path}/mine.py:errs"})
+    assert again["rows"][1]["held_out"]["against_first"]["high"] < 0
+    assert again["chosen"] == result["chosen"]
+    assert format_sweep(again).startswith("errs, lower is better")
 
 
 def test_earlier_stages_share_the_design_and_hand_on_their_weights(sweep_file, tiny_scenes, tmp_path):

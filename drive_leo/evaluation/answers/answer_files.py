@@ -1,15 +1,18 @@
-"""The one reader of a run's answers: from a predictions file, a result, or a folder of `evaluate`."""
+"""The one reader of a run's answers: from any tool's file of them, a result, or a folder of `evaluate`."""
 
 import os
-import re
-import unicodedata
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.answers.options import options_in
+from drive_leo.evaluation.answers.columns import Columns
+from drive_leo.evaluation.answers.other_tools import Held, Table, read_other
+from drive_leo.evaluation.answers.prompts import has_instructions_around, letters
+from drive_leo.evaluation.answers.references import quoted
+from drive_leo.evaluation.answers.sheets import Sheet
 from drive_leo.evaluation.result_files import (
     PREDICTIONS_FILE,
     RESULT_FILE,
@@ -21,7 +24,6 @@ from drive_leo.predictions import (
     OFFICIAL_COLUMNS,
     Key,
     Prediction,
-    answer_column_of,
     key_of,
     question_digest,
     read_predictions,
@@ -29,56 +31,47 @@ from drive_leo.predictions import (
     with_details,
 )
 from drive_leo.progress import notify
+from drive_leo.reasoning import final_answer
 from drive_leo.storage.files import StrPath, file_digest
-from drive_leo.tables import iter_table, table_header
 
-_PICTURE_TAG = re.compile(r"</?(?:image|img|video)[_ ]?\d*>", re.IGNORECASE)
-_LONGEST_QUOTE = 200
-
-
-def quoted(text: str) -> str:
-    """For a message. Ids often differ only at one end, so a long text loses its middle."""
-    half = _LONGEST_QUOTE // 2
-    return repr(text if len(text) <= _LONGEST_QUOTE else f"{text[:half]}…{text[-half:]}")
+_SAYS_NOTHING = (PREDICTIONS_FILE, "generated_predictions.jsonl")
+"""What `evaluate` and LLaMA-Factory call the answers in a run's folder."""
 
 
 def run_name(predictions: StrPath) -> str:
     """The file's name, or its folder's where the name says nothing."""
     path = Path(os.path.abspath(predictions))
-    return path.parent.name if path.stem == "predictions" else path.stem
+    return path.parent.name if path.stem in (Path(name).stem for name in _SAYS_NOTHING) else path.stem
 
 
-def _plain(question: str) -> str:
-    return " ".join(_PICTURE_TAG.sub(" ", unicodedata.normalize("NFKC", question)).casefold().split())
-
-
-def _letters(text: str) -> str:
-    return "".join(re.findall(r"\w+", _plain(text)))
-
-
-def _is_prompt_around(carried: str, question: str) -> bool:
-    """Whether a text is the question with instructions around it, which ask and offer nothing more."""
-    before, found, after = carried.partition(question)
-    whole = question[-1:] in ".?!" and before.rstrip()[-1:] in ".:>]!"
-    return bool(found and whole and "?" not in before + after and not options_in(f"{before} {after}"))
+def graded(row: Prediction) -> Prediction:
+    """With its final answer as `answer`. Reasoning that never ended has none, and was cut short."""
+    final = final_answer(row.answer)
+    if final == row.answer:
+        return row
+    cut_short = row.cut_short or final is None
+    return replace(row, answer=final or "", written=row.written or row.answer, cut_short=cut_short)
 
 
 @dataclass
 class AnswerFile:
-    """`rows` has every row, duplicates included. `notes` says what was decided in reading them.
+    """`table` has every row, duplicates included. `notes` says what was decided in reading them.
 
     `path` is the predictions file, and `scored` the file of a result that holds or lies beside the answers.
-    `unread` names the file's other columns, if any of them could have been the model's.
     """
 
     source: str
     path: str
     name: str
-    rows: list[Prediction]
+    table: Table
     record: dict[str, Any] | None
     scored: Path | None = None
-    unread: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def rows(self) -> list[Prediction]:
+        """Each has its final answer. Its ids are empty where the file has none."""
+        return list(map(graded, self.table.rows))
 
     @cached_property
     def _result(self) -> Result | None:
@@ -91,45 +84,43 @@ class AnswerFile:
         return {(row["segment_id"], row["question_id"]) for row in rows if row["answer"] is None}
 
     def note(self, message: str) -> None:
-        if message not in self.notes:
+        if message and message not in self.notes:
             self.notes.append(message)
             notify(message)
 
-    def rivals(self) -> list[str]:
-        """The unread columns, but for those that say the same on every row, as a model's name does."""
-        rows = list(iter_table(self.path, (), (*self.unread, "id", *OFFICIAL_COLUMNS), keyed=True))
-        return [one for one in self.unread if len({row.cells.get(one) for row in rows}) >= min(2, len(rows))]
+    def asks(self, carried: str, question: str) -> bool:
+        """Whether what a row says was asked, if it says, is that question."""
+        if not (carried and question) or carried == question or letters(carried) == letters(question):
+            return True
+        if self.table.is_prompt and letters(question) in letters(carried):
+            return True
+        if has_instructions_around(carried, question):
+            self.note(f"{Path(self.source).name} has instructions around the references' questions.")
+            return True
+        return False
 
     def check(self, row: Prediction, scene_id: str, question: str) -> None:
         """Refuse an answer that the file, or the record beside it, shows to be to another question."""
-        scene_id, question_id = key_of(scene_id, row.question_id)
-        asked = (self.record or {}).get("questions", {}).get(scene_id, {}).get(question_id)
-        if asked not in (None, question_digest(question)):
+        if self.record:
+            scene_id, question_id = key_of(scene_id, row.question_id)
+            asked = self.record.get("questions", {}).get(scene_id, {}).get(question_id)
+            if asked not in (None, question_digest(question)):
+                raise DriveLeoError(
+                    f"{self.source}: question {quoted(question_id)} in scene {quoted(scene_id)} is now "
+                    f"{quoted(question)}, which is not what predict asked; predict again with another --out, "
+                    "or give the questions as they were."
+                )
+        if not self.asks(row.question, question):
+            otherwise = ", or remove that column if it does not hold the questions" * self.table.is_prompt
             raise DriveLeoError(
-                f"{self.source}: question {quoted(question_id)} in scene {quoted(scene_id)} is now "
-                f"{quoted(question)}, which is not what predict asked; predict again with another --out, or "
-                "give the questions as they were."
+                f"{self.source}: the id {quoted(row.question_id)} answers {quoted(row.question)}, but in the "
+                f"references it asks {quoted(question)}; give the references that it was made for{otherwise}."
             )
-        if row.prompt and _letters(question) not in _letters(row.prompt):
-            raise DriveLeoError(
-                f"{self.source}: the id {quoted(question_id)} answers the prompt {quoted(row.prompt)}, but "
-                f"in the references it asks {quoted(question)}; give the references that it was made for, "
-                "or remove that column if it does not hold the questions."
-            )
-        if not row.question or row.question == question:
-            return
-        carried, wanted = _plain(row.question), _plain(question)
-        if re.findall(r"\w+", carried) == re.findall(r"\w+", wanted):
-            return
-        if not _is_prompt_around(carried, wanted):
-            raise DriveLeoError(
-                f"{self.source}: the id {quoted(question_id)} answers {quoted(row.question)}, but in the "
-                f"references it asks {quoted(question)}; give the references that it was made for."
-            )
-        self.note(f"{Path(self.source).name} has instructions around the references' questions.")
 
-    def references(self) -> StrPath:
+    def references(self) -> StrPath | None:
         """What the answers were made for or scored against. A result stands in where that is gone."""
+        if self._result and self._result["references"].get("held"):
+            return self.scored
         places = [self.record["scenes"]["path"]] if self.record else []
         if self._result:
             places = [self._result["references"]["path"], *places]
@@ -140,52 +131,90 @@ class AnswerFile:
             return self.scored
         if places:
             raise DriveLeoError(f"{self.source} answers {places[0]}, which is gone; give --references.")
-        raise DriveLeoError(f"Nothing says which scenes {self.source} answers; give --references.")
+        return None
 
 
 def _from_result(source: StrPath, path: Path) -> AnswerFile:
     result = read_result(path)
+    answered = [row for row in result["rows"] if row["answer"] is not None]
     rows = [
         Prediction(
             row["segment_id"],
             row["question_id"],
             row["answer"],
             cut_short=row.get("cut_short", False),
+            written=row.get("written", ""),
             question=row["question"],
         )
-        for row in result["rows"]
-        if row["answer"] is not None
+        for row in answered
     ]
-    predictions = result["predictions"]
-    return AnswerFile(
-        str(source), predictions, result["name"], with_details(predictions, rows), result["run"], path
-    )
+    held = [
+        Held(
+            f"row {number}",
+            row["question"],
+            tuple(row["references"]),
+            row["segment_id"],
+            (row["picture"],) if "picture" in row else (),
+        )
+        for number, row in enumerate(answered, 1)
+    ]
+    table = Table(with_details(result["predictions"], rows), held)
+    return AnswerFile(str(source), result["predictions"], result["name"], table, result["run"], path)
 
 
-def read_answers(source: StrPath, answer_column: str | None = None) -> AnswerFile:
-    """Read answers as `score` does. Call `check` on each row once its question is known."""
+def _read(
+    source: StrPath, named: dict[str, str], unused: dict[str, DriveLeoError | None], limit: int | None
+) -> AnswerFile:
+    """`named` has the columns that options name. `unused` gets None for each that this file has."""
     path, scored = Path(source), None
     if path.is_dir():
         scored = path / RESULT_FILE if (path / RESULT_FILE).is_file() else None
-        path = path / PREDICTIONS_FILE
-        if not path.is_file():
+        inside = next((path / name for name in _SAYS_NOTHING if (path / name).is_file()), None)
+        if inside is None:
             if scored is None:
                 raise DriveLeoError(f"{source} holds no {PREDICTIONS_FILE}; give a folder of `evaluate`.")
             return _from_result(source, scored)
+        path = inside
     elif is_result_file(path):
         return _from_result(source, path)
-    record = read_record(path)
-    if record and answer_column and table_header(path, OFFICIAL_COLUMNS) == list(OFFICIAL_COLUMNS):
-        # What predict wrote has one column of answers, so the option is meant for the files given with it.
-        notify(f"{path.name} is as predict wrote it, so its answers are read from 'answer'.")
-        answer_column = None
-    column = answer_column_of(path, answer_column)
-    rows = read_predictions(path, column.name)
-    answers = AnswerFile(
-        str(path), os.path.abspath(path), run_name(path), rows, record, scored, column.unread
-    )
-    if column.reason:
-        answers.note(f"{path.name}: {column.reason}")
-    if record and record.get("digest") not in (None, file_digest(path)):
+    record, sheet = read_record(path), Sheet(str(path), limit)
+    if not sheet.header:
+        raise DriveLeoError(f"{path} is empty; give a file that holds answers.")
+    columns = Columns(str(path), sheet.header)
+    found = {option: columns.find(name) for option, name in named.items()}
+    for option, column in found.items():
+        unused[option] = None if column else unused.get(option, columns.missing(named[option], option))
+    if sheet.header == list(OFFICIAL_COLUMNS) or {*OFFICIAL_COLUMNS, "yes_probability"} <= set(sheet.header):
+        table = Table(read_predictions(path, limit=limit), [])
+    else:
+        try:
+            table = read_other(sheet, columns, found.get("--answer-column"), found.get("--reference-column"))
+        except DriveLeoError as error:
+            raise unused.get("--answer-column") or error from None
+    answers = AnswerFile(str(path), os.path.abspath(path), run_name(path), table, record, scored)
+    if record and not limit and record.get("digest") not in (None, file_digest(path)):
         answers.note(f"{path.name} has changed since predict wrote it.")
     return answers
+
+
+def read_answer_files(
+    sources: Sequence[StrPath],
+    answer_column: str | None = None,
+    reference_column: str | None = None,
+    limit: int | None = None,
+) -> list[AnswerFile]:
+    """A column that is named is taken from each of the files that have it, and one of them must.
+
+    `limit` reads no more than so many rows of a table, for a first look.
+    """
+    options = {"--answer-column": answer_column, "--reference-column": reference_column}
+    named = {option: name for option, name in options.items() if name is not None}
+    unused: dict[str, DriveLeoError | None] = {}
+    files = [_read(source, named, unused, limit) for source in sources]
+    if error := next(filter(None, unused.values()), None):
+        raise error
+    return files
+
+
+def read_answers(source: StrPath, answer_column: str | None = None, limit: int | None = None) -> AnswerFile:
+    return read_answer_files([source], answer_column, limit=limit)[0]

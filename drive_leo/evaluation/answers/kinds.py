@@ -1,6 +1,7 @@
 """The rule that sorts questions into kinds where the data gives no category."""
 
 import re
+from functools import lru_cache
 
 from drive_leo.evaluation.answers.options import options_in
 
@@ -22,6 +23,7 @@ _PATTERNS = {kind: re.compile(pattern) for kind, pattern in KINDS.items()}
 _LENGTH = 300
 
 
+@lru_cache(maxsize=1 << 14)
 def kind_of(question: str) -> str:
     if options_in(question):
         return "lettered options"

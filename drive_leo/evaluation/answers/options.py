@@ -1,7 +1,8 @@
-"""Questions that list lettered options, and which of them an answer takes."""
+"""Questions that list their options, with letters or without, and which of them an answer takes."""
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import pairwise
@@ -17,7 +18,7 @@ _INSTRUCTION = re.compile(
     re.IGNORECASE,
 )
 _JOINER = re.compile(r"\s(?:or|and)\s*$")
-_DECORATION = re.compile(r"\A.*</think>|</?answer>|\\boxed|[*_`\"“”{}$]", re.IGNORECASE | re.DOTALL)
+_DECORATION = re.compile(r"[*_`\"“”{}$]")
 _RULED_OUT = re.compile(r"(?i:(?:\bnot|n['’]t)(?: be)?(?: option)?) [(\[]?[A-Z]\b(?! [a-z])[)\]]?")
 # "A" and "I" are also words, and so is any small letter, so those count only where no word follows.
 _LETTER = (
@@ -34,11 +35,38 @@ _MENTIONED = re.compile(
     r"|[(\[]([A-Za-z])[)\]]|(?<![\w.])([A-Z])(?:[.)]|$)"
 )
 _HEDGE = re.compile(r"[)\].']?\s*(?:,|/|or|and)\s*[(\[]?[A-Z]\b(?! [a-z])")
+_NEXT_LETTER = re.compile(
+    r"(?:[\s,;/&+.\-\]')]|\band\b)*+(?:(?i:options?|choices?) )?[(\[']{0,2}"
+    r"([A-Za-z])(?=[ \t]*(?:[.,;:!/&+()\]'\n–]|-\s|$|(?<= )(?:and|[A-Z]|are|because)\b))"
+    r"[)\]']?[.:]?"
+)
+_SEVERAL = re.compile(
+    r"\ball (?:that|which) appl|\b(?:select|choose|pick|list|tick|mark) (?:all|every)\b|\bone or more\b"
+    r"|\b(?:more than one|multiple|several) (?:correct |right )?(?:answers?|options?)\b",
+    re.IGNORECASE,
+)
+_ANSWER_IS = re.compile(
+    r"\banswer(?:s|\(s\))?[*\"']{0,2}(?: (?:is|are|would be)\b|(?= ?:))[\s:*]*", re.IGNORECASE
+)
+_LIST = re.compile(
+    r"\b(?:(?:choices|options|possible answers|candidates)(?: are)?|(?:choose|select|pick)(?: one)? "
+    r"(?:from|of|between)(?: these| the following)?|one of(?: these| the following)?) ?:\s*",
+    re.IGNORECASE,
+)
+_AFTER_LIST = re.compile(
+    r"\n\n|(?<=[.?!;\n\]])\s*(?:answer|please|respond|reply|choose|select|pick|only|give|output|provide)\b",
+    re.IGNORECASE,
+)
+_NUMBERED = re.compile(r"(?<!\S)\(?\d\d?[.):]\s")
+# The first of these that divides a list is its separator.
+_SEPARATORS = (r"\n", _NUMBERED, r"\s?[|;]\s?", r"(?<=[.!])\s+", r"(?<=['\"]),", r",(?: or)?|\sor\s|\s/\s")
 _NEGATIONS = frozenset({"not", "isnt", "arent", "never", "than", "nor", "neither"})
 _GLUE = frozenset({"and", "while", "it", "its", "is"})
 
 Options = dict[str, str]
 """Each option's text, under its capital letter."""
+
+Words = Callable[[str], list[str]]
 
 
 @lru_cache(maxsize=4096)
@@ -58,6 +86,24 @@ def options_in(text: str) -> Options:
     texts = [_JOINER.sub("", text[a.end() : b.start()]) for a, b in pairwise(run)]
     texts.append(_INSTRUCTION.split(text[run[-1].end() :].strip())[0])
     return {chr(ord("A") + place): option.strip() for place, option in enumerate(texts)}
+
+
+@lru_cache(maxsize=4096)
+def listed_options(question: str) -> Options:
+    """Options that have no letters, after words such as "Your choices are:". Each is under its number."""
+    if not (start := _LIST.search(question)):
+        return {}
+    listed = _AFTER_LIST.split(question[start.end() :])[0].strip()
+    for separator in _SEPARATORS:
+        texts = [text for part in re.split(separator, listed) if (text := _NUMBERED.sub("", part).strip())]
+        if len(texts) > 1:
+            return {str(number): text for number, text in enumerate(texts, 1)}
+    return {}
+
+
+def stated(answer: str) -> tuple[str, ...]:
+    """Where to look for an answer's choice: after its last "the answer is", and then in all of it."""
+    return (*_ANSWER_IS.split(answer)[1:][-1:], answer)
 
 
 def _place(part: Sequence[str], said: Sequence[str]) -> int | None:
@@ -85,13 +131,74 @@ def _by_words(options: dict[str, list[str]], said: list[str]) -> str | None:
     return None if hedged else letter
 
 
-def picked_option(options: Options, answer: str, words: Callable[[str], list[str]]) -> str | None:
-    """The letter that an answer gives, or else that of the option whose words it uses. Hedging gives none."""
-    text = _RULED_OUT.sub("", _DECORATION.sub("", unicodedata.normalize("NFKC", answer))).strip()
-    stated = [found for found in _STATED.finditer(text) if found[1].upper() in options]
-    if not stated and len(options_in(text)) >= len(options):
+def _undecorated(answer: str) -> str:
+    return _RULED_OUT.sub("", _DECORATION.sub("", unicodedata.normalize("NFKC", answer))).strip()
+
+
+def _letters_listed(options: Options, text: str) -> set[str]:
+    """The letters that a text opens with, each perhaps with its option's words: "A. A bus, C. A cyclist"."""
+    run = text.strip(" .()[]")
+    if run.isupper() and len(set(run)) == len(run) and set(run) <= options.keys():
+        return set(run)
+    letters, at = set(), 0
+    while (found := _NEXT_LETTER.match(text, at)) and (letter := found[1].upper()) in options:
+        letters.add(letter)
+        at = len(text) - len(text[found.end() :].lstrip(" (-–"))
+        if text[at : at + len(own := options[letter].rstrip(" .,;"))].casefold() == own.casefold():
+            at += len(own)
+    return letters
+
+
+def takes_several(question: str, options: Options, references: Sequence[str]) -> bool:
+    return bool(_SEVERAL.search(question)) or any(
+        len(_letters_listed(options, stated(_undecorated(text))[0])) > 1 for text in references
+    )
+
+
+def picked_options(options: Options, answer: str, words: Words) -> str | None:
+    """All of the options that an answer takes, as "A, C". It may give their letters or their words."""
+    text = stated(_undecorated(answer))[0]
+    if re.search(r"\b[A-Z][.)]? or \(?[A-Z]\b", text):
         return None
-    found = stated[-1] if stated else _OPENING.match(text)
+    said = words(text)
+    named = {letter for letter, option in options.items() if _place(words(option), said) is not None}
+    # Beside "a bus stop", "a bus" is not named too.
+    named -= {a for a in named for b in named if set(words(options[a])) < set(words(options[b]))}
+    marked = {"".join(groups).upper() for groups in _MENTIONED.findall(text)} & options.keys()
+    listed = _letters_listed(options, text)
+    in_prose = set(re.findall(r"\b(?:[B-HJ-Z]\b|A(?=,| and\b|[.)]|$))", text)) & options.keys()
+    # A list that goes on to explain itself may name the others, unless each line is an option's.
+    lines = set(re.findall(r"^\W{0,3}([A-Z])[.):]", text, re.MULTILINE)) & options.keys()
+    letters = (listed if len(listed) > 1 else listed | lines) or marked | in_prose or named
+    return ", ".join(sorted(letters)) or None
+
+
+def picked_listed(options: Options, answer: str, words: Words) -> str | None:
+    """The option whose words an answer uses, or else those words of it that no other option has."""
+    parts, said = {key: words(option) for key, option in options.items()}, words(stated(answer)[0])
+    if picked := _by_words(parts, said):
+        return picked
+    if (
+        len(said) == 1
+        and said[0] in options
+        and not any(part[0].isdecimal() for part in parts.values() if part)
+    ):
+        return said[0]
+    uses = Counter(word for part in parts.values() for word in set(part))
+    own = {key: {word for word in part if uses[word] == 1} for key, part in parts.items()}
+    named = [key for key, part in own.items() if part and part <= set(said)]
+    return named[0] if len(named) == 1 and _NEGATIONS.isdisjoint(said) else None
+
+
+def picked_option(options: Options, answer: str, words: Words) -> str | None:
+    """The letter that an answer gives, or else that of the option whose words it uses. Hedging gives none."""
+    text = _undecorated(answer)
+    if len(_letters_listed(options, stated(text)[0])) > 1:
+        return None
+    said = [found for found in _STATED.finditer(text) if found[1].upper() in options]
+    if not said and len(options_in(text)) >= len(options):
+        return None
+    found = said[-1] if said else _OPENING.match(text)
     if found and found[1].upper() in options:
         return None if _HEDGE.match(text, found.end()) else found[1].upper()
     mentioned = {"".join(groups).upper() for groups in _MENTIONED.findall(text)} & options.keys()

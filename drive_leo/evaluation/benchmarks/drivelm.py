@@ -1,26 +1,60 @@
-"""The DriveLM challenge's scores, as its own script gives them, kept by question for resampling."""
+"""DriveLM: its file of questions, and the challenge's scores as its own script gives them."""
 
 import re
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from drive_leo.endpoint import PREFIX
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.answers.references import Reference
-from drive_leo.evaluation.bootstrap import Array, Measure, mean_of, weighted_mean
+from drive_leo.evaluation.bootstrap import Array, Measure, mean_of, spread, weighted_mean
 from drive_leo.evaluation.judges.chat import ChatJudge
+from drive_leo.evaluation.judges.loading import is_language_model
 from drive_leo.evaluation.metrics.captions import Captions, bleu_orders
-from drive_leo.predictions import Prediction
+from drive_leo.evaluation.metrics.metric import Answers, Marker, Metric, Unsuited, has_answer
+from drive_leo.storage.files import read_json
+from drive_leo.tables import clean_text
 
 TAGS = ("accuracy", "gpt", "language", "match")
 """What a question's tag, which is a place in this list, counts it towards."""
 
+_STAGES = ("perception", "prediction", "planning", "behavior")
 NEAR = 16
 _DECIMAL = re.compile(r"\d+\.\d+")
 
 Point = tuple[float, float]
+
+
+def is_question_file(path: Path) -> bool:
+    if path.suffix.lower() != ".json" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b'"key_frames"' in file.read(65536)
+
+
+def read_question_file(path: Path) -> list[Reference]:
+    """The challenge's own file, which needs no images to be scored against. An id is a position."""
+
+    def reference(scene: str, number: int, stage: str, pair: Any) -> Reference:
+        answers = (clean_text(pair.get("A") or ""),)
+        tags = tuple(map(int, pair.get("tag") or ()))
+        return Reference((scene, f"{scene}_{number}"), clean_text(pair["Q"]), answers, stage, (), tags)
+
+    try:
+        return [
+            reference(f"{drive}_{token}", number, *staged)
+            for drive, entry in read_json(path).items()
+            for token, frame in entry["key_frames"].items()
+            for number, staged in enumerate((s, pair) for s in _STAGES for pair in frame["QA"].get(s, ()))
+        ]
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise DriveLeoError(
+            f"{path} is not laid out as DriveLM's files are; `drive-leo prepare drivelm` says where."
+        ) from None
 
 
 def points(text: str) -> list[Point]:
@@ -61,7 +95,7 @@ def final_score(weights: Array, statistics: Array) -> Array:
 class Challenge:
     """One run's answers. A question with no row has an empty answer, and a grade of 0."""
 
-    def __init__(self, items: Sequence[Reference], run: Sequence[Prediction | None]) -> None:
+    def __init__(self, items: Sequence[Reference], run: Answers) -> None:
         self._items, self._run = items, run
         self._answers = [row.answer if row else "" for row in run]
         self._grades: dict[int, float | None] = {}
@@ -81,15 +115,10 @@ class Challenge:
     def _rows(self, tag: str) -> list[int]:
         if rows := self._tagged(tag):
             return rows
-        if not any(item.tags for item in self._items):
-            raise DriveLeoError("The references have no DriveLM tags; use the challenge's test_eval.json.")
         raise DriveLeoError(f"No question that DriveLM's rule lets through is tagged for {tag}.")
 
     def _spread(self, rows: Sequence[int], values: Any) -> Array:
-        """Values, or rows of them, for some questions, with NaN for the others."""
-        spread = np.full((len(self._items), *np.shape(values)[1:]), np.nan)
-        spread[list(rows)] = values
-        return spread
+        return spread(values, rows, len(self._items))
 
     def accuracy(self) -> Measure:
         rows = self._rows("accuracy")
@@ -118,7 +147,9 @@ class Challenge:
 
     def _graded(self, tag: str, judge: ChatJudge) -> Measure:
         rows = self._rows(tag)
-        asked = [row for row in rows if self._run[row] and row not in self._grades]
+        asked = [
+            row for row in rows if (said := self._run[row]) and has_answer(said) and row not in self._grades
+        ]
         grades = judge.grades(
             [(self._items[r].question, self._items[r].answers, self._answers[r]) for r in asked]
         )
@@ -138,9 +169,11 @@ class Challenge:
         parts = (self.gpt(judge), accuracy, self.match(judge), language)
         return Measure(np.hstack([part.statistics for part in parts]), final_score)
 
-    @property
-    def unreadable(self) -> int:
-        return sum(grade is None for grade in self._grades.values())
+    def newly_unreadable(self) -> int:
+        """How many grades could not be read, since this was last asked."""
+        unread = [row for row, grade in self._grades.items() if grade is None]
+        self._grades.update(dict.fromkeys(unread, 0))
+        return len(unread)
 
     def details(self) -> dict[str, Any]:
         """How many questions each part counts and the rule skips, and the language score's own parts."""
@@ -156,3 +189,40 @@ class Challenge:
             f"DriveLM's rule skips {details['skipped']:,} of {len(self._items):,} questions, about objects "
             f"that the frame's first answer did not place; it counts {counts}."
         )
+
+
+def _challenges(marker: Marker) -> list[Challenge]:
+    if not any(item.tags for item in marker.items):
+        raise Unsuited("The references have no DriveLM tags; use the challenge's test_eval.json.")
+    return [Challenge(marker.items, run) for run in marker.runs]
+
+
+def _measure(part: Callable[..., Measure], graded: bool, marker: Marker) -> list[Measure]:
+    challenges = marker.shared(_challenges)
+    if graded and not is_language_model(marker.named_judge):
+        raise DriveLeoError(f"These can't be had without a language model; give --judge {PREFIX}NAME.")
+    measures = [part(each, marker.loaded_judge) if graded else part(each) for each in challenges]
+    if graded:
+        marker.grader = marker.loaded_judge
+    for marks, challenge in zip(marker.marks, challenges, strict=True):
+        marks.notes += [challenge.note()] * ("drivelm" not in marks.details)
+        marks.details["drivelm"] = challenge.details()
+        marks.count_unreadable_replies(challenge.newly_unreadable())
+    return measures
+
+
+def _metric(name: str, label: str, part: Callable[..., Measure], graded: bool = False, **more: Any) -> Metric:
+    measure = partial(_measure, part, graded)
+    return Metric(
+        f"drivelm_{name}", f"DriveLM {label}", measure=measure, judged=graded, graded=graded, **more
+    )
+
+
+METRICS = (
+    _metric("final", "final", Challenge.final, graded=True, combine=final_score, beside=("drivelm_f1",)),
+    _metric("accuracy", "accuracy", Challenge.accuracy),
+    _metric("gpt", "GPT score", Challenge.gpt, graded=True),
+    _metric("language", "language", lambda each: each.language, combine=language_score),
+    _metric("match", "match", Challenge.match, graded=True, beside=("drivelm_f1",)),
+    _metric("f1", "coordinates F1", Challenge.f1),
+)

@@ -1,9 +1,13 @@
-"""Others' scores on LingoQA's evaluation set, and how that set is recognised."""
+"""LingoQA: its metric, others' scores on its evaluation set, and how that set is recognised."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from drive_leo.evaluation.metrics.registry import JUDGE
+from drive_leo.evaluation.metrics.metric import Metric
+from drive_leo.evaluation.metrics.verdicts import by_judge
+
+JUDGE = "lingo_judge"
+METRICS = (Metric(JUDGE, "Lingo-Judge", measure=by_judge, judged=True),)
 
 PUBLISHED_TITLE = "Published, on LingoQA's evaluation set"
 # Table 8 of the Leo paper: frames, Lingo-Judge, BLEU, METEOR and CIDEr.

@@ -61,7 +61,7 @@ class ClassifierJudge(Judge):
         """The probability for a fixed text. The real judge gives 0.95467."""
         return self._classify([self._text(*_CHECK_TEXT)])[0].probability
 
-    def verdicts(self, cases: Sequence[Case]) -> list[Verdict]:
+    def _judge(self, cases: Sequence[Case], in_passing: bool) -> list[Verdict]:
         texts = [
             [
                 self._text(question, reference.lower().strip(), answer.lower().strip())
@@ -71,7 +71,9 @@ class ClassifierJudge(Judge):
         ]
         distinct = sorted({text for group in texts for text in group}, key=lambda text: (len(text), text))
         judged: dict[str, Verdict] = {}
-        with progress_bar("Judging", len(distinct), "pair", show=len(distinct) > _BATCH) as bar:
+        with progress_bar(
+            "Judging", len(distinct), "pair", show=len(distinct) > _BATCH and not in_passing
+        ) as bar:
             for start in range(0, len(distinct), _BATCH):
                 batch = distinct[start : start + _BATCH]
                 judged.update(zip(batch, self._classify(batch), strict=True))

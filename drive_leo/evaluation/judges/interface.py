@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import exp
+from math import exp, inf
 from typing import Any
 
 from drive_leo.errors import DriveLeoError
+from drive_leo.evaluation.metrics.rules import final_references
+from drive_leo.reasoning import final_answer
 
 Case = tuple[str, Sequence[str], str]
 """A question, its references and the answer to be judged."""
@@ -39,9 +41,22 @@ class Judge(ABC):
     is_lingo_judge = gives_probabilities = False
     warning: str | None = None
 
+    def verdicts(self, cases: Sequence[Case], *, in_passing: bool = False) -> list[Verdict]:
+        """One for each case's final answer. Reasoning that never ended is wrong, and is not put to the judge.
+
+        `in_passing` is for answers that will not come again, as in training: nothing is shown or stored.
+        """
+        finals = [
+            None
+            if (final := final_answer(answer)) is None
+            else (question, final_references(texts) or texts, final)
+            for question, texts, answer in cases
+        ]
+        given = iter(self._judge(list(filter(None, finals)), in_passing))
+        return [next(given) if case else Verdict(-inf) for case in finals]
+
     @abstractmethod
-    def verdicts(self, cases: Sequence[Case]) -> list[Verdict]:
-        """One verdict a case; each needs at least one reference."""
+    def _judge(self, cases: Sequence[Case], in_passing: bool) -> list[Verdict]: ...
 
     @property
     def label(self) -> str:

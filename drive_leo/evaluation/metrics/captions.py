@@ -1,7 +1,7 @@
 """BLEU-4, METEOR, CIDEr and ROUGE-L as COCO computes them, kept by question so that they can be resampled."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
@@ -9,8 +9,10 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.bootstrap import Array, Measure, mean_of
+from drive_leo.evaluation.bootstrap import Array, Measure, mean_of, spread, weighted_mean
 from drive_leo.evaluation.metrics import java
+from drive_leo.evaluation.metrics.metric import NO_ROW, Marker, Metric
+from drive_leo.evaluation.metrics.verdicts import in_words
 
 # METEOR 1.5's parameters for English, and its weights for exact, stem, synonym and paraphrase matches.
 _ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
@@ -30,7 +32,7 @@ def bleu_orders(weights: Array, statistics: Array) -> Array:
 
 
 def bleu_score(weights: Array, statistics: Array) -> Array:
-    return bleu_orders(weights, statistics)[:, 3]
+    return np.where(weights @ statistics[:, 1], bleu_orders(weights, statistics)[:, 3], np.nan)
 
 
 def meteor_score(weights: Array, statistics: Array) -> Array:
@@ -43,8 +45,7 @@ def meteor_score(weights: Array, statistics: Array) -> Array:
     precision, recall = (matched / (_DELTA * (words - function_words) + (1 - _DELTA) * function_words)).T
     mean = 1 / ((1 - _ALPHA) / precision + _ALPHA / recall)
     fragmentation = totals[:, 20] / totals[:, 21:23].mean(axis=1)
-    scores: Array = np.nan_to_num(100 * mean * (1 - _GAMMA * fragmentation**_BETA))
-    return scores
+    return np.where(words[:, 1], np.nan_to_num(100 * mean * (1 - _GAMMA * fragmentation**_BETA)), np.nan)
 
 
 class Captions:
@@ -108,3 +109,30 @@ class Captions:
             ) from None
         references = [list(map(split, group)) for group in self._references]
         return [mean_of(list(map(nltk_meteor, references, map(split, run)))) for run in self._runs]
+
+
+def _captions(marker: Marker) -> Captions:
+    rows = marker.shared(in_words)
+    runs = [[(run[row] or NO_ROW).answer for row in rows] for run in marker.runs]
+    return Captions([marker.items[row].answers for row in rows], runs)
+
+
+def _measure(part: Callable[[Captions], list[Measure]], marker: Marker) -> list[Measure]:
+    """A question that is left out has no value in a mean, and adds nothing to counts."""
+    rows, count = marker.shared(in_words), len(marker.items)
+    return [
+        Measure(
+            spread(each.statistics, rows, count, np.nan if each.combine is weighted_mean else 0.0),
+            each.combine,
+        )
+        for each in part(marker.shared(_captions))
+    ]
+
+
+METRICS = (
+    Metric("bleu", "BLEU-4", measure=partial(_measure, Captions.bleu), combine=bleu_score),
+    Metric("meteor", "METEOR (COCO)", measure=partial(_measure, Captions.meteor), combine=meteor_score),
+    Metric("meteor_nltk", "METEOR (NLTK)", measure=partial(_measure, Captions.meteor_nltk)),
+    Metric("rouge_l", "ROUGE-L", measure=partial(_measure, Captions.rouge_l)),
+    Metric("cider", "CIDEr", measure=partial(_measure, Captions.cider)),
+)

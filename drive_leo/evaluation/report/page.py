@@ -1,27 +1,25 @@
 """The report's one self-contained page: scores, plots by kind, failures with their frames, and records."""
 
-import base64
-import io
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib import resources
 from typing import Any
 
 import jinja2
 
-from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.metrics.registry import JUDGE
+from drive_leo.evaluation.benchmarks.lingoqa import JUDGE
+from drive_leo.evaluation.metrics.geometry import is_geometric
+from drive_leo.evaluation.metrics.registry import BUILT_IN, PARTS
+from drive_leo.evaluation.report.drawings import geometry_drawings, thumbnail
 from drive_leo.evaluation.report.pairing import paired_intervals, pairs
 from drive_leo.evaluation.report.table_forms import ScoreTable
 from drive_leo.evaluation.result_files import Result
-from drive_leo.evaluation.results import extent, metric_label, metrics_in, verdict_metric
-from drive_leo.media.images import read_image
+from drive_leo.evaluation.results import decimals, extent, main_metrics, metric_label, metrics_in
 from drive_leo.progress import counted, track
 
 KINDS_PLOTTED = 20
 FRAMES_A_SCENE = 6
-_THUMBNAIL = (400, 300)
 
 
 @dataclass(frozen=True)
@@ -50,15 +48,20 @@ def _plot(results: Sequence[Result], name: str) -> dict[str, Any]:
                 counts.setdefault(kind, scores["questions"])
     rows = [("All", scored[0][1]["questions"], [_mark(run, result, name) for run, result in scored])]
     rows += [(kind, counts[kind], marks) for kind, marks in list(kinds.items())[:KINDS_PLOTTED]]
+    if len(kinds) == 1:  # The metric applies to that kind alone.
+        del rows[0]
     marks = [mark for _, _, marks in rows for mark in marks]
-    reach = 1 if name == "visual_contribution" else 100
     # Scores that are not out of 100 get an axis that ends on a round number.
+    farthest = max(max(-mark.low, mark.high) for mark in marks) or 1
+    places = decimals(name, scored[0][1])
+    reach = 100 if places == 1 else 10 ** math.floor(math.log10(farthest))
     low = min(0, min(mark.low for mark in marks) // reach * reach)
     high = max(reach, -(-round(max(mark.high for mark in marks), 6) // reach) * reach)
     title = " and ".join(dict.fromkeys(metric_label(name, result) for _, result in scored))
     return {
         "title": title,
         "rows": rows,
+        "form": f"%.{places}f",
         "low": low,
         "high": high,
         "more": max(0, len(kinds) - KINDS_PLOTTED),
@@ -85,15 +88,9 @@ def _gains(results: Sequence[Result], baseline: str | None) -> list[dict[str, An
 
 
 def _picture(frame: Mapping[str, Any], several_cameras: bool) -> dict[str, Any]:
-    caption = f"{frame['camera']}" if several_cameras else f"{frame['time']:g} s"
-    try:
-        image = read_image(frame["path"])
-    except DriveLeoError as error:
-        return {"caption": caption, "error": str(error)}
-    image.thumbnail(_THUMBNAIL)
-    encoded = io.BytesIO()
-    image.save(encoded, "JPEG", quality=70)
-    return {"caption": caption, "data": base64.b64encode(encoded.getvalue()).decode()}
+    return thumbnail(frame["path"]) | {
+        "caption": frame["camera"] if several_cameras else f"{frame['time']:g} s"
+    }
 
 
 def _failures(results: Sequence[Result], limit: int) -> tuple[list[dict[str, Any]], int]:
@@ -104,6 +101,8 @@ def _failures(results: Sequence[Result], limit: int) -> tuple[list[dict[str, Any
     for run, result in enumerate(results):
         frames = result["frames"] | frames
         for row in result["rows"]:
+            if is_geometric(row["question"], tuple(row["references"])):
+                continue
             scenes[row["segment_id"]][row["question_id"], row["question"]].append((run, row))
             if not row["correct"]:
                 wrong[row["segment_id"]] += 1
@@ -160,7 +159,7 @@ def _notes(results: Sequence[Result]) -> list[str]:
     for result in results:
         reasons = defaultdict(list)
         for name, reason in result["unavailable"].items():
-            reasons[reason].append(metric_label(name, result))
+            reasons[reason].append(BUILT_IN[name].label if name in BUILT_IN else name)
         absent = (f"Not scored: {', '.join(labels)}. {reason}" for reason, labels in reasons.items())
         for note in (*result["notes"], *absent):
             owners[note].append(result["name"])
@@ -170,14 +169,16 @@ def _notes(results: Sequence[Result]) -> list[str]:
 def render_page(
     results: Sequence[Result], table: ScoreTable, failure_limit: int, baseline: str | None = None
 ) -> str:
-    main = verdict_metric(*results)
-    names = sorted(metrics_in(*results), key=lambda name: name != main)
+    names = dict.fromkeys([*main_metrics(*results), *(n for n in metrics_in(*results) if n not in PARTS)])
     failures, failed_scenes = _failures(results, failure_limit)
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    source = (resources.files(__package__) / "page.jinja").read_text(encoding="utf-8")
-    return environment.from_string(source).render(
+    return environment.get_template("page.jinja").render(
         results=results,
         extent=extent,
         table=table,
@@ -185,6 +186,7 @@ def render_page(
         verdicts=list(dict.fromkeys(result["verdicts"] for result in results)),
         gains=_gains(results, baseline),
         plots=[_plot(results, name) for name in names],
+        drawings=geometry_drawings(results),
         failures=failures,
         failed_scenes=failed_scenes,
         records=[_record(result) for result in results],

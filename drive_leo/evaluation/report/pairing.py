@@ -7,7 +7,7 @@ import numpy as np
 
 from drive_leo.errors import DriveLeoError, did_you_mean
 from drive_leo.evaluation.bootstrap import Bootstrap, Interval, Measure, difference, mean_of
-from drive_leo.evaluation.metrics.registry import COMBINED
+from drive_leo.evaluation.metrics.registry import BUILT_IN
 from drive_leo.evaluation.result_files import Result
 from drive_leo.predictions import Key
 
@@ -50,10 +50,12 @@ def _keys(result: Result) -> list[Key]:
 
 def by_question(result: Result, name: str, order: Result) -> Measure | None:
     """A metric, or `correct`, with its questions as `order` has them. Older results keep only the means."""
-    if name not in COMBINED:
+    if lines := result["statistics"].get(name):
+        measure = Measure(
+            np.array([line.split() for line in lines], dtype=np.float64), BUILT_IN[name].combine
+        )
+    elif name in result["rows"][0]:
         measure = mean_of([row[name] for row in result["rows"]], scale=100 if name == "correct" else 1)
-    elif lines := result["statistics"].get(name):
-        measure = Measure(np.array([line.split() for line in lines], dtype=np.float64), COMBINED[name])
     else:
         return None
     place = {key: row for row, key in enumerate(_keys(result))}

@@ -3,18 +3,28 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from drive_leo.errors import DriveLeoError, did_you_mean
 from drive_leo.evaluation.benchmarks import lingoqa
+from drive_leo.evaluation.benchmarks.lingoqa import JUDGE
 from drive_leo.evaluation.bootstrap import Interval
-from drive_leo.evaluation.metrics.registry import GRADED, JUDGE, METRICS, PROBES
+from drive_leo.evaluation.cautions import different_frames_note
+from drive_leo.evaluation.metrics.registry import BUILT_IN, in_order
 from drive_leo.evaluation.report.pairing import control_of, paired_intervals, pairs
 from drive_leo.evaluation.report.table_forms import Cell, Row, ScoreTable
 from drive_leo.evaluation.result_files import Result
-from drive_leo.evaluation.results import judge_note, labelled_note, metric_label, metrics_in
+from drive_leo.evaluation.results import (
+    better_note,
+    decimals,
+    is_lower_better,
+    judge_note,
+    labelled_note,
+    metric_label,
+    metrics_in,
+)
 
 
 def _frames_shown(result: Result) -> str:
@@ -45,17 +55,16 @@ def _chosen(results: Sequence[Result], columns: str | Iterable[str] | None) -> l
         facts += ["control"] * any(map(control_of, results))
         names = [*facts, *scored, *["cut_short"] * any(result["cut_short"] for result in results)]
         if _beside_published(results):
-            theirs = metrics_in(*results, *(row.scores for row in lingoqa.ROWS))
+            theirs = in_order([*scored, *(name for row in lingoqa.ROWS for name in row.scores)])
             names = ["frames", *facts, *theirs, *names]
     else:
         typed = columns.split(",") if isinstance(columns, str) else columns
-        names = [re.sub(r"[- ]", "_", name.strip().lower()) for name in typed if name.strip()]
+        typed = [name.strip() for name in typed if name.strip()]
+        names = [name if name in scored else re.sub(r"[- ]", "_", name.lower()) for name in typed]
         known = [*scored, *_FACTS]
         for name in names or [""]:
             if name not in known:
-                ending = (
-                    ", since no result has it." if name in METRICS | PROBES else did_you_mean(name, known)
-                )
+                ending = ", since no result has it." if name in BUILT_IN else did_you_mean(name, known)
                 raise DriveLeoError(
                     f"There is no column {name!r}{ending} --columns takes {', '.join(known)}."
                 )
@@ -66,8 +75,10 @@ def _chosen(results: Sequence[Result], columns: str | Iterable[str] | None) -> l
 def _judged_by(result: Result, name: str) -> dict[str, Any]:
     """Who decided a metric, as far as it makes the metric another measure."""
     judge: dict[str, Any] = result["judge"]
-    if name in GRADED or (name in (JUDGE, "cra", "cra_plus") and JUDGE in result):
-        return {"name": METRICS[JUDGE]} if judge["is_lingo_judge"] else judge
+    if source := result["metrics"][name].get("source"):
+        return {"name": "version", **source}
+    if BUILT_IN[name].graded or (name in (JUDGE, "cra", "cra_plus") and JUDGE in result):
+        return {"name": BUILT_IN[JUDGE].label} if judge["is_lingo_judge"] else judge
     return {"name": "by rule"}
 
 
@@ -82,18 +93,18 @@ def _label(result: Result, name: str, results: Sequence[Result]) -> str:
     return f"{label}: {own['name']}" + (f" ({namesakes.index(own) + 1})" if len(namesakes) > 1 else "")
 
 
-def _estimate(name: str, value: float, interval: Interval, sign: str = "") -> Cell:
-    form = f"{sign}z.{2 if name == 'visual_contribution' else 1}f"
+def _estimate(places: int, value: float, interval: Interval, sign: str = "") -> Cell:
+    form = f"{sign}z.{places}f"
     aside = f"[{interval[0]:{form}}, {interval[1]:{form}}]" if interval else ""
     return Cell(f"{value:{form}}", aside, numbers=(value, *(interval or ())))
 
 
-def _mark_best(rows: Sequence[dict[str, Cell]]) -> None:
-    """The highest score of each column as it is printed, unless all are alike."""
+def _mark_best(rows: Sequence[dict[str, Cell]], lower: Collection[str]) -> None:
+    """The best score of each column as it is printed, unless all are alike."""
     for label in {label for row in rows for label, cell in row.items() if cell.numbers}:
         values = {place: float(row[label].value) for place, row in enumerate(rows) if label in row}
         for place, value in values.items():
-            if value == max(values.values()) > min(values.values()):
+            if value == (min if label in lower else max)(values.values()) and len(set(values.values())) > 1:
                 rows[place][label] = replace(rows[place][label], best=True)
 
 
@@ -102,7 +113,7 @@ def _published(names: Sequence[str]) -> tuple[list[tuple[str, dict[str, Cell]]],
     rows, sources = [], defaultdict(list)
     for row in lingoqa.ROWS:
         cells = {
-            METRICS[name]: Cell(value, "(presumed)" if name.startswith("meteor") else "")
+            BUILT_IN[name].label: Cell(value, "(presumed)" if name.startswith("meteor") else "")
             for name, value in row.scores.items()
             if name in names
         }
@@ -120,15 +131,18 @@ def _published(names: Sequence[str]) -> tuple[list[tuple[str, dict[str, Cell]]],
 
 def _notes(results: Sequence[Result], names: Sequence[str]) -> list[str]:
     """What a reader of the table alone must know."""
-    notes = ["Brackets hold 95% intervals, from a bootstrap over scenes."]
+    notes = ["Brackets hold 95% intervals, from a bootstrap over scenes.", better_note(*results)]
+    notes += different_frames_note({r["name"]: r["run"] for r in results if not control_of(r)})
     for result in results:
+        if result.get("one_answer"):
+            notes.append(f"{result['name']} gives one answer to many questions, whatever the scene.")
         if result["judge"] and not result["judge"]["is_lingo_judge"]:
             notes.append(judge_note(result["judge"]))
         if labelled := result["model_labelled"]:
             notes.append(labelled_note(labelled))
         if (cut := result["cut_short"]) and "cut_short" not in names:
             notes.append(f"Answers of {result['name']} that were cut short: {cut:,}.")
-    return list(dict.fromkeys(notes))
+    return list(dict.fromkeys(filter(None, notes)))
 
 
 def _measured(results: Sequence[Result], names: Sequence[str]) -> tuple[list[str], list[dict[str, Cell]]]:
@@ -143,12 +157,14 @@ def _measured(results: Sequence[Result], names: Sequence[str]) -> tuple[list[str
                 row[label] = Cell(fact(result))
             elif name in result:
                 label, bounds = _label(result, name, results), result["intervals"][name]
-                row[label] = _estimate(name, result[name], bounds and (bounds["low"], bounds["high"]))
+                row[label] = _estimate(
+                    decimals(name, result), result[name], bounds and (bounds["low"], bounds["high"])
+                )
             else:
                 continue
             heads.append(label)
         if beside_published and any(name in row.scores for row in lingoqa.ROWS):
-            heads.append(METRICS[name])
+            heads.append(BUILT_IN[name].label)
     return list(dict.fromkeys(heads)), rows
 
 
@@ -157,7 +173,9 @@ def _difference(a: Result, b: Result, names: Sequence[str], results: Sequence[Re
     labels = {name: _label(b, name, results) for name in metrics_in(a) if name in b and name in names}
     shared = [name for name, label in labels.items() if _label(a, name, results) == label]
     intervals = paired_intervals(a, b, shared)
-    return {labels[name]: _estimate(name, b[name] - a[name], intervals[name], "+") for name in shared}
+    return {
+        labels[name]: _estimate(decimals(name, b), b[name] - a[name], intervals[name], "+") for name in shared
+    }
 
 
 def score_table(
@@ -169,7 +187,8 @@ def score_table(
     if len({result["references"]["fingerprint"] for result in results}) > 1:
         notes.append("These results were scored on different questions, so their rows cannot be compared.")
     else:
-        _mark_best(cells)
+        lower = {_label(r, n, results) for r in results for n in metrics_in(r) if is_lower_better(n, r)}
+        _mark_best(cells, lower)
     if any(cell.best for row in cells for cell in row.values()):
         notes.append("The best measured score of each column is in bold.")
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from drive_leo.errors import one_line
 from drive_leo.evaluation.benchmarks.lingoqa import PUBLISHED_TITLE
-from drive_leo.evaluation.printout import one_line
 from drive_leo.predictions import write_spreadsheet
 from drive_leo.storage.files import StrPath
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.metrics.registry import JUDGE
+from drive_leo.evaluation.benchmarks.lingoqa import JUDGE
 from drive_leo.presets import read_settings, with_overrides
 from drive_leo.spec import Strict, validated
 from drive_leo.storage.files import StrPath

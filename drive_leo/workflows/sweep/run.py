@@ -7,32 +7,60 @@ from typing import Any
 
 import torch
 
+from drive_leo.arguments import typed_call
 from drive_leo.checkpoints.assembly import skeleton
 from drive_leo.checkpoints.loading import resolve_model
 from drive_leo.data_prep.common.overlap import frame_identities
 from drive_leo.data_prep.split import split_scenes
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.answers.references import read_references
-from drive_leo.evaluation.metrics.registry import JUDGE, JUDGED, METRICS, Marker, chosen_metrics
+from drive_leo.evaluation.answers.reference_files import read_references
+from drive_leo.evaluation.benchmarks.lingoqa import JUDGE
+from drive_leo.evaluation.metrics.metric import Marker
+from drive_leo.evaluation.metrics.registry import PROBES, chosen_metrics
 from drive_leo.evaluation.scoring import Scoring
 from drive_leo.launch.signals import interrupting
+from drive_leo.predictions import Prediction
 from drive_leo.progress import counted, notify
 from drive_leo.scenes import Scene, fingerprint, read_scenes, write_scenes
 from drive_leo.storage.files import StrPath, check_version, read_json, write_json
+from drive_leo.storage.outputs import claim, receipt_path
 from drive_leo.training.launch import run_recipe
 from drive_leo.training.parts import unfreeze
 from drive_leo.training.recipe import Overrides
 from drive_leo.training.run_folder import RunFolder
 from drive_leo.workflows.predict import predict
 from drive_leo.workflows.sweep.file import Run, Setting, Sweep, expand, load_sweep
-from drive_leo.workflows.sweep.table import BENCHMARK, HELD_OUT, SWEEP_FORMAT_VERSION, summarise, write_tables
+from drive_leo.workflows.sweep.table import (
+    BENCHMARK,
+    HELD_OUT,
+    SWEEP_FORMAT_VERSION,
+    TABLES,
+    summarise,
+    write_tables,
+)
 
 
-@interrupting()
-def sweep(file: StrPath, overrides: Overrides = (), *, nproc: int = 1) -> dict[str, Any]:
+@typed_call
+def sweep(
+    file: StrPath, overrides: Overrides = (), *, nproc: int = 1, overwrite: bool = False
+) -> dict[str, Any]:
     """Run a shipped sweep or a YAML file, and return what its folder's `sweep.json` holds."""
     plan = load_sweep(file, overrides)
     out = Path(plan.output)
+    overwrite = overwrite or _is_older_table(out / TABLES[0], plan)
+    with interrupting(), claim(out, "sweep", names=TABLES, inputs=[file], overwrite=overwrite) as outputs:
+        result = _run(plan, out, nproc)
+        write_tables(outputs, result)
+    return result
+
+
+def _is_older_table(path: Path, plan: Sweep) -> bool:
+    """Whether it is this sweep's own, from before outputs had receipts."""
+    table = read_json(path) if path.is_file() and not receipt_path(path).exists() else None
+    return isinstance(table, dict) and table.get("sweep") == plan.model_dump(mode="json")
+
+
+def _run(plan: Sweep, out: Path, nproc: int) -> dict[str, Any]:
     to_split = isinstance(plan.held_out, float)
     data = out / "split" / "train.jsonl" if to_split else Path(plan.data)
     parts = {HELD_OUT: out / "split" / "val.jsonl" if to_split else Path(str(plan.held_out))}
@@ -56,9 +84,7 @@ def sweep(file: StrPath, overrides: Overrides = (), *, nproc: int = 1) -> dict[s
         notify(f"Run {number} of {len(runs)}: {setting.name}, seed {run.stages[-1].seed}")
         _train_and_predict(run, parts, nproc)
     # The judge is loaded anew, so that it takes no memory from the training.
-    result = summarise(plan, settings, parts, scoring.ready())
-    write_tables(out, result)
-    return result
+    return summarise(plan, settings, parts, scoring.ready())
 
 
 def _check_apart(plan: Sweep, data: Sequence[Scene]) -> None:
@@ -118,19 +144,21 @@ def _hold_out(data: str, scenes: Sequence[Scene], share: float, folder: Path) ->
 
 def _checked_scoring(plan: Sweep, parts: list[Path], device: str) -> Scoring:
     metric, *others = chosen_metrics(plan.metric)
-    if others or metric not in METRICS:
-        raise DriveLeoError(f"metric={plan.metric} cannot rank settings; give one of {', '.join(METRICS)}.")
+    if others or metric.name in PROBES:
+        raise DriveLeoError(f"metric={plan.metric} cannot rank settings; give one metric of the answers.")
     scoring = Scoring([metric], plan.judge, device, judge_prompt=plan.judge_prompt)
-    if scoring.names_a_judge and metric not in JUDGED:
-        raise DriveLeoError(f"metric={metric} uses no judge; remove judge, or set metric={JUDGE}.")
+    if scoring.names_a_judge and not metric.judged:
+        raise DriveLeoError(f"metric={metric.name} uses no judge; remove judge, or set metric={JUDGE}.")
     judge = scoring.ready().judge
     for part in parts:
         items = read_references(part).items
-        marker = Marker(items, [[None] * len(items)])
-        marker.mark([metric], judge, device)
+        # A judge is asked nothing, and any other metric is tried on the right answers.
+        run = [None if metric.judged else Prediction(*item.key, item.answers[0]) for item in items]
+        marker = Marker(items, [run], judge, device)
+        if not marker.mark(metric):
+            reason = marker.unavailable[metric.name]
+            raise DriveLeoError(f"{part} cannot be scored by metric={metric.name}: {reason}")
         judge = marker.judge or judge
-        if metric in marker.unavailable:
-            raise DriveLeoError(f"{part} cannot be scored by metric={metric}: {marker.unavailable[metric]}")
     return scoring
 
 

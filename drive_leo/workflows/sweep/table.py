@@ -8,24 +8,28 @@ from typing import Any
 import numpy as np
 
 from drive_leo.checkpoints.loading import load_processor
-from drive_leo.evaluation.bootstrap import Measure, Metric, difference
-from drive_leo.evaluation.printout import aligned, one_line
-from drive_leo.evaluation.results import MODEL_LABELLED, metric_label
+from drive_leo.errors import one_line
+from drive_leo.evaluation.bootstrap import Estimator, Measure, difference
+from drive_leo.evaluation.metrics.registry import chosen_metrics
+from drive_leo.evaluation.printout import aligned
+from drive_leo.evaluation.results import MODEL_LABELLED, decimals, estimate_text, metric_label
 from drive_leo.evaluation.scoring import Scoring
 from drive_leo.predictions import read_record, versions, write_spreadsheet
 from drive_leo.progress import counted
 from drive_leo.scenes import read_scenes
 from drive_leo.storage.files import read_json, write_json
+from drive_leo.storage.outputs import Claim
 from drive_leo.training.run_folder import STATE_NAME
 from drive_leo.workflows.sweep.file import Run, Setting, Sweep
 
 SWEEP_FORMAT_VERSION = 1
+TABLES = ("sweep.json", "sweep.csv")
 HELD_OUT, BENCHMARK = "held_out", "benchmark"
 _LABELS = {HELD_OUT: "Held out", BENCHMARK: "Benchmark"}
 _DESCRIBES_A_PART = ("scenes", "questions", "references", "judge", "bootstrap", "model_labelled")
 
 
-def _mean_over_seeds(measures: Sequence[Measure]) -> Metric:
+def _mean_over_seeds(measures: Sequence[Measure]) -> Estimator:
     return lambda weights: np.mean([measure(weights) for measure in measures], axis=0)
 
 
@@ -34,11 +38,11 @@ def _scores(
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """Each setting's scores on one part, all from the same draws of scenes, and what describes them."""
     files = [run.folder / f"{part}.csv" for setting in settings for run in setting.runs]
-    references, marker = scoring.mark(files, scenes)
-    summary = scoring.settle(scoring.summary(references, marker))
-    (metric,) = scoring.metrics or ()
+    references, _, marker = marked = scoring.mark(files, scenes)
+    summary = scoring.settle(scoring.summary(marked))
+    (metric,) = chosen_metrics(scoring.metrics)
     marks = iter(marker.marks)
-    by_seed = [[next(marks).measures[metric] for _ in setting.runs] for setting in settings]
+    by_seed = [[next(marks).measures[metric.name] for _ in setting.runs] for setting in settings]
     means = [_mean_over_seeds(measures) for measures in by_seed]
     metrics = [*means, *(difference(means[0], mean) for mean in means)]
     scene_ids = [item.key[0] for item in references.items]
@@ -58,7 +62,17 @@ def _scores(
         }
         for row, measures in enumerate(by_seed)
     ]
-    return scores, summary | {"metric": metric_label(metric, summary)}
+    notes = {
+        f"{setting.name} gives one answer to many questions, whatever the scene.": None
+        for setting, own in zip((s for s in settings for _ in s.runs), marker.marks, strict=True)
+        if own.details["one_answer"]
+    }
+    return scores, summary | {
+        "metric": metric_label(metric.name, summary),
+        "lower_is_better": metric.lower_is_better,
+        "decimals": decimals(metric.name, summary),
+        "notes": [*summary["notes"], *notes],
+    }
 
 
 def _training_seconds(run: Run) -> float:
@@ -88,7 +102,9 @@ def summarise(
         scores, summaries[part] = _scores(settings, part, scenes, scoring)
         for row, score in zip(rows, scores, strict=True):
             row[part] = score
-    chosen = max(rows, key=lambda row: row[HELD_OUT]["score"]["value"])
+    chosen = (min if summaries[HELD_OUT]["lower_is_better"] else max)(
+        rows, key=lambda row: row[HELD_OUT]["score"]["value"]
+    )
     notes = [
         "Brackets hold 95% intervals over scenes, of the mean over seeds. They leave out how seeds vary."
     ]
@@ -100,7 +116,7 @@ def summarise(
     return {
         "version": SWEEP_FORMAT_VERSION,
         "sweep": plan.model_dump(mode="json"),
-        "metric": summaries[HELD_OUT]["metric"],
+        **{key: summaries[HELD_OUT][key] for key in ("metric", "lower_is_better", "decimals")},
         "chosen": chosen["name"],
         "rows": rows,
         "parts": {
@@ -111,18 +127,14 @@ def summarise(
     }
 
 
-def _bracketed(estimate: Mapping[str, Any], sign: str = "") -> str:
-    value, low, high = (estimate[key] for key in ("value", "low", "high"))
-    return f"{value:{sign}.1f}" + ("" if low is None else f" [{low:{sign}.1f}, {high:{sign}.1f}]")
-
-
 def _measure_name(result: Mapping[str, Any]) -> str:
     labelled = any(part.get("model_labelled") for part in result["parts"].values())
-    return f"{result['metric']}, {MODEL_LABELLED}" if labelled else str(result["metric"])
+    name = f"{result['metric']}{', lower is better' * result.get('lower_is_better', False)}"
+    return f"{name}, {MODEL_LABELLED}" if labelled else name
 
 
 def format_sweep(result: Mapping[str, Any]) -> str:
-    several = len(result["sweep"]["seeds"]) > 1
+    several, form = len(result["sweep"]["seeds"]) > 1, f".{result.get('decimals', 1)}f"
     header = ["Setting"]
     for part in result["parts"]:
         header += [_LABELS[part], "Against first", *(["Seeds' range"] * several)]
@@ -131,8 +143,9 @@ def format_sweep(result: Mapping[str, Any]) -> str:
         cells = [one_line(row["name"])]
         for part in result["parts"]:
             score, by_seed = row[part], row[part]["by_seed"]
-            cells += [_bracketed(score["score"]), _bracketed(score["against_first"], "+") if number else ""]
-            cells += [f"{min(by_seed):.1f} to {max(by_seed):.1f}"] * several
+            cells += [estimate_text(**score["score"], form=form)]
+            cells += [estimate_text(**score["against_first"], form=f"+{form}") if number else ""]
+            cells += [f"{min(by_seed):{form}} to {max(by_seed):{form}}"] * several
         cost = row["cost"]
         cells += [f"{cost['prompt_tokens']:,.0f}", f"{cost['training_seconds'] / 60:.1f}"]
         table.append([*cells, f"{cost['seconds_a_clip']:.2f}"])
@@ -145,8 +158,9 @@ def format_sweep(result: Mapping[str, Any]) -> str:
     return "\n".join([title, "", *aligned(table), "", verdict, *result["notes"]])
 
 
-def write_tables(folder: Path, result: Mapping[str, Any]) -> None:
-    write_json(folder / "sweep.json", result)
+def write_tables(outputs: Claim, result: Mapping[str, Any]) -> None:
+    whole, numbers = map(outputs.path, TABLES)
+    write_json(whole, result)
     lines = [
         {"setting": row["name"], "chosen": "yes" if row["name"] == result["chosen"] else "no"}
         | {
@@ -159,4 +173,4 @@ def write_tables(folder: Path, result: Mapping[str, Any]) -> None:
         | {"metric": _measure_name(result)}
         for row in result["rows"]
     ]
-    write_spreadsheet(folder / "sweep.csv", list(lines[0]), [list(line.values()) for line in lines])
+    write_spreadsheet(numbers, list(lines[0]), [list(line.values()) for line in lines])

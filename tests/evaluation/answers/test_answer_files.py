@@ -201,7 +201,7 @@ def test_every_command_takes_a_folder_a_result_or_predictions(cli, references, w
         result = json.loads(cli("score", source, *flags, "--json").stdout)
         assert (result["name"], result["choice"], result["cut_short"]) == ("tuned", 50, 1)
         assert json.loads(cli("compare", source, source, *flags, "--json").stdout)["choice"]["b"] == 50
-        assert cli("report", source, *flags, "--out", tmp_path / "out").exit_code == 0
+        assert cli("report", source, *flags, "--out", tmp_path / "out", "--overwrite").exit_code == 0
 
     check(folder)
     check(folder / "result.json")

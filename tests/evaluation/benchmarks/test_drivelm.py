@@ -146,4 +146,4 @@ def test_a_submission_answers_every_question_of_scenes_that_have_no_references(c
         ],
     }
     out.write_text('[{"mine": 1}]')
-    assert "earlier submission" in str(cli(*command, "--allow-missing").exception)
+    assert "edited since" in str(cli(*command, "--allow-missing").exception)

@@ -46,16 +46,29 @@ def test_verdicts_are_cached_recorded_counted_and_marked(cli, files, monkeypatch
         requests.clear()
         replies["mumble"] = "no"
         printed = cli("compare", files[0], files[0], *flags).stdout
-        assert list(map(judged, requests)) == ["mumble"]
+        # The two stored verdicts are checked, once for both sides.
+        assert sorted(map(judged, requests)) == sorted(replies)
         assert "Judge (not Lingo-Judge)" in printed and "could not be read" not in printed
         other = score(*files, "lingo_judge", judge="openai:small")
-        assert len(requests) == 4
+        assert len(requests) == 6
     report([tmp_path / "result.json", other], tmp_path / "out")
-    for path in (tmp_path / "out").iterdir():
+    for path in (tmp_path / "out").glob("report.*"):
         assert "not Lingo-Judge" in path.read_text() and KEY not in path.read_text()
     markdown = (tmp_path / "out/report.table.md").read_text()
     assert "| Judge (not Lingo-Judge): openai:big | Judge (not Lingo-Judge): openai:small |" in markdown
     assert "Paired" not in markdown
+
+
+def test_stored_verdicts_are_trusted_only_while_the_endpoint_repeats_a_few(
+    write_references, write_run, monkeypatch
+):
+    files = write_run([[f"answer {n}"] for n in range(20)]), write_references([[("Is it?", ("Yes.",))]] * 20)
+    weights = ["yes"]
+    with mock_endpoint(monkeypatch, lambda _: weights[0]) as requests:
+        assert [score(*files, "lingo_judge", judge="openai:m")["lingo_judge"] for _ in range(2)] == [100, 100]
+        assert 20 < len(requests) < 30
+        weights[0] = "no"
+        assert [score(*files, "lingo_judge", judge="openai:m")["lingo_judge"] for _ in range(2)] == [0, 0]
 
 
 def test_replies_are_read_in_their_usual_forms_or_not_at_all(monkeypatch):
@@ -65,6 +78,7 @@ def test_replies_are_read_in_their_usual_forms_or_not_at_all(monkeypatch):
             "**Yes**, it agrees.",
             "Correct",
             "1",
+            "So <answer>yes</answer>",
             '{"correct": true}',
             "<think>no</think> YES",
             "It agrees.\nVerdict: yes",
@@ -78,15 +92,17 @@ def test_replies_are_read_in_their_usual_forms_or_not_at_all(monkeypatch):
         7.5: ["7.5"],
         None: ["", "101", "8/10", "-5", "yes", "2 cars are missing", "60 or 70"],
     }
-    with mock_endpoint(monkeypatch, judged):
+    with mock_endpoint(monkeypatch, lambda request: bytes.fromhex(judged(request)).decode()):
         judge = load_judge("openai:echo")
         for expected, replies in verdicts.items():
-            given = judge.verdicts([("Q", ["R"], reply) for reply in replies])
+            given = judge.verdicts([("Q", ["R"], reply.encode().hex()) for reply in replies])
             assert [(v.correct, v.unreadable) for v in given] == [(bool(expected), expected is None)] * len(
                 given
             )
         for expected, replies in grades.items():
-            assert judge.grades([("Q", ["R"], reply) for reply in replies]) == [expected] * len(replies)
+            assert judge.grades([("Q", ["R"], reply.encode().hex()) for reply in replies]) == [
+                expected
+            ] * len(replies)
 
 
 def test_a_prompt_of_ones_own(cli, files, monkeypatch, tmp_path):

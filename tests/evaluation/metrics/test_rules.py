@@ -118,6 +118,68 @@ def test_lettered_options_take_the_letter_the_words_or_both(options):
         assert picks == {text: ("B", letter) for letter, texts in said.items() for text in texts}
 
 
+@pytest.mark.parametrize("hint", ["", "Choose all that apply."])
+@pytest.mark.parametrize(
+    "reference", ["A, C", "AC", "(A) and (C)", "A. A bus, C. A cyclist", "Answer(s): A, C."]
+)
+def test_several_right_options_must_all_be_taken_and_no_more(hint, reference):
+    question = f"Which are in view? {hint} A. A bus B. A tram C. A cyclist D. A bus stop"
+    right = [
+        *("C and A", "CA", "a, c", "A C", "A & C", "['A', 'C']", "**A**, **C**", "A. A bus\nC. A cyclist"),
+        *(
+            "Options A and C are in view.",
+            "A and C, not B.",
+            "A, C, because B is absent.",
+            "A bus and a cyclist.",
+        ),
+        *("B is far off, so the answers are A and C.", "I see A and C."),
+    ]
+    wrong = [
+        "A",
+        "C. A cyclist",
+        "A, B, C",
+        "ABCD",
+        "A or C",
+        "A bus stop and a cyclist",
+        "A, C, D. A bus stop",
+        "",
+    ]
+    assert [text for text in right + wrong if chooses_right(question, [reference], text)] == right
+
+
+def test_one_right_option_is_not_met_by_several_and_a_letter_needs_no_options():
+    question = "Which is in view? A. A bus B. A tram C. A cyclist"
+    assert not chooses_right(question, ["B"], "B. A tram, C. A cyclist")
+    assert chooses_right(question, ["B"], "B. A tram. A is absent.")
+    assert chooses_right("", ["B"], "B. A tram") and not chooses_right("", ["B"], "C. Not a B road")
+
+
+@pytest.mark.parametrize(
+    "listed",
+    [
+        "Your choices are: No. Yes, there is a crossing. Yes, there is a junction.",
+        "Options:\n- No\n- Yes, there is a crossing\n- Yes, there is a junction\nAnswer with one.",
+        "Choose from: ['No', 'Yes, there is a crossing', 'Yes, there is a junction']",
+        "Options: 1. No 2. Yes, there is a crossing 3. Yes, there is a junction",
+        "Pick one of: no | yes, there is a crossing | yes, there is a junction",
+    ],
+)
+def test_options_without_letters_are_told_apart(listed):
+    question, reference = (
+        f"Is there a crossing or a junction? {listed}",
+        "The answer is Yes, there is a junction.",
+    )
+    right = ["Yes, there is a junction.", "I think yes, there is a junction ahead", "A junction."]
+    wrong = ["Yes, there is a crossing.", "Yes.", "No.", "There is no junction.", "A crossing or a junction."]
+    assert [text for text in right + wrong if chooses_right(question, [reference], text)] == right
+
+
+def test_a_stated_answer_outweighs_what_comes_before_it():
+    assert chooses_right("Is it free?", ["No."], "Yes, it seems; but I think the answer is no.")
+    assert chooses_right("How many?", ["3"], '{"reason": "2 near, 1 far", "answer": 3}')
+    assert chooses_right("Is it free?", ["No."], "No. The answer is plain from the van.")
+
+
 def test_options_that_share_words_are_told_apart():
     question = (
         "Predict the behavior. A. It goes straight. It is fast. B. It goes straight. It is slow. "

@@ -1,0 +1,119 @@
+"""The rows of any file of answers, whether it is a table or JSON in one of its many shapes."""
+
+import ast
+import json
+import os
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from drive_leo.errors import DriveLeoError
+from drive_leo.evaluation.answers.columns import LAST_TURN, LIKELY, is_known, spaced
+from drive_leo.evaluation.answers.prompts import in_conversation, is_conversation
+from drive_leo.tables import iter_records, iter_table, table_header
+
+Record = dict[str, Any]
+_JSON = (".json", ".jsonl", ".ndjson")
+_LONGEST_LITERAL = 20_000
+
+
+def _raise(error: DriveLeoError) -> None:
+    raise error
+
+
+def _is_row(record: Record) -> bool:
+    """An object that holds lists of rows is no row, whatever else it has."""
+    nested = (v for v in record.values() if isinstance(v, list) and v and isinstance(v[0], dict))
+    return any(map(is_known, record)) and not any(
+        any(map(is_known, rows[0])) and not is_conversation(rows) for rows in nested
+    )
+
+
+def _unpacked(whole: Record) -> list[Any]:
+    """The rows of a file that is one object: by column, in groups, or each under its id."""
+    values = list(whole.values())
+    if any(map(is_known, whole)):
+        if all(isinstance(v, dict) and v.keys() == values[0].keys() for v in values):
+            return [
+                {"index": key} | {name: column[key] for name, column in whole.items()} for key in values[0]
+            ]
+        lists = {name: v for name, v in whole.items() if isinstance(v, list)}
+        if (
+            len(lists) > 1
+            and len(set(map(len, lists.values()))) == 1
+            and all(name in lists for name in whole if is_known(name))
+        ):
+            return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+    if values and all(isinstance(v, list) and all(isinstance(row, dict) for row in v) for v in values):
+        return [row for rows in values for row in rows]
+    if any(map(is_known, whole)):
+        return [whole]
+    return [{"id": name} | (v if isinstance(v, dict) else {"answer": v}) for name, v in whole.items()]
+
+
+def _flattened(record: Record) -> Record:
+    """With its objects' keys as "doc.question", and the reply that its conversation ends on."""
+    for name, value in [item for item in record.items() if isinstance(item[1], dict | list)]:
+        if isinstance(value, dict):
+            record.update((f"{name}.{key}", inner) for key, inner in value.items())
+        elif is_conversation(value):
+            record[name] = asked = in_conversation(value)
+            record[LAST_TURN] = asked.reply
+    return record
+
+
+def literal(value: Any) -> Any:
+    """A list or an object that a table keeps as its Python or JSON text; anything else as it is."""
+    if type(value) is tuple:
+        return list(map(literal, value))
+    if (
+        isinstance(value, str)
+        and value[:2] in ("['", '["', "[{", "{'", '{"')
+        and len(value) < _LONGEST_LITERAL
+    ):
+        for read in (json.loads, ast.literal_eval):
+            try:
+                return read(value)
+            except (ValueError, SyntaxError, TypeError, RecursionError):
+                continue
+    return value
+
+
+class Sheet:
+    """`header` has the names as written, without JSON's keys that are null on every row."""
+
+    def __init__(self, path: str, limit: int | None = None) -> None:
+        self.path, self._limit = path, limit
+        self._records: list[tuple[str, int, Record]] | None = None
+        if os.path.splitext(path)[1].lower() not in _JSON or not os.path.isfile(path):
+            self.header = table_header(path, LIKELY)
+            return
+        records = list(islice(iter_records(path, _raise, _is_row), limit))
+        if len(records) == 1 and records[0][0] == "item" and isinstance(records[0][2], dict):
+            records = [("item", number, row) for number, row in enumerate(_unpacked(records[0][2]), 1)]
+        filled: dict[str, None] = {}
+        for unit, number, record in records:
+            if not isinstance(record, dict):
+                raise DriveLeoError(f"{path}, {unit} {number} is not a JSON object; give one object a row.")
+            filled.update((name, None) for name, value in _flattened(record).items() if value is not None)
+        self._records, self.header = records, list(filled)
+
+    def rows(self, answer: str, others: Sequence[str]) -> Iterator[tuple[str, Record]]:
+        """Where each row is, and at least those of its cells."""
+        if self._records is None:
+            # Under this name, the reader mends an answer's unquoted commas.
+            names = {"answer": answer} | {
+                f"column{n}": name for n, name in enumerate(others) if name != answer
+            }
+            names = {"question" if spaced(name) == "question" else key: name for key, name in names.items()}
+            for row in islice(iter_table(self.path, (), chosen=names), self._limit):
+                yield f"{row.unit} {row.line}", {names[key]: cell for key, cell in row.cells.items()}
+            return
+        for unit, number, record in self._records:
+            if record and answer not in record:
+                raise DriveLeoError(
+                    f"{self.path}, {unit} {number} has no column named {answer!r}; give it the keys that the "
+                    "other rows have."
+                )
+            if record:
+                yield f"{unit} {number}", record
