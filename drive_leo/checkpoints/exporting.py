@@ -65,7 +65,7 @@ def merge(
 ) -> Path:
     """Fold a LoRA run into a plain checkpoint that needs nothing else; by default in `RUN-merged`."""
     manifest = resolve_model(run).manifest
-    if manifest is None or manifest.lora is None:
+    if manifest is None or not (manifest.lora or manifest.origin):
         raise DriveLeoError(f"{run} has no adapter to fold in; give the folder of a LoRA run.")
     source = resolve_model(run, {"base": str(base)} if base else {})
     with _claimed(source, out, "merged", overwrite) as (folder, staging):
@@ -96,7 +96,7 @@ def export(
     source = resolve_model(run)
     _refuse_what_has_no_class(source, run)
     published = source.spec.pinned(source.spec.base)
-    if base and source.manifest and source.manifest.lora:
+    if base and source.manifest and (source.manifest.lora or source.manifest.origin):
         source = resolve_model(run, {"base": str(base)})
         published = source.spec.pinned(source.spec.base)
     elif base:

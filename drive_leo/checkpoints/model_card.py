@@ -77,6 +77,6 @@ def model_card(
         before=before,
         after=after,
         chat=processor.chat,
-        limit=processor.answer_budget(0),
+        limit=spec.max_new_tokens + spec.reasoning_tokens * processor.chat.reasons,
         state=state_text({"command": "turn left", "speed_mps": 8.1}).strip(),
     )
