@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Se
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import zip_longest
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from drive_leo.errors import DriveLeoError, one_line
@@ -19,6 +19,10 @@ RETRIES = 8
 _OPENAI_URL = "https://api.openai.com/v1"
 _CONCURRENCY = "DRIVE_LEO_OPENAI_CONCURRENCY"
 _ABOUT_ONE_REQUEST = (400, 413, 422)
+_DISPENSABLE = {
+    "logprobs": "so answers have no confidence or P(yes)",
+    "seed": "so sampled answers cannot be repeated",
+}
 _SPOT_CHECKS = 6
 _ODDS_NOISE = 0.02
 """How far a server's probabilities move with the batch that a request falls in."""
@@ -32,11 +36,20 @@ class EndpointError(DriveLeoError):
     """The endpoint as a whole fails, so the next request would too. One refused request is not this."""
 
 
+class Odds(NamedTuple):
+    """A written token's log probability, and those of the likeliest tokens in its place."""
+
+    text: str
+    log_prob: float
+    top: tuple[tuple[str, float], ...]
+
+
 @dataclass(frozen=True)
 class Reply:
     """`refused` means that the model declined, or that a filter withheld its text.
 
-    `first_tokens` holds the likeliest first tokens with their log probabilities, if they were asked for.
+    `reasoning` is what came apart from `text`, which may hold reasoning too. `hidden_tokens` counts
+    reasoning that is billed and never shown.
     """
 
     text: str = ""
@@ -44,23 +57,34 @@ class Reply:
     refused: bool = False
     prompt_tokens: int = 0
     tokens: int = 0
-    first_tokens: tuple[tuple[str, float], ...] = ()
+    reasoning: str = ""
+    hidden_tokens: int = 0
+    odds: tuple[Odds, ...] = ()
 
 
 def _extended(reply: Reply, response: Any, part: str) -> Reply:
     """Add a completion's `message`, or a chunk's `delta`, to the reply so far."""
     if usage := response.usage:
-        reply = replace(reply, prompt_tokens=usage.prompt_tokens or 0, tokens=usage.completion_tokens or 0)
+        reply = replace(
+            reply,
+            prompt_tokens=usage.prompt_tokens or 0,
+            tokens=usage.completion_tokens or 0,
+            hidden_tokens=getattr(usage.completion_tokens_details, "reasoning_tokens", 0) or 0,
+        )
     if part == "delta" and not response.choices:
         return reply
     choice = response.choices[0]
     said = getattr(choice, part)
-    if choice.logprobs and choice.logprobs.content and not reply.first_tokens:
-        likeliest = choice.logprobs.content[0].top_logprobs
-        reply = replace(reply, first_tokens=tuple((each.token, each.logprob) for each in likeliest))
+    reasoning = getattr(said, "reasoning_content", None) or getattr(said, "reasoning", None)
+    odds = (
+        Odds(each.token, each.logprob, tuple((top.token, top.logprob) for top in each.top_logprobs or ()))
+        for each in (choice.logprobs and choice.logprobs.content) or ()
+    )
     return replace(
         reply,
         text=reply.text + (said.content or ""),
+        reasoning=reply.reasoning + (reasoning or ""),
+        odds=(*reply.odds, *odds),
         cut_short=reply.cut_short or choice.finish_reason == "length",
         refused=reply.refused or bool(said.refusal) or choice.finish_reason == "content_filter",
     )
@@ -109,6 +133,7 @@ class Endpoint:
         self._greeted = False
         self._last = threading.local()
         self._troubles: set[str] = set()
+        self._takes: dict[str, bool] = {}
         hooks: dict[str, list[Any]] = {"request": [self._note_retry], "response": [self._note_busy]}
         # A redirect would take the data to a host that the user was not told of.
         http = openai.DefaultHttpxClient(follow_redirects=False, event_hooks=hooks)
@@ -133,9 +158,33 @@ class Endpoint:
             raise EndpointError(f"{self.host} broke off its reply; ask again.")
 
     def _create(self, messages: Messages, options: dict[str, Any]) -> Any:
+        """Without each dispensable field that the endpoint refuses, which only leaving it out can show."""
+        import openai
+
         request: dict[str, Any] = {"model": self.name, "messages": messages}
         request |= {self._limit if name == "max_tokens" else name: value for name, value in options.items()}
-        return self._client.chat.completions.create(**request)
+        untried = [name for name in _DISPENSABLE if name in request and name not in self._takes]
+        without, refused = {name for name, taken in self._takes.items() if not taken}, None
+        while True:
+            sent = {
+                name: value for name, value in request.items() if name.removeprefix("top_") not in without
+            }
+            try:
+                response = self._client.chat.completions.create(**sent)
+                break
+            except openai.APIStatusError as error:
+                left = [name for name in untried if name not in without]
+                named = [name for name in left if name in str(error.body).lower()]
+                if not (named or (left and error.status_code in (400, 422))):
+                    raise
+                without.add(refused := (named or left)[0])
+        with self._lock:
+            self._takes |= {name: True for name in untried if name not in without}
+            # Only the last to go is known to have been in the way. The next request tries the others again.
+            if refused and refused not in self._takes:
+                self._takes[refused] = False
+                notify(f"note: {self.host} refuses `{refused}`, {_DISPENSABLE[refused]}.")
+        return response
 
     def _greet(self) -> None:
         """Name the host, and find a wrong address at once rather than after every retry."""

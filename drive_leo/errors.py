@@ -24,11 +24,6 @@ def first_line(error: BaseException) -> str:
     return lines[0].strip() if lines else type(error).__name__
 
 
-def nearest(word: str, known: Iterable[str]) -> str:
-    """The known name that is most like a mistyped one."""
-    return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]
-
-
 def alike(word: str, known: Iterable[str]) -> str | None:
     """The known name that a mistyped one may stand for, if there is one."""
     by_lower = {name.lower(): name for name in known}

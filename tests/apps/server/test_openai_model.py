@@ -83,7 +83,8 @@ def test_it_sends_our_frames_upright_and_without_their_metadata(monkeypatch, tin
             settings={"system_prompt": "Drive."},
         )
     ((system, asked),) = (request.pop("messages") for request in requests)
-    assert (said.text, requests) == ("Red", [{"model": "big", "max_tokens": 64, "temperature": 0}])
+    odds = {"logprobs": True, "top_logprobs": 20}
+    assert (said.text, requests) == ("Red", [{"model": "big", "max_tokens": 64, "temperature": 0} | odds])
     assert system == {"role": "system", "content": "Drive."}
     assert [part["text"] for part in asked["content"][::2]] == ["Frame1: ", "Frame2: ", "Why?"]
     first, last = (base64.b64decode(p["image_url"]["url"].partition(",")[2]) for p in asked["content"][1::2])
