@@ -12,7 +12,7 @@ _LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}")
 _FINAL = re.compile(r"\bfinal answers?[*_]{0,2}(?: ?[:：]|[ \t]*\n| is\b:?)", re.IGNORECASE)
 # Elsewhere in a text, these words are often no label: "No. The answer is based on the lights."
 _LABEL = re.compile(
-    r"^[#*_ ]{0,6}answer(?:s|\(s\))?[*_]{0,2} ?[:：]|\A[*_]{0,2}the (?:correct )?answers? (?:is|are)\b:?",
+    r"^[#*_ ]{0,6}answer(?:s|\(s\))?[*_]{0,2} ?[:：]|\A[*_]{0,2}the (?:correct |best )?answers? (?:is|are)\b:?",
     re.IGNORECASE | re.MULTILINE,
 )
 _NEXT_QUESTION = re.compile(r"\nquestion:", re.IGNORECASE)

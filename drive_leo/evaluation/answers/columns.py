@@ -124,18 +124,19 @@ class Columns:
         )
 
     def role(self, role: str, taken: Sequence[str] = ()) -> str | None:
-        inner = [] if role in ("id", "place", "segment") else [n for n in self._header if n not in self._top]
-        return next(
-            (
-                name
-                for names in (self._top, inner)
-                for pattern in _ROLES[role]
-                for name in names
-                if name not in taken
-                and re.fullmatch(pattern, spaced(name if names is self._top else name.partition(".")[2]))
-            ),
-            None,
+        """An object's keys are not taken for ids, nor for the question where the prompt has a column."""
+        names = {name: spaced(name) for name in self._top}
+        inner = {name: spaced(name.partition(".")[2]) for name in self._header if name not in names}
+        if role in ("id", "place", "segment") or (role == "question" and self.role("prompt") in names):
+            inner = {}
+        fitting = (
+            name
+            for some in (names, inner)
+            for pattern in _ROLES[role]
+            for name, words in some.items()
+            if name not in taken and re.fullmatch(pattern, words)
         )
+        return next(fitting, None)
 
     def _not_references(self) -> list[str]:
         never = (_REFERENCES, _PERHAPS_REFERENCES, _NEVER_ANSWERS)

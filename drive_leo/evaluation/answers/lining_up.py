@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from operator import add
 from pathlib import Path
 
 from drive_leo.errors import DriveLeoError
@@ -57,21 +58,22 @@ class _Pairing:
         self._theirs, self._ours = self._places()
 
     def _places(self) -> tuple[list[str], list[str]]:
-        """The rows' and the questions' scenes, in the first terms that they share; or blank."""
+        """The rows' and the questions' scenes and pictures, as far as both name them alike; or blank."""
         held, items = self._held, self._items
-        named = [each.scene_id for each in held], [item.key[0] for item in items]
-        if all(named[0]) and set(named[0]) <= set(named[1]):
-            return named
+        theirs, ours = [each.scene_id for each in held], [item.key[0] for item in items]
+        named = all(theirs) and not set(theirs).isdisjoint(ours)
+        if not named:
+            theirs, ours = [""] * len(held), [""] * len(items)
         pictures = [item.picture or (item.frames[-1].path if item.frames else "") for item in items]
-        if all(each.pictures for each in held) and all(pictures):
-            for parts in (3, 2, 1):
-                theirs = [_ending(each.pictures[-1], parts) for each in held]
-                ours = [_ending(picture, parts) for picture in pictures]
-                if parts == 1 or not set(theirs).isdisjoint(ours):
-                    return theirs, ours
-        if all(each.scene for each in held) and not set(named[0]).isdisjoint(named[1]):
-            return named
-        return [""] * len(held), [""] * len(items)
+        if not (all(each.pictures for each in held) and all(pictures)):
+            return theirs, ours
+        # Two tools may keep the same pictures under different folders.
+        for parts in (3, 2, 1):
+            their_ends = [_ending(each.pictures[-1], parts) for each in held]
+            our_ends = [_ending(picture, parts) for picture in pictures]
+            if not set(their_ends).isdisjoint(our_ends) or (parts == 1 and not named):
+                return list(map(add, theirs, their_ends)), list(map(add, ours, our_ends))
+        return theirs, ours
 
     def _same_truth(self, held: Held, item: Reference) -> bool:
         if not held.references or held.references == item.answers:

@@ -13,10 +13,8 @@ _MARKER = re.compile(
     r"(?:[(\[]([a-z])[)\]][.:]?|([a-z])(?:\*\*|['\"](?=:))?(?:[.):、]|\s[-–]\s))",
     re.IGNORECASE,
 )
-_INSTRUCTION = re.compile(
-    r"\n|(?<=[.?!;])\s+(?:answer|please|respond|reply|choose|select|pick|only|give|output|provide)\b",
-    re.IGNORECASE,
-)
+_ORDER = r"(?:answer|please|respond|reply|choose|select|pick|only|give(?! way)|output|provide)\b"
+_INSTRUCTION = re.compile(rf"\n|(?<=[.?!;])\s+{_ORDER}", re.IGNORECASE)
 _JOINER = re.compile(r"\s(?:or|and)\s*$")
 _DECORATION = re.compile(r"[*_`\"“”{}$]")
 _RULED_OUT = re.compile(r"(?i:(?:\bnot|n['’]t)(?: be)?(?: option)?) [(\[]?[A-Z]\b(?! [a-z])[)\]]?")
@@ -49,14 +47,12 @@ _ANSWER_IS = re.compile(
     r"\banswer(?:s|\(s\))?[*\"']{0,2}(?: (?:is|are|would be)\b|(?= ?:))[\s:*]*", re.IGNORECASE
 )
 _LIST = re.compile(
-    r"\b(?:(?:choices|options|possible answers|candidates)(?: are)?|(?:choose|select|pick)(?: one)? "
-    r"(?:from|of|between)(?: these| the following)?|one of(?: these| the following)?) ?:\s*",
+    r"\b(?:(?:choices?|options|possible answers|candidates)(?: are| is| include)?(?: as follows| listed below)?"
+    r"|(?:choose|select|pick)(?: one)? (?:from|of|between)(?: these| the following)?"
+    r"|one of(?: these| the following)?) ?:\s*",
     re.IGNORECASE,
 )
-_AFTER_LIST = re.compile(
-    r"\n\n|(?<=[.?!;\n\]])\s*(?:answer|please|respond|reply|choose|select|pick|only|give|output|provide)\b",
-    re.IGNORECASE,
-)
+_AFTER_LIST = re.compile(rf"\n\n|(?<=[.?!;\n\]])\s*{_ORDER}", re.IGNORECASE)
 _NUMBERED = re.compile(r"(?<!\S)\(?\d\d?[.):]\s")
 # The first of these that divides a list is its separator.
 _SEPARATORS = (r"\n", _NUMBERED, r"\s?[|;]\s?", r"(?<=[.!])\s+", r"(?<=['\"]),", r",(?: or)?|\sor\s|\s/\s")
@@ -174,20 +170,15 @@ def picked_options(options: Options, answer: str, words: Words) -> str | None:
 
 
 def picked_listed(options: Options, answer: str, words: Words) -> str | None:
-    """The option whose words an answer uses, or else those words of it that no other option has."""
+    """The words of the option that an answer names: whole, by its number, or by what no other option has."""
     parts, said = {key: words(option) for key, option in options.items()}, words(stated(answer)[0])
-    if picked := _by_words(parts, said):
-        return picked
-    if (
-        len(said) == 1
-        and said[0] in options
-        and not any(part[0].isdecimal() for part in parts.values() if part)
-    ):
-        return said[0]
     uses = Counter(word for part in parts.values() for word in set(part))
     own = {key: {word for word in part if uses[word] == 1} for key, part in parts.items()}
-    named = [key for key, part in own.items() if part and part <= set(said)]
-    return named[0] if len(named) == 1 and _NEGATIONS.isdisjoint(said) else None
+    named = [key for key, part in own.items() if part and part <= set(said) and _NEGATIONS.isdisjoint(said)]
+    if len(said) == 1 and said[0] in options and not any(map(str.isdecimal, uses)):
+        named = said
+    picked = _by_words(parts, said) or (named[0] if len(named) == 1 else None)
+    return picked and " ".join(parts[picked])
 
 
 def picked_option(options: Options, answer: str, words: Words) -> str | None:

@@ -103,7 +103,7 @@ def read_references(path: StrPath) -> References:
 def held_keys(answers: AnswerFile) -> list[Key]:
     """Ids for a file's own questions. Where it has none, a row's place is its id, and it is its own scene."""
     rows = list(zip(answers.rows, answers.table.held, strict=True))
-    asked = {(held.scene_id, row.question_id, held.question) for row, held in rows}
+    asked = {(held.scene_id, row.question_id, held.question, held.pictures) for row, held in rows}
     # An id that several questions share is their picture's.
     own = len({each[:2] for each in asked}) == len(asked) and all(row.question_id for row, _ in rows)
     ids = (row.question_id if own else f"row-{number}" for number, (row, _) in enumerate(rows, 1))

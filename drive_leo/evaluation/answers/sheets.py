@@ -59,6 +59,8 @@ def _flattened(record: Record) -> Record:
         elif is_conversation(value):
             record[name] = asked = in_conversation(value)
             record[LAST_TURN] = asked.reply
+    if isinstance(record.get("instruction"), str) and isinstance(more := record.get("input"), str):
+        record["instruction"] += f"\n{more}"  # Alpaca's layout, which has the question in either.
     return record
 
 
@@ -95,7 +97,9 @@ class Sheet:
         for unit, number, record in records:
             if not isinstance(record, dict):
                 raise DriveLeoError(f"{path}, {unit} {number} is not a JSON object; give one object a row.")
-            filled.update((name, None) for name, value in _flattened(record).items() if value is not None)
+            filled.update(
+                (name, None) for name, value in _flattened(record).items() if value not in (None, [])
+            )
         self._records, self.header = records, list(filled)
 
     def rows(self, answer: str, others: Sequence[str]) -> Iterator[tuple[str, Record]]:

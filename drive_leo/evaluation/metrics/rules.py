@@ -28,6 +28,8 @@ _NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven tw
 _DIGITS = {word: str(number) for number, word in enumerate(_NUMBER_WORDS.split())}
 # A number keeps its sign and decimal point, so that 1.5, -15 and 15 stay apart.
 _WORD = re.compile(r"(?:(?<!\w)-)?\d+(?:\.\d+)?(?!\w)|\w+")
+# A table's library writes 2 as 2.0.
+_UNSPOKEN = re.compile(r"['’]|(?<=\d)\.0+\b(?!\.\d)")
 _PREPOSITIONS = frozenset({"on", "in", "at", "to", "by", "your", "my", "is", "it"})
 _YES_NO = frozenset({"yes", "no"})
 # "No idea" and "No parking" don't say no, unless the question is whether there is any.
@@ -41,7 +43,7 @@ Chooser = Callable[[str], str | None]
 @lru_cache(maxsize=1 << 16)
 def words(text: str) -> list[str]:
     """Lower-case words without punctuation or articles, and with small numbers as digits."""
-    plain = re.sub("['’]", "", unicodedata.normalize("NFKC", text).casefold())
+    plain = _UNSPOKEN.sub("", unicodedata.normalize("NFKC", text).casefold())
     found = [_DIGITS.get(word, word) for word in _WORD.findall(plain)]
     kept = [word for word in found if word not in _ARTICLES]
     # Alone or among other letters, "A" is an option's, not an article.

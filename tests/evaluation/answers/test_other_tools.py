@@ -43,7 +43,14 @@ def swift(_, picture, q, r, a):
 
 def lmms(n, picture, q, r, a):
     asked = f"{q}\nAnswer in one word."
-    return {"doc_id": n, "target": r, "filtered_resps": a, "input": asked, "input_media": [picture], "acc": 1}
+    return {
+        "doc_id": n,
+        "target": r,
+        "filtered_resps": a,
+        "input": asked,
+        "input_media": [picture],
+        "acc": {"question": "?"},
+    }
 
 
 def script(_, picture, q, r, a):
@@ -75,7 +82,7 @@ LAYOUTS = {
     ),
     "script": (script, 2),
     "two_references": (lambda _, p, q, r, a: {"clip": p, "Q": q, "ref_1": "?", "ref_2": r, "answer": a}, 2),
-    "alpaca": (lambda _, p, q, r, a: {"instruction": q, "input": "", "output": r, "pred": a}, 4),
+    "alpaca": (lambda _, p, q, r, a: {"instruction": "", "input": q, "output": r, "pred": a}, 4),
 }
 
 
@@ -261,6 +268,23 @@ def test_rows_that_cannot_be_paired_are_refused(layout, asked, message, tmp_path
         compare(
             write(tmp_path / "a.jsonl", swift), write(tmp_path / "b.jsonl", layout, asked), metrics="choice"
         )
+
+
+def test_pictures_tell_apart_the_rows_of_one_scene(tmp_path):
+    def layout(_, picture, q, r, a):
+        return {
+            "scene_token": "s",
+            "image_path": {"CAM_FRONT": picture},
+            "question": "Red?",
+            "answer": "No",
+            "pred": a,
+        }
+
+    a, b = (
+        write(tmp_path / "a.jsonl", layout, ASKED[1:3]),
+        write(tmp_path / "b.jsonl", layout, BETTER[2:0:-1]),
+    )
+    assert [(f["a"], f["b"]) for f in compare(a, b, metrics="choice")["flipped"]["gained"]] == [("Yes", "No")]
 
 
 def test_rows_that_nothing_tells_apart_are_paired_only_in_the_same_order(tmp_path):

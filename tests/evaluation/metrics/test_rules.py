@@ -11,6 +11,8 @@ from drive_leo.evaluation.metrics.rules import choices, chooses_right, matches
     [
         (" The Car. ", "car", True),
         ("Two", "2", True),
+        ("2.0", "2", True),
+        ("2.05", "2", False),
         ("not\u00a0standing", "Not standing", True),
         ("traffic-cone", "traffic cone", True),
         ("don't", "don’t", True),
@@ -161,6 +163,7 @@ def test_one_right_option_is_not_met_by_several_and_a_letter_needs_no_options():
         "Options:\n- No\n- Yes, there is a crossing\n- Yes, there is a junction\nAnswer with one.",
         "Choose from: ['No', 'Yes, there is a crossing', 'Yes, there is a junction']",
         "Options: 1. No 2. Yes, there is a crossing 3. Yes, there is a junction",
+        "Your potential choice is: Give way. No. Yes, there is a crossing. Yes, there is a junction.",
         "Pick one of: no | yes, there is a crossing | yes, there is a junction",
     ],
 )
