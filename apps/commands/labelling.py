@@ -37,6 +37,9 @@ def label(
     device: options.Device = "auto",
     dtype: options.Dtype = "auto",
     settings: options.Values,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Start again an --out that holds anything but these labels.")
+    ] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Have a teacher model answer questions about scenes. Run it again to go on, or to take in a review."""
@@ -54,6 +57,7 @@ def label(
         device=device,
         dtype=dtype,
         settings=settings,
+        overwrite=overwrite,
     )
     if done.unanswered:
         notify(f"note: {counted(done.unanswered, 'question')} got no answer; the same command asks again.")

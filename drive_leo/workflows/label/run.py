@@ -4,32 +4,38 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
+from drive_leo.arguments import typed_call
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.metrics.rules import words
-from drive_leo.inference.interface import Engine
-from drive_leo.predictions import Key, Prediction, key_of
 from drive_leo.progress import counted, notify
-from drive_leo.scenes import Question, Scene, fingerprint, iter_scenes, read_scenes, write_scenes
-from drive_leo.storage.files import StrPath
+from drive_leo.scenes import Question, Scene, iter_scenes, read_scenes, write_partial
+from drive_leo.storage.files import StrPath, replacing, write_text
+from drive_leo.storage.outputs import locked
 from drive_leo.tables import clean_text
-from drive_leo.workflows.predict import predict
-from drive_leo.workflows.predict.resuming import sole_writer
+from drive_leo.workflows.engines import AnyModel
+from drive_leo.workflows.label.merging import Merged, Source, merge
+from drive_leo.workflows.label.record import (
+    GIVEN,
+    OUT,
+    Record,
+    Standing,
+    all_said,
+    load_record,
+    path_from,
+    pictures,
+    record_path,
+    standing,
+)
+from drive_leo.workflows.label.teaching import Teacher
 from drive_leo.workflows.wordings import gather_questions
 
 _FEWEST_TO_LEAN = 20
-
-
-class _Standing(IntEnum):
-    """An answer gives way only to one that stands as high. People and data sets write; reviewers accept."""
-
-    UNANSWERED = 0
-    LABELLED = 1
-    ACCEPTED = 2
-    WRITTEN = 3
+_MARKS = "events.reviewed.jsonl"
+"""Where the dashboard saves a search's marks, beside all of that search's scene files."""
+_SHORTLIST = "shortlist.jsonl"
 
 
 @dataclass(frozen=True)
@@ -45,9 +51,10 @@ class Labelled:
     written: int
 
 
+@typed_call
 def label(
     scenes: StrPath,
-    model: StrPath | Engine,
+    model: AnyModel,
     out: StrPath,
     *,
     questions: str | Sequence[str] = (),
@@ -58,108 +65,107 @@ def label(
     device: str = "auto",
     dtype: str = "auto",
     settings: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
 ) -> Labelled:
-    """Ask the scenes' own questions and those given, but none that has an answer here, in `out` or in review.
+    """Ask the scenes' own questions and those given, but none that a person or a fresh label has answered.
 
     `reviewed` is the file that the dashboard saved to, by default `NAME.reviewed.jsonl` beside `out`.
+    `overwrite` replaces an `out` that `label` did not write from these scenes.
     """
-    out = Path(out)
+    path, out = Path(scenes), Path(out)
+    if (path / _SHORTLIST).is_file():
+        path /= _SHORTLIST
     if out.is_dir() or out.suffix.lower() != ".jsonl":
         raise DriveLeoError(f"--out {out} is not the name of a scene file; give one that ends in .jsonl.")
-    if out.resolve() == Path(scenes).resolve():
+    named = None if reviewed is None else Path(reviewed)
+    if out.resolve() in {each.resolve() for each in (path, *_reviews(path, out, named))}:
         raise DriveLeoError(f"{out} is both read and written; give another --out.")
-    teacher = os.fspath(model) if isinstance(model, str | os.PathLike) else model.describe()["model"]
-    added = gather_questions(questions, question_file)
-    given = [_with_questions(scene, added) for scene in read_scenes(scenes)]
+    teacher = Teacher(model, out, device, dtype, settings, nproc, skip_bad)
+    added, own = gather_questions(questions, question_file), read_scenes(path)
+    given = Source(GIVEN, path, {scene.id: _with_questions(scene, added) for scene in own})
 
-    def gathered() -> list[Scene]:
-        return _gathered(given, out, Path(reviewed or out.with_suffix(".reviewed.jsonl")), bool(reviewed))
+    def gathered() -> tuple[list[Source], Record, Merged]:
+        earlier, record = _earlier(out, given, overwrite)
+        saved = [each for each in _reviews(path, out, named) if each == named or each.exists()]
+        sources = [given, *earlier, *(_source(path_from(out, each), each) for each in saved)]
+        return sources, record, merge(sources, record)
 
-    with sole_writer(out):
-        known = gathered()
-        if not any(scene.questions for scene in known):
-            raise DriveLeoError(f"{scenes} holds no questions; give some with -q or --questions.")
-        answers: dict[Key, Prediction] = {}
-        if todo := [scene for scene in known if not all(question.answers for question in scene.questions)]:
-            # Named by what is asked, so that a stopped run is taken up, and new questions start afresh.
-            asked = out.with_suffix(".teacher") / f"{fingerprint(todo)}.jsonl"
-            write_scenes(asked, todo)
-            rows = predict(
-                asked,
-                model,
-                asked.with_suffix(".csv"),
-                unanswered_only=True,
-                skip_bad=skip_bad,
-                nproc=nproc,
-                device=device,
-                dtype=dtype,
-                settings=settings,
-            )
-            answers = {row.key: row for row in rows if row.answer.strip() and not row.refused}
-            if not answers:
-                asked.with_suffix(".csv").unlink()  # Or the next run would take these up, and not ask again.
-            known = gathered()  # Someone may have answered in the meantime.
-        _check_teachers(known, teacher, out, asking=bool(todo))
-        labelled = [_answered(scene, answers, teacher) for scene in known]
-        write_scenes(out, labelled)
+    with locked(out):
+        _, record, merged = gathered()
+        if not any(scene.questions for scene in merged.scenes):
+            raise DriveLeoError(f"{path} holds no questions; give some with -q or --questions.")
+        known = teacher.without_stale(merged, record)
+        todo = [scene for scene in known if not all(question.answers for question in scene.questions)]
+        _check_teachers(known, teacher.name, out, asking=bool(todo))
+        teacher.ask(todo)
+        sources, record, merged = gathered()  # Someone may have answered in the meantime.
+        labelled, new, count = teacher.filled_in(merged, record)
+        _write(out, labelled, _completed(new, out, own, labelled, sources))
+        teacher.tidy()
     _warn_of_leaning(labelled)
-    kinds = Counter(_standing(question) for scene in labelled for question in scene.questions)
-    before = sum(not question.answers for scene in known for question in scene.questions)
-    return Labelled(out, teacher, before - kinds[_Standing.UNANSWERED], *(kinds[kind] for kind in _Standing))
+    kinds = Counter(standing(question) for scene in labelled for question in scene.questions)
+    return Labelled(out, teacher.name, count, *(kinds[kind] for kind in Standing))
 
 
 def _with_questions(scene: Scene, added: Iterable[Question]) -> Scene:
     own = {clean_text(question.question) for question in scene.questions if question.parent is None}
-    return replace(scene, questions=(*scene.questions, *(q for q in added if q.question not in own)))
+    ids = {question.id for question in scene.questions}
+    new = (question for question in added if question.question not in own and question.id not in ids)
+    return replace(scene, questions=(*scene.questions, *new))
 
 
-def _standing(question: Question) -> _Standing:
-    if not question.answers:
-        return _Standing.UNANSWERED
-    if question.source != "model":
-        return _Standing.WRITTEN
-    return _Standing.LABELLED if question.teacher else _Standing.ACCEPTED
+def _reviews(scenes: Path, out: Path, named: Path | None) -> list[Path]:
+    """Each file once. A review that is itself the scenes is read as those."""
+    beside = [scenes.with_suffix(".reviewed.jsonl"), scenes.with_name(_MARKS)]
+    paths = {each.resolve(): each for each in (*beside, named or out.with_suffix(".reviewed.jsonl"))}
+    return [path for real, path in paths.items() if real != scenes.resolve()]
 
 
-def _gathered(given: Sequence[Scene], out: Path, reviewed: Path, named: bool) -> list[Scene]:
-    """Lay the earlier output and the review over the scenes. No scene is dropped."""
-    scenes = {scene.id: scene for scene in given}
-    paths = [out] * out.exists() + [reviewed] * (named or reviewed.exists())
-    # As they were saved, so that an answer typed into `out` outlasts the review that it corrects.
-    for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns if path.exists() else 0):
-        for later in iter_scenes(path):
-            scenes[later.id] = _overlaid(scenes.get(later.id, later), later, path)
-    return list(scenes.values())
+def _source(role: str, path: Path) -> Source:
+    return Source(role, path, {scene.id: scene for scene in iter_scenes(path)})
 
 
-def _overlaid(scene: Scene, later: Scene, path: Path) -> Scene:
-    def shown(one: Scene) -> list[str]:
-        return [os.path.realpath(frame.path) for frame in one.frames]
-
-    if shown(scene) != shown(later):
-        raise DriveLeoError(f"{path} has other frames for the scene {scene.id!r}; give another --out.")
-    questions = {question.id: question for question in scene.questions}
-    for question in later.questions:
-        if _superseded(question, later, scene):
-            continue
-        earlier = questions.get(question.id, question)
-        if clean_text(earlier.question) != clean_text(question.question) and question.source != "user":
-            raise DriveLeoError(
-                f"{path} has another wording for question {question.id!r} of the scene {scene.id!r}; "
-                "give another --out."
-            )
-        if question.id not in questions or (
-            _standing(question) >= _standing(earlier) and not question.context
-        ):
-            questions[question.id] = replace(question, parent=earlier.parent)
-    return replace(scene, questions=tuple(questions.values()))
+def _earlier(out: Path, given: Source, overwrite: bool) -> tuple[list[Source], Record]:
+    """The output as it stands, with its record, if it is label's own for these scenes."""
+    if not out.exists() or not out.stat().st_size:
+        return [], Record()
+    try:
+        earlier = _source(OUT, out)
+        record = load_record(out, list(earlier.scenes.values()))
+        if record is None:
+            raise DriveLeoError(f"{out} was not written by label; give another --out")
+        if record.source not in (None, path_from(out, given.path)) and record.scenes.isdisjoint(given.scenes):
+            raise DriveLeoError(f"{out} holds the labels of {record.source}; give another --out")
+    except DriveLeoError as error:
+        if overwrite:
+            return [], Record()
+        raise DriveLeoError(f"{str(error).rstrip('.')}, or add --overwrite to start it again.") from None
+    return [earlier], record
 
 
-def _superseded(question: Question, own: Scene, scene: Scene) -> bool:
-    """An unreviewed label gives way where the scene now asks the same under another id."""
-    alike = {q.id for q in scene.questions if not q.parent and clean_text(q.question) == question.question}
-    alone = not question.parent and all(q.parent != question.id for q in own.questions)
-    return alone and bool(alike) and question.id not in alike and _standing(question) <= _Standing.LABELLED
+def _completed(
+    record: Record, out: Path, own: Sequence[Scene], labelled: Sequence[Scene], sources: Sequence[Source]
+) -> Record:
+    asked = {(scene.id, question.id) for scene in own for question in scene.questions}
+    added = {s.id: [q.id for q in s.questions if (s.id, q.id) not in asked] for s in labelled}
+    by_people = (s for s in labelled if any(standing(q) >= Standing.ACCEPTED for q in s.questions))
+    said = {source.role: all_said(source.scenes.values()) for source in sources if source.role != OUT}
+    return record.model_copy(
+        update={
+            "source": path_from(out, sources[0].path),
+            "scenes": {scene.id for scene in own},
+            "added": {name: ids for name, ids in added.items() if ids},
+            "pictures": {scene.id: pictures(scene) for scene in by_people},
+            "said": said | {OUT: all_said(labelled)},
+        }
+    )
+
+
+def _write(out: Path, scenes: Sequence[Scene], record: Record) -> None:
+    """Neither file takes its place until both are whole."""
+    with replacing(os.path.realpath(out)) as partial:
+        write_partial(partial, out, scenes)
+        write_text(record_path(out), record.model_dump_json() + "\n")
 
 
 def _check_teachers(scenes: Sequence[Scene], teacher: str, out: Path, asking: bool) -> None:
@@ -185,26 +191,3 @@ def _warn_of_leaning(scenes: Iterable[Scene]) -> None:
                 f"note: all {counts.total()} answers to {text!r} are {min(counts)}, so a model would learn "
                 "nothing else; correct some in review, or give a better teacher."
             )
-
-
-def _answered(scene: Scene, answers: Mapping[Key, Prediction], teacher: str) -> Scene:
-    def filled(question: Question) -> Question:
-        row = answers.get(key_of(scene.id, question.id))
-        if question.answers or row is None:
-            return question
-        return replace(
-            question,
-            answers=(row.answer.strip(),),
-            source="model",
-            teacher=teacher,
-            confidence=_confidence(row),
-        )
-
-    return replace(scene, questions=tuple(map(filled, scene.questions)))
-
-
-def _confidence(row: Prediction) -> float | None:
-    """Of a yes or a no, how sure the teacher was of the side, whatever words came after it."""
-    if row.yes_probability is None:
-        return row.confidence
-    return row.yes_probability if words(row.answer)[:1] == ["yes"] else 1 - row.yes_probability

@@ -10,8 +10,7 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.inference.interface import Query
 from drive_leo.predictions import Prediction
 from drive_leo.scenes import Question, read_scenes, write_scenes
-from drive_leo.workflows import label as workflow
-from drive_leo.workflows.label import label
+from drive_leo.workflows.label import label, teaching
 from drive_leo.workflows.predict.recording import Recorder
 from drive_leo.workflows.wordings import gather_questions
 from tests.mock_endpoint import completion, mock_endpoint
@@ -58,7 +57,7 @@ def test_open_questions_get_the_teachers_own_answers(scenes, engine, tiny_model,
 def test_a_yes_or_no_is_as_certain_as_its_side():
     said = [("Yes, one.", 0.9), ("No.", 0.2), ("no", 0.7), ("Two.", None)]
     rows = [Prediction("s", "q", text, yes, confidence=0.4) for text, yes in said]
-    assert list(map(workflow._confidence, rows)) == pytest.approx([0.9, 0.8, 0.3, 0.4])
+    assert list(map(teaching._confidence, rows)) == pytest.approx([0.9, 0.8, 0.3, 0.4])
 
 
 @pytest.mark.parametrize(
@@ -115,10 +114,10 @@ def test_no_answer_of_a_person_is_overwritten(scenes, engine, tiny_model, tmp_pa
     given = read_scenes(scenes)
     later = Question("mine", MANY, ("Answered in the scenes.",))
     write_scenes(scenes, [replace(given[0], questions=(*given[0].questions, later)), given[1]])
-    monkeypatch.setattr(workflow, "predict", None)
+    monkeypatch.setattr(teaching, "predict", None)
     done = label(scenes, tiny_model, out, questions=[CAR, MANY])
     assert (done.new, done.accepted, done.written) == (0, 1, 3)
-    assert [len(scene.questions) for scene in read_scenes(out)] == [3, 2, 2]
+    assert [len(scene.questions) for scene in read_scenes(out)] == [3, 2, 1]
     kept = {key: question.answers[0] for key, question in answers(out).items()}
     assert kept["clip0", CAR] == "Yes, a red one."
     assert kept["clip0", MANY] == "Answered in the scenes."
@@ -144,7 +143,7 @@ def test_an_endpoints_refusal_is_no_label_and_is_asked_again(scenes, tmp_path, m
         assert [(done.new, done.unanswered) for done in runs] == [(1, 1), (0, 1)]
         replies["Should we stop?"] = "At once."
         assert label(scenes, "openai:large", out).new == 1
-    assert len(requests) == 4
+    assert sum("Should we stop?" in str(request["messages"][-1]) for request in requests) == 3
     follow_up = answers(out)["clip0", "Should we stop?"]
     assert (follow_up.answers, follow_up.teacher) == (("At once.",), "openai:large")
 
@@ -152,23 +151,15 @@ def test_an_endpoints_refusal_is_no_label_and_is_asked_again(scenes, tmp_path, m
 def test_what_cannot_be_joined_is_refused_and_the_file_kept(scenes, engine, tmp_path):
     out = tmp_path / "labelled.jsonl"
     label(scenes, engine, out)
-    before, (first, second, third) = out.read_bytes(), read_scenes(scenes)
+    before = out.read_bytes()
     with pytest.raises(DriveLeoError, match=r"already has an answer.*to hear other"):
         label(scenes, "other", out)
     with pytest.raises(DriveLeoError, match="both read and written"):
         label(out, engine, out)
     with pytest.raises(DriveLeoError, match=r"absent\.jsonl does not exist"):
         label(scenes, engine, out, reviewed=tmp_path / "absent.jsonl")
-    changes = {
-        "other frames": {"frames": first.frames},
-        "another wording": {"questions": (Question("o", MANY),)},
-    }
-    for message, change in changes.items():
-        write_scenes(scenes, [replace(second, **change)])
-        with pytest.raises(DriveLeoError, match=message):
-            label(scenes, engine, out)
     assert out.read_bytes() == before
-    write_scenes(scenes, [third])
+    write_scenes(scenes, read_scenes(scenes)[2:])
     with pytest.raises(DriveLeoError, match="holds no questions"):
         label(scenes, engine, tmp_path / "new.jsonl")
 
