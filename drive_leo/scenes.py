@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from pydantic import ConfigDict, JsonValue, TypeAdapter, ValidationError, with_config
 
+from drive_leo.arguments import typed_call
 from drive_leo.errors import DriveLeoError
 from drive_leo.storage.digests import content_digest, digest_of
 from drive_leo.storage.files import StrPath, check_version, replacing
@@ -225,13 +226,7 @@ def parse_scene(line: str | bytes, folder: str, where: str) -> Scene:
     return replace(scene, frames=frames, recording=recording)
 
 
-def _check_path(path: object) -> None:
-    if not isinstance(path, str | os.PathLike):
-        raise DriveLeoError(f"A scene file is named by its path, but this is a {type(path).__name__}.")
-
-
 def iter_scenes(path: StrPath) -> Iterator[Scene]:
-    _check_path(path)
     if not Path(path).is_file():
         problem = "is a folder" if Path(path).is_dir() else "does not exist"
         raise DriveLeoError(f"{path} {problem}; give a .jsonl scene file made by `drive-leo prepare`.")
@@ -250,6 +245,7 @@ def iter_scenes(path: StrPath) -> Iterator[Scene]:
             yield scene
 
 
+@typed_call
 def read_scenes(path: StrPath) -> list[Scene]:
     scenes = list(iter_scenes(path))
     if not scenes:
@@ -304,19 +300,12 @@ def _well_typed(scene: Scene, where: str) -> Scene:
     return parse_scene(line, os.getcwd(), where)
 
 
+@typed_call
 def write_scenes(path: StrPath, scenes: Iterable[Scene]) -> int:
     """Write all of the scenes or leave the file as it was. Returns how many there were."""
-    _check_path(path)
-    if not isinstance(scenes, Iterable):
-        raise DriveLeoError(f"write_scenes takes a list of scenes, but this is a {type(scenes).__name__}.")
     typed = (_well_typed(scene, f"{path}: item {number}") for number, scene in enumerate(scenes, 1))
     with replacing(path) as partial:
         return write_partial(partial, path, typed)[0]
-
-
-def _shown_text(scene: Scene) -> list[str | None]:
-    """The state is written in its keys' order, so that counts too."""
-    return [json.dumps(scene.state) if scene.state else None, scene.system]
 
 
 def _content(path: str) -> str | None:
@@ -327,7 +316,7 @@ def _content(path: str) -> str | None:
 def shown_digest(scene: Scene) -> str:
     """Of all that a scene puts before a model ahead of a question. Frames are known by their content."""
     frames = [(_content(frame.path), float(frame.time), frame.camera) for frame in scene.frames]
-    return digest_of([frames, *_shown_text(scene)])
+    return digest_of([frames, scene.state or None, scene.system])
 
 
 def fingerprint(scenes: Iterable[Scene]) -> str:
@@ -344,8 +333,12 @@ def fingerprint(scenes: Iterable[Scene]) -> str:
         ]
         questions = [(q.id, q.question, q.answers, q.parent) for q in scene.questions]
         taught = [(q.id, q.reasoning, q.learn) for q in scene.questions if q.reasoning or not q.learn]
-        newer = [*_shown_text(scene), *taught] if scene.state or scene.system is not None or taught else []
-        digest.update(json.dumps([scene.id, frames, questions, *newer]).encode())
+        newer = (
+            [scene.state or None, scene.system, *taught]
+            if scene.state or scene.system is not None or taught
+            else []
+        )
+        digest.update(json.dumps([scene.id, frames, questions, *newer], sort_keys=True).encode())
     return digest.hexdigest()[:16]
 
 

@@ -87,12 +87,13 @@ def test_digests_follow_what_a_model_is_shown_and_nothing_else(tmp_path):
 
     shown = [scene, framed(time=4), framed(camera="rear"), replace(scene, system=None)]
     shown += [framed(path=str(tmp_path / name)) for name in ("other.jpg", "gone.jpg")]
-    shown += [replace(scene, state=state) for state in (None, dict(reversed(scene.state.items())))]
+    shown += [replace(scene, state=state) for state in (None, scene.state | {"speed_mps": 8.2})]
     assert len(set(map(shown_digest, shown))) == len(shown)
     same = [
         framed(path=str(tmp_path / "copy.jpg"), time=3),
         replace(scene, id="b", telemetry=(), questions=()),
     ]
+    same.append(replace(scene, state=dict(reversed(scene.state.items()))))
     assert set(map(shown_digest, same)) == {shown_digest(scene)}
     taught = [*shown, asked(learn=True), asked(reasoning="It is lit.")]
     assert len({fingerprint([one]) for one in taught}) == len(taught)
@@ -116,7 +117,7 @@ def test_digests_follow_what_a_model_is_shown_and_nothing_else(tmp_path):
 def test_wrong_types_are_refused_before_they_make_a_file_that_cannot_be_read(tmp_path, scenes):
     with pytest.raises(DriveLeoError):
         write_scenes(tmp_path / "s.jsonl", scenes)
-    with pytest.raises(DriveLeoError, match="named by its path"):
+    with pytest.raises(DriveLeoError, match="give text, or a path"):
         read_scenes(scenes)
     assert not list(tmp_path.iterdir())
 

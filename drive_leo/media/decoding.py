@@ -18,7 +18,7 @@ import av
 from av.stream import Disposition
 
 from drive_leo.errors import DriveLeoError, first_line
-from drive_leo.media.images import MAX_PIXELS
+from drive_leo.media.images import check_shape
 from drive_leo.storage.files import StrPath
 
 RAW_STREAMS = ("h264", "hevc")
@@ -62,8 +62,8 @@ def opened(path: StrPath, number: int = 0) -> Iterator[tuple[Any, Any]]:
             streams = camera_streams(container)
             if number >= len(streams) or (stream := streams[number]).codec_context is None:
                 raise DriveLeoError(f"{path} holds no video that can be decoded; {remedy}.")
-            if stream.width * stream.height > MAX_PIXELS:
-                raise DriveLeoError(f"{path} has over {MAX_PIXELS:,} pixels a frame; scale it down.")
+            if stream.width or stream.height:  # A stream that begins in damage states no size.
+                check_shape((stream.width, stream.height), path)
             # With more threads, whether a torn frame is marked as corrupt is a race.
             stream.thread_count = 1
             yield container, stream

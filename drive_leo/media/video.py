@@ -3,12 +3,12 @@
 Wherever it is taken, `stream` is a place among the file's video streams, of which most files have one.
 """
 
-import hashlib
 import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
@@ -21,9 +21,11 @@ from PIL import Image
 from drive_leo.errors import DriveLeoError
 from drive_leo.media import decoding
 from drive_leo.media.images import fitted_size
+from drive_leo.media.jpeg import is_saved, save_jpeg
 from drive_leo.progress import notify
 from drive_leo.scenes import Frame
-from drive_leo.storage.files import StrPath, replacing
+from drive_leo.storage.digests import content_digest, digest_of
+from drive_leo.storage.files import StrPath
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".3g2", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv"),
@@ -31,13 +33,12 @@ VIDEO_SUFFIXES = (
 )
 CLIP_FRAMES = 5
 CLIP_RATE = 1.0
-JPEG_QUALITY = 92
 
 TIME_TOLERANCE = 0.0011  # Matroska rounds times to a millisecond, and so do the names of saved frames.
 _SEEK_BEYOND = 5.0  # Decoding on to a nearer time costs less than going back to a key frame.
 _LONG_PAUSE = 2.0
 _HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
-_DECODING_VERSION = 2  # Raise it when a file's frames change, so that those saved before are not reused.
+DECODING_VERSION = 2  # Raise it when a file's frames change, so that those saved before are not reused.
 
 
 class Damage(DriveLeoError):
@@ -61,6 +62,7 @@ class VideoInfo:
     `origin` is the first frame's timestamp, or None where frames must be counted because their
     timestamps are wrong. `trimmed` means that the file holds hidden frames before its first.
     `promised` is the duration in its header, if it has one, and `streams` counts its video streams.
+    `created` is the Unix time of its first frame, if its header says.
     """
 
     duration: float
@@ -77,6 +79,7 @@ class VideoInfo:
     promised: float | None = None
     streams: int = 1
     hdr: bool = False
+    created: float | None = None
 
     @property
     def cut_short(self) -> bool:
@@ -159,10 +162,21 @@ def _promised(container: Any, stream: Any) -> float | None:
     return float(container.duration / av.time_base) if container.duration else None
 
 
+def _created(container: Any, length: float | None) -> float | None:
+    try:
+        moment = datetime.fromisoformat(container.metadata.get("creation_time", ""))
+    except ValueError:
+        return None
+    # Android stamps a file as it closes it.
+    early = (length or 0) * ("com.android.version" in container.metadata)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - early
+
+
 @lru_cache(maxsize=65_536)
-def _probe(path: str, number: int, version: tuple[int, int]) -> VideoInfo:
+def _probe(path: str, number: int, version: tuple[int, ...]) -> VideoInfo:
     with decoding.opened(path, number) as (container, stream):
         name, promised = decoding.format_name(container), _promised(container, stream)
+        created = _created(container, promised)
         raw, indexed = name in decoding.RAW_STREAMS, name != "avi" or decoding.has_avi_index(stream)
         opening = [packet for packet, _ in islice(decoding.packets(container, stream), 300 if raw else 8)]
         usual = (stream.guessed_rate if name == "avi" else stream.average_rate) or stream.guessed_rate or 25
@@ -189,15 +203,19 @@ def _probe(path: str, number: int, version: tuple[int, int]) -> VideoInfo:
     trimmed, origin = any(packet.is_discard for packet in opening), None if counted else first.pts
     info = VideoInfo(
         *(round(duration, 6), round(last, 6), *size, rate, name, codec, aspect, trimmed, origin),
-        *(seekable, promised, streams, first.color_trc in _HDR_CURVES),
+        *(seekable, promised, streams, first.color_trc in _HDR_CURVES, created),
     )
     if info.cut_short:
         notify(f"{path} was cut short: {duration:.1f} s of the {promised:.1f} s in its header are there.")
     return info
 
 
-def _version(path: StrPath) -> tuple[int, int]:
-    return (os.path.getsize(path), os.stat(path).st_mtime_ns) if os.path.isfile(path) else (0, 0)
+def _version(path: StrPath) -> tuple[int, ...]:
+    """A copy may keep a file's size and the time of its last change, but not the rest."""
+    if not os.path.isfile(path):
+        return ()
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 def probe(path: StrPath, stream: int = 0) -> VideoInfo:
@@ -316,13 +334,17 @@ def clip_times(end: float, frames: int = CLIP_FRAMES, rate: float = CLIP_RATE) -
     return [round(max(time, 0.0), 3) for time in times if time > -0.5 / rate]
 
 
-def frame_folder(path: StrPath, folder: StrPath, max_side: int | None = None, stream: int = 0) -> Path:
-    """Where `save_frames` writes. The name changes with the video, so old frames are never reused."""
-    identity = repr((os.path.realpath(path), _version(path), max_side))
-    if is_video(path):
-        identity += repr((stream, _DECODING_VERSION))
-    digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
-    return Path(os.path.abspath(folder), f"{Path(path).stem[:60]}-{digest}")
+def frame_folder(
+    path: StrPath, folder: StrPath, max_side: int | None = None, stream: int = 0, *, lasting: bool = True
+) -> Path:
+    """Where a file's frames are saved. The name changes with the file, so old frames are never reused.
+
+    A `lasting` name follows the file's content, which takes reading it, and so survives a `touch`.
+    """
+    readable = os.path.isfile(path) and os.access(path, os.R_OK)
+    source = content_digest(path) if lasting and readable else _version(path)
+    digest = digest_of([os.path.realpath(path), source, max_side, stream, DECODING_VERSION])
+    return Path(os.path.abspath(folder), f"{Path(path).stem[:60]}-{digest[:8]}")
 
 
 def frame_name(time: float) -> str:
@@ -334,21 +356,21 @@ def save_frames_or_damage(
 ) -> Generator[Frame | Damage, None, None]:
     """Like `save_frames`, but straight into `target`, and going on past damage."""
     frames = [Frame(os.path.join(target, frame_name(time)), time) for time in sorted(set(times))]
-    missing = {frame.time for frame in frames if not os.path.exists(frame.path)}
+    missing = {frame.time for frame in frames if not is_saved(frame.path)}
     with closing(decoder(path, sorted(missing), max_side)) as images:
         for frame in frames:
             image = next(images) if frame.time in missing else None
             if isinstance(image, Image.Image):
-                with replacing(frame.path) as partial:
-                    image.save(partial, quality=JPEG_QUALITY)
+                save_jpeg(image, frame.path)
             yield image if isinstance(image, Damage) else frame
 
 
-def save_frames(path: StrPath, times: Iterable[float], folder: StrPath) -> Generator[Frame, None, None]:
+def save_frames(
+    path: StrPath, times: Iterable[float], folder: StrPath, *, lasting: bool = False
+) -> Generator[Frame, None, None]:
     """Write the frames at these times as JPEG, but for those already there, and yield them in time order."""
-    with closing(
-        save_frames_or_damage(path, times, frame_folder(path, folder), None, frames_or_damage)
-    ) as frames:
+    target = frame_folder(path, folder, lasting=lasting)
+    with closing(save_frames_or_damage(path, times, target, None, frames_or_damage)) as frames:
         for frame in frames:
             if isinstance(frame, Damage):
                 raise frame
@@ -356,9 +378,9 @@ def save_frames(path: StrPath, times: Iterable[float], folder: StrPath) -> Gener
 
 
 def save_clip(
-    path: StrPath, end: float | None, folder: StrPath, *, frames: int = CLIP_FRAMES
+    path: StrPath, end: float | None, folder: StrPath, *, frames: int = CLIP_FRAMES, lasting: bool = False
 ) -> tuple[Frame, ...]:
     """Save the clip that ends at `end`, or else on the last frame, as images under `folder`."""
     end = last_time(path) if end is None else end
     check_time(path, end)
-    return tuple(save_frames(path, clip_times(end, frames), folder))
+    return tuple(save_frames(path, clip_times(end, frames), folder, lasting=lasting))
