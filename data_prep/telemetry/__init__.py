@@ -1,0 +1,1 @@
+"""How the car moved: reading its logs, and the state and the plan that they give a scene."""
