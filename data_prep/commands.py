@@ -27,6 +27,17 @@ Root = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The folder that the source's paths must stay within.")
 ]
 SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Leave out bad rows and frames, and list them.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace files that were edited, or that came from elsewhere.")
+]
+StateColumns = Annotated[
+    list[str] | None,
+    typer.Option("--state-column", metavar="NAME", help="A column for the car's state; repeatable."),
+]
+Plan = Annotated[bool, typer.Option("--plan", help="Ask where the car goes in the next 3 s, and how.")]
+Command = Annotated[
+    bool, typer.Option("--command", help="Put the way that the car then goes in the state, as a command.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -45,20 +56,21 @@ def lingoqa(
     out: Out,
     root: Root = None,
     skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """LingoQA, or data in its layout: writes train.jsonl and val.jsonl."""
     from .lingoqa import prepare_lingoqa
 
-    _report(prepare_lingoqa(source, out, root=root, skip_bad=skip_bad), as_json)
+    _report(prepare_lingoqa(source, out, root=root, skip_bad=skip_bad, overwrite=overwrite), as_json)
 
 
 @prepare.command()
-def sample(out: Out, as_json: Json = False) -> None:
+def sample(out: Out, overwrite: Overwrite = False, as_json: Json = False) -> None:
     """Synthetic clips in LingoQA's layout, with their scene files; they need no licence."""
     from .sample import prepare_sample
 
-    _report(prepare_sample(out), as_json)
+    _report(prepare_sample(out, overwrite=overwrite), as_json)
 
 
 @prepare.command()
@@ -82,12 +94,15 @@ def video(
     drive: Annotated[
         str, typer.Option(metavar="file|folder", help="What `split` takes as one drive.")
     ] = "file",
-    image_rate: Annotated[float, typer.Option(help="Images a second in a folder of images.")] = 1.0,
+    image_rate: Annotated[
+        float | None, typer.Option(help="Images a second in a folder. [default: by their timestamps, or 1]")
+    ] = None,
     workers: Annotated[
         int | None, typer.Option(help="Files decoded at once. [default: cores, up to 8]")
     ] = None,
     root: Root = None,
     skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
     cameras: Annotated[
         str | None,
@@ -96,13 +111,36 @@ def video(
     with_images: Annotated[
         bool, typer.Option("--with-images", help="Also take folders of images where there are videos.")
     ] = False,
+    telemetry: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A table or GPX track of the car's speed and position."),
+    ] = None,
+    telemetry_start: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Its time at the first frame. [default: by the clocks]")
+    ] = None,
+    state_columns: StateColumns = None,
+    plan: Plan = False,
+    command: Command = False,
 ) -> None:
     """Recordings, cut into clips: writes scenes.jsonl."""
-    from .video import Cutting, prepare_video
+    from .video import Cutting, Telemetry, prepare_video
 
     cutting = Cutting(frames, rate, every, max_side, limit, skip_static, decoder, drive, image_rate, workers)
     cutting = dataclasses.replace(cutting, cameras=cameras, with_images=with_images)
-    _report(prepare_video(source, out, cutting, questions=questions, root=root, skip_bad=skip_bad), as_json)
+    if not telemetry and (plan or command or state_columns or telemetry_start):
+        raise DriveLeoError("--plan, --command, --state-column and --telemetry-start need --telemetry FILE.")
+    log = Telemetry(telemetry, telemetry_start, state_columns or (), plan, command) if telemetry else None
+    prepared = prepare_video(
+        source,
+        out,
+        cutting,
+        questions=questions,
+        telemetry=log,
+        root=root,
+        skip_bad=skip_bad,
+        overwrite=overwrite,
+    )
+    _report(prepared, as_json)
 
 
 def _column(holds: str, *flags: str) -> Any:
@@ -127,6 +165,7 @@ def table(
     frames: Annotated[int, typer.Option(help="Frames to take from a video.")] = 5,
     root: Root = None,
     skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """A spreadsheet of pictures or clips, questions and answers: writes scenes.jsonl."""
@@ -135,7 +174,12 @@ def table(
     named = {"media": media_column, "question": question_column, "answer": answer_column, "time": time_column}
     named |= {"id": id_column, "category": category_column, "drive": drive_column, "split": split_column}
     columns = {name: column for name, column in named.items() if column}
-    _report(prepare_table(source, out, columns=columns, frames=frames, root=root, skip_bad=skip_bad), as_json)
+    _report(
+        prepare_table(
+            source, out, columns=columns, frames=frames, root=root, skip_bad=skip_bad, overwrite=overwrite
+        ),
+        as_json,
+    )
 
 
 @prepare.command()
@@ -145,12 +189,15 @@ def motion(
     frames: Annotated[int, typer.Option(help="Frames in a clip; a scene needs twice this, less one.")] = 3,
     seed: int = 0,
     skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Forward, backward and standing clips that end on one picture: writes files of the same names."""
     from .motion import prepare_motion
 
-    _report(prepare_motion(scenes, out, frames=frames, seed=seed, skip_bad=skip_bad), as_json)
+    _report(
+        prepare_motion(scenes, out, frames=frames, seed=seed, skip_bad=skip_bad, overwrite=overwrite), as_json
+    )
 
 
 @prepare.command()
@@ -166,8 +213,11 @@ def nuscenes(
         list[Path] | None,
         typer.Option(metavar="FILE", help="NuScenes-QA's JSON; repeatable. [default: derived]"),
     ] = None,
+    plan: Plan = False,
+    command: Command = False,
     root: Root = None,
     skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """nuScenes, in its official splits, with NuScenes-QA's or derived questions."""
@@ -180,30 +230,43 @@ def nuscenes(
         cameras=cameras,
         frames=frames,
         questions=questions or (),
+        plan=plan,
+        command=command,
         root=root,
         skip_bad=skip_bad,
+        overwrite=overwrite,
     )
     _report(prepared, as_json)
 
 
 @prepare.command()
 def drivelm(
-    source: File, out: Out, root: Root = None, skip_bad: SkipBad = False, as_json: Json = False
+    source: File,
+    out: Out,
+    root: Root = None,
+    skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
 ) -> None:
     """DriveLM's JSON, with answers or without, or its challenge's: writes scenes.jsonl."""
     from .drivelm import prepare_drivelm
 
-    _report(prepare_drivelm(source, out, root=root, skip_bad=skip_bad), as_json)
+    _report(prepare_drivelm(source, out, root=root, skip_bad=skip_bad, overwrite=overwrite), as_json)
 
 
 @prepare.command()
 def llava(
-    source: File, out: Out, root: Root = None, skip_bad: SkipBad = False, as_json: Json = False
+    source: File,
+    out: Out,
+    root: Root = None,
+    skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
 ) -> None:
     """LLaVA, InternVL, Qwen or OpenAI conversations, JSON or JSONL: writes scenes.jsonl."""
     from .llava import prepare_llava
 
-    _report(prepare_llava(source, out, root=root, skip_bad=skip_bad), as_json)
+    _report(prepare_llava(source, out, root=root, skip_bad=skip_bad, overwrite=overwrite), as_json)
 
 
 @app.command()
@@ -214,6 +277,7 @@ def download(
     part: Annotated[list[str] | None, typer.Option(help="action, scenery or evaluation; repeatable.")] = None,
     mirror: Annotated[str | None, typer.Option(metavar="URL", help="Fetch the same files from here.")] = None,
     checksums: Annotated[Path | None, typer.Option(metavar="FILE", help="A sha256sum file to match.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Download a data set, going on where it stopped, then verify and unpack it."""
     from .download import download, terms_of
@@ -228,6 +292,7 @@ def download(
         parts=part or (),
         mirror=mirror,
         checksums=checksums,
+        overwrite=overwrite,
     )
     print(f"Next: drive-leo prepare {name.removesuffix('-mini')} {shlex.quote(str(folder))} --out DIR")
 
@@ -243,12 +308,13 @@ def inspect(
         typer.Option(metavar="FILE", help="Another split; repeatable. [default: those beside it]"),
     ] = None,
     sheet: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: NAME.contact.jpg]")] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Count and check a scene file, and draw a contact sheet. Fails if training would."""
     from .inspection import inspect_scenes
 
-    found = inspect_scenes(scenes, model=model, against=against or (), sheet=sheet)
+    found = inspect_scenes(scenes, model=model, against=against or (), sheet=sheet, overwrite=overwrite)
     print(json.dumps(dataclasses.asdict(found), indent=2) if as_json else found.text())
     if found.problems:
         raise DriveLeoError(
@@ -263,6 +329,7 @@ def split(
     val: Annotated[float, typer.Option(help="The share of scenes for val.jsonl.")] = 0.1,
     test: Annotated[float, typer.Option(help="The share of scenes for test.jsonl.")] = 0.0,
     seed: int = 0,
+    overwrite: Overwrite = False,
     as_json: Json = False,
     by: Annotated[
         str | None,
@@ -275,7 +342,9 @@ def split(
     """Divide a scene file by drive or by time, so that neighbouring clips stay on one side."""
     from .split import split_scenes
 
-    _report(split_scenes(scenes, out, val=val, test=test, seed=seed, by=by, gap=gap), as_json)
+    _report(
+        split_scenes(scenes, out, val=val, test=test, seed=seed, by=by, gap=gap, overwrite=overwrite), as_json
+    )
 
 
 @app.command()
@@ -287,8 +356,13 @@ def export(
         bool, typer.Option("--with-recordings", help="Also copy the videos that clips were cut from.")
     ] = False,
     skip_bad: SkipBad = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a scene file, with copies of its frames, for another trainer."""
     from .export import export_scenes
 
-    print(export_scenes(scenes, out, format, with_recordings=with_recordings, skip_bad=skip_bad))
+    print(
+        export_scenes(
+            scenes, out, format, with_recordings=with_recordings, skip_bad=skip_bad, overwrite=overwrite
+        )
+    )

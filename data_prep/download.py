@@ -9,13 +9,15 @@ from http.client import HTTPException
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
-from drive_leo.errors import DriveLeoError
+from drive_leo.arguments import typed_call
+from drive_leo.errors import DriveLeoError, one_line
 from drive_leo.progress import notify, progress_bar
-from drive_leo.storage.files import StrPath, file_digest, write_text
+from drive_leo.storage.files import StrPath, file_digest, write_bytes
+from drive_leo.storage.outputs import locked
 from drive_leo.tables import iter_table
 
 from .common.archives import DamagedFile, untar, unzip
-from .common.paths import one_line
+from .common.paths import existing
 from .common.results import output_folder
 
 TERMS = {
@@ -150,15 +152,49 @@ def _read_checksums(path: StrPath) -> dict[str, str]:
     }
 
 
-def _unpack(target: Path) -> None:
+def _unpack(target: Path, overwrite: bool) -> None:
     """Reading all of a file checks its own checksums."""
     if target.suffix == ".parquet":
         for _ in iter_table(target, ("question_id", "segment_id", "question")):
             pass
     else:
-        (unzip if target.suffix == ".zip" else untar)(target, target.parent)
+        (unzip if target.suffix == ".zip" else untar)(target, target.parent, overwrite=overwrite)
 
 
+def _obtain(
+    file: str, site: str | None, target: Path, expected: str | None, seen: str | None, overwrite: bool
+) -> str:
+    """Fetch a file unless it is there, verify it and unpack it. Returns its checksum."""
+    if fetched := not target.exists():
+        _fetch(file, site, target)
+    notify(f"Verifying and unpacking {target}.")
+    digest = file_digest(target)
+    try:
+        if digest != (expected or (digest if fetched else seen) or digest):
+            raise DamagedFile(f"{target} does not have the expected SHA-256 checksum; download it again.")
+        _unpack(target, overwrite)
+    except DriveLeoError as error:
+        if not isinstance(error, DamagedFile) and target.suffix != ".parquet":
+            raise
+        if not fetched and not overwrite:
+            raise DriveLeoError(
+                f"{error} It was there already, so it is kept; --overwrite replaces it."
+            ) from None
+        target.unlink()
+        if fetched:
+            raise DriveLeoError(f"{error} It is removed, so the same command fetches it anew.") from None
+        return _obtain(file, site, target, expected, seen, overwrite)
+    return digest
+
+
+def _note_checksum(record: Path, file: str, digest: str) -> None:
+    """Other lines stay as they are, since they may be the user's."""
+    lines = record.read_bytes().splitlines() if record.exists() else []
+    others = [line for line in lines if line[64:] != f"  {file}".encode()]
+    write_bytes(record, b"\n".join([*others, f"{digest}  {file}\n".encode()]))
+
+
+@typed_call
 def download(
     name: str,
     out: StrPath,
@@ -167,6 +203,7 @@ def download(
     parts: Sequence[str] = (),
     mirror: str | None = None,
     checksums: StrPath | None = None,
+    overwrite: bool = False,
 ) -> Path:
     """Download and unpack into `out`. A `mirror` serves the same file names; `checksums` is sha256sum's."""
     terms = terms_of(name)
@@ -176,27 +213,14 @@ def download(
         raise DriveLeoError(f"--mirror is {mirror!r}; give an http or https address.")
     folder, files = output_folder(out), _file_names(name, parts)
     record = folder / CHECKSUMS_FILE
-    seen = _read_checksums(record) if record.exists() else {}
-    expected = _read_checksums(checksums) if checksums else {}
+    expected = _read_checksums(existing(checksums)) if checksums else {}
     if unlisted := [file for file in files if checksums and file not in expected]:
         raise DriveLeoError(f"{checksums} has no line for {unlisted[0]}; add it as `sha256sum` writes it.")
-    for file in files:
-        target = folder / file
-        if fetched := not target.exists():
-            _fetch(file, mirror or (_NUSCENES_SITE if name == "nuscenes-mini" else None), target)
-        notify(f"Verifying and unpacking {target}.")
-        digest = file_digest(target)
-        try:
-            if digest != expected.get(file, digest if fetched else seen.get(file, digest)):
-                raise DamagedFile(f"{target} does not have the expected SHA-256 checksum; download it again.")
-            _unpack(target)
-        except DriveLeoError as error:
-            if isinstance(error, DamagedFile) or target.suffix == ".parquet":
-                aside = target.replace(target.with_name(f"{target.name}.damaged"))
-                raise DriveLeoError(
-                    f"{error} It is now {aside.name}, so the same command fetches it anew."
-                ) from None
-            raise
-        seen[file] = digest
-        write_text(record, "".join(f"{checksum}  {listed}\n" for listed, checksum in seen.items()))
+    site = mirror or (_NUSCENES_SITE if name == "nuscenes-mini" else None)
+    with locked(record):
+        seen = _read_checksums(record) if record.exists() else {}
+        for file in files:
+            digest = _obtain(file, site, folder / file, expected.get(file), seen.get(file), overwrite)
+            if digest != seen.get(file):
+                _note_checksum(record, file, digest)
     return folder

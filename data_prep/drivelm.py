@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import Field, FiniteFloat
 
+from drive_leo.arguments import typed_call
 from drive_leo.errors import DriveLeoError
 from drive_leo.progress import track
 from drive_leo.scenes import Frame, KeyObject, Question, Scene
@@ -77,8 +78,14 @@ def _objects(key_frame: _KeyFrame, where: str, bad: BadInput) -> tuple[KeyObject
     return tuple(objects)
 
 
+@typed_call
 def prepare_drivelm(
-    source: StrPath, out: StrPath, *, root: StrPath | None = None, skip_bad: bool = False
+    source: StrPath,
+    out: StrPath,
+    *,
+    root: StrPath | None = None,
+    skip_bad: bool = False,
+    overwrite: bool = False,
 ) -> Prepared:
     """Write `scenes.jsonl` from DriveLM's JSON, with answers or without, or from its LLaVA-style file."""
     output_folder(out)
@@ -87,7 +94,7 @@ def prepare_drivelm(
     drives, folder = read_json(source), os.path.realpath(Path(source).parent)
     fence, bad = Root(root or os.path.dirname(folder)), BadInput(skip_bad)
     if not isinstance(drives, dict):
-        return prepare_llava(source, out, root=fence.folder, skip_bad=skip_bad)
+        return prepare_llava(source, out, root=fence.folder, skip_bad=skip_bad, overwrite=overwrite)
     scenes: list[Scene] = []
     for drive, entry in track(drives.items(), "Reading DriveLM", "drive"):
         key_frames, found = {}, []
@@ -109,4 +116,4 @@ def prepare_drivelm(
                 questions, objects = _questions(key_frame, name, where, bad), _objects(key_frame, where, bad)
                 found.append(Scene(name, frames, questions, drive, objects=objects))
         scenes += sorted(found, key=_taken_at)
-    return write_splits(out, {"scenes": scenes}, [source], bad.skipped)
+    return write_splits("prepare drivelm", out, {"scenes": scenes}, [source], bad, overwrite)

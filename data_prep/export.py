@@ -11,9 +11,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from drive_leo.arguments import typed_call
 from drive_leo.errors import DriveLeoError
 from drive_leo.media.images import check_image, image_size, read_image
-from drive_leo.media.video import JPEG_QUALITY, frame_folder, probe
+from drive_leo.media.jpeg import save_jpeg
+from drive_leo.media.video import frame_folder, probe
 from drive_leo.progress import notify, track
 from drive_leo.scenes import Question, Scene, read_scenes
 from drive_leo.storage.files import StrPath, read_json, replacing, write_json
@@ -21,7 +23,7 @@ from drive_leo.storage.files import StrPath, read_json, replacing, write_json
 from .common.archives import require_space
 from .common.details import DETAILS_KEY, Details, TurnDetails, details_of
 from .common.paths import IMAGE_SUFFIXES
-from .common.results import BadInput, list_skipped, output_folder, refuse_overwriting
+from .common.results import BadInput, list_skipped, output_folder
 from .llava.prepare import without_placeholders
 
 FORMATS = ("internvl", "llava", "lingoqa")
@@ -45,8 +47,7 @@ def _copy_image(source: str, stem: Path) -> str:
     if suffix not in (".heic", ".heif"):
         return _copy(source, stem.with_suffix(suffix * (suffix in IMAGE_SUFFIXES)))
     # Other trainers don't read HEIC.
-    with replacing(target := stem.with_suffix(".jpg")) as partial:
-        read_image(source).save(partial, quality=JPEG_QUALITY)
+    save_jpeg(read_image(source), target := stem.with_suffix(".jpg"))
     return str(target)
 
 
@@ -177,8 +178,15 @@ def _write_conversations(scenes: Sequence[Scene], target: Path, internvl: bool) 
         )
 
 
+@typed_call
 def export_scenes(
-    scenes: StrPath, out: StrPath, format: str, *, with_recordings: bool = False, skip_bad: bool = False
+    scenes: StrPath,
+    out: StrPath,
+    format: str,
+    *,
+    with_recordings: bool = False,
+    skip_bad: bool = False,
+    overwrite: bool = False,
 ) -> Path:
     """Write a folder that stands alone, and return its table or conversations' file."""
     if format not in FORMATS:
@@ -189,7 +197,8 @@ def export_scenes(
         target = folder / ("action" if split == "train" else "evaluation") / f"{split}.parquet"
     else:
         target = folder / f"{split}_{format}.{'jsonl' if format == 'internvl' else 'json'}"
-    refuse_overwriting(target, [scenes])
+    if os.path.realpath(scenes) == str(target):
+        raise DriveLeoError(f"{target} is both read and written; give another --out.")
     originals, copies = read_scenes(scenes), []
     paths = [frame.path for scene in originals for frame in scene.frames]
     inside = os.path.join(target.parent, "images", split, "")

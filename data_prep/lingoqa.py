@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from drive_leo.arguments import typed_call
 from drive_leo.errors import DriveLeoError
 from drive_leo.media.video import VIDEO_SUFFIXES, is_video, save_clip
 from drive_leo.progress import track
@@ -180,7 +181,7 @@ def _scene(
         )
     scene = Scene(segment, frames_from_images(files), questions)
     if len(files) == 1 and is_video(files[0]):
-        frames = save_clip(files[0], None, out / "frames")
+        frames = save_clip(files[0], None, out / "frames", lasting=True)
         return replace(scene, frames=frames, recording=Recording(files[0], frames[0].time, frames[-1].time))
     return with_details(scene, clip.details, clip.media.root, clip.media.folder) if clip.details else scene
 
@@ -209,11 +210,18 @@ def _read_split(tables: list[Path], root: Root, out: Path, bad: BadInput) -> Ite
                 yield _scene(segment, clip, questions, files, out)
 
 
+@typed_call
 def prepare_lingoqa(
-    source: StrPath, out: StrPath, *, root: StrPath | None = None, skip_bad: bool = False
+    source: StrPath,
+    out: StrPath,
+    *,
+    root: StrPath | None = None,
+    skip_bad: bool = False,
+    overwrite: bool = False,
 ) -> Prepared:
     """Write `train.jsonl` and `val.jsonl`, or those that `source` has: a folder, its zip, or one table."""
-    source, folder = existing(source), output_folder(out)
+    given = source = existing(source)
+    folder = output_folder(out)
     if source.suffix.lower() == ".zip" and source.is_file():
         source = unzip_apart([source], folder / "frames", source.stem)
     tables = find_tables(source) if source.is_dir() else [source]
@@ -229,4 +237,4 @@ def prepare_lingoqa(
             table
         )
     splits = {name: _read_split(by_split[name], fence, folder, bad) for name in sorted(by_split)}
-    return write_splits(out, splits, tables, bad.skipped)
+    return write_splits("prepare lingoqa", out, splits, [given], bad, overwrite)

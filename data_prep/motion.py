@@ -6,7 +6,7 @@ later, and standing. So a model that sees only the last frame can do no better t
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -14,14 +14,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from drive_leo.arguments import typed_call
 from drive_leo.errors import DriveLeoError
 from drive_leo.media.images import fitted_size, read_image
-from drive_leo.media.video import JPEG_QUALITY
+from drive_leo.media.jpeg import is_saved, save_jpeg
 from drive_leo.progress import counted, notify, track
 from drive_leo.scenes import Frame, Question, Scene, read_scenes
-from drive_leo.storage.files import StrPath, replacing
+from drive_leo.storage.files import StrPath
 
-from .common.results import BadInput, Prepared, output_folder, refuse_overwriting, write_splits
+from .common.results import BadInput, Prepared, output_folder, write_splits
 from .split import linked_groups
 
 MIN_SHIFT = 0.01
@@ -66,13 +67,10 @@ def _saved(picture: Image.Image, folder: Path, *identity: object) -> str:
     """Every frame gets its own grain, or standing would be the only kind whose frames are equal."""
     digest = hashlib.sha256(repr(identity).encode() + picture.tobytes()).digest()
     path = folder / f"{digest[:10].hex()}.jpg"
-    if not path.exists():
+    if not is_saved(path):
         pixels = np.asarray(picture)
         grain = np.random.default_rng(list(digest)).standard_normal(pixels.shape, np.float32) * _GRAIN
-        with replacing(path) as partial:
-            Image.fromarray((pixels + grain).round().clip(0, 255).astype(np.uint8)).save(
-                partial, quality=JPEG_QUALITY
-            )
+        save_jpeg(Image.fromarray((pixels + grain).round().clip(0, 255).astype(np.uint8)), path)
     return str(path)
 
 
@@ -114,32 +112,41 @@ def _with_drives(scenes: list[Scene]) -> list[Scene]:
     return [replace(scene, drive=scene.drive or firsts[index].id) for index, scene in enumerate(scenes)]
 
 
+def _clips(source: StrPath, frames: int, folder: Path, seed: int, bad: BadInput) -> Iterator[Scene]:
+    unused, made = Counter[str](), 0
+    for scene in track(_with_drives(read_scenes(source)), f"Making {Path(source).name}", "scene"):
+        three: list[Scene] | str = []
+        with bad.guard(f"{source}, scene {scene.id!r}"):
+            three = _three(scene, frames, folder, seed)
+        if isinstance(three, str):
+            unused[three] += 1
+        else:
+            made += len(three)
+            yield from three
+    reasons = " and ".join(f"{counted(count, 'scene')} {why}" for why, count in unused.items())
+    if reasons and not made:
+        raise DriveLeoError(f"{source} has only {reasons}; give clips of a moving car, or fewer --frames.")
+    if reasons:
+        notify(f"{source}: left out {reasons}.")
+
+
+@typed_call
 def prepare_motion(
-    sources: Sequence[StrPath], out: StrPath, *, frames: int = 3, seed: int = 0, skip_bad: bool = False
+    sources: Sequence[StrPath],
+    out: StrPath,
+    *,
+    frames: int = 3,
+    seed: int = 0,
+    skip_bad: bool = False,
+    overwrite: bool = False,
 ) -> Prepared:
     """Write a file of the same name for each scene file, with clips of `frames` moments under `frames/`."""
+    if not sources:
+        raise DriveLeoError("There is no scene file to make clips of; give one.")
     if frames < 2:
         raise DriveLeoError(f"--frames is {frames}; motion needs 2 or more.")
     folder, bad = output_folder(out), BadInput(skip_bad)
-    splits: dict[str, list[Scene]] = {Path(source).stem: [] for source in sources}
+    splits = {Path(source).stem: _clips(source, frames, folder / "frames", seed, bad) for source in sources}
     if len(splits) < len(sources):
         raise DriveLeoError("Two of the scene files have the same name; give each its own --out.")
-    for name in splits:
-        refuse_overwriting(folder / f"{name}.jsonl", sources)
-    for source, clips in zip(sources, splits.values(), strict=True):
-        unused = Counter[str]()
-        for scene in track(_with_drives(read_scenes(source)), f"Making {Path(source).name}", "scene"):
-            with bad.guard(f"{source}, scene {scene.id!r}"):
-                three = _three(scene, frames, folder / "frames", seed)
-                if isinstance(three, str):
-                    unused[three] += 1
-                else:
-                    clips += three
-        reasons = " and ".join(f"{counted(count, 'scene')} {why}" for why, count in unused.items())
-        if reasons and not clips:
-            raise DriveLeoError(
-                f"{source} has only {reasons}; give clips of a moving car, or fewer --frames."
-            )
-        if reasons:
-            notify(f"{source}: left out {reasons}.")
-    return write_splits(out, splits, sources, bad.skipped)
+    return write_splits("prepare motion", out, splits, sources, bad, overwrite)

@@ -5,13 +5,18 @@ import random
 from collections.abc import Sequence
 from pathlib import Path
 
+from drive_leo.arguments import typed_call
 from drive_leo.errors import DriveLeoError
 from drive_leo.progress import counted, notify
-from drive_leo.scenes import Scene, read_scenes
+from drive_leo.scenes import Scene, iter_scenes, read_scenes
 from drive_leo.storage.files import StrPath
+from drive_leo.storage.outputs import claim
 
+from .common.camera_names import place_files
 from .common.overlap import frame_identities
-from .common.results import Prepared, output_folder, write_splits
+from .common.results import Prepared, output_folder, stage_splits
+from .telemetry.plans import PLAN
+from .telemetry.track import PLAN_SECONDS
 
 GAP_SECONDS = 2.0
 
@@ -20,6 +25,22 @@ def _pictures(scenes: Sequence[Scene]) -> list[set[str]]:
     """Each scene's frames. Where a drive is unknown, copies of a picture go by one name."""
     identities = frame_identities(scenes) if any(scene.drive is None for scene in scenes) else {}
     return [{identities.get(frame.path, frame.path) for frame in scene.frames} for scene in scenes]
+
+
+def _source(scene: Scene) -> str:
+    """The recording that it was cut from, if any. A folder of images ends in a slash."""
+    folder = scene.id.rpartition("@")[0]
+    return scene.recording.path if scene.recording else folder and f"{folder}/"
+
+
+def _side_by_side(scenes: Sequence[Scene]) -> dict[str, tuple[str, float]]:
+    """For each recording, what it shares with the other cameras' in its car, and how much later it began."""
+    sources = sorted({_source(scene) for scene in scenes} - {""})
+    placed = dict(zip(sources, place_files(sources), strict=True))
+    starts: dict[str, float] = {}
+    for one in placed.values():
+        starts[one.stretch] = min(starts.get(one.stretch, math.inf), one.start or 0)
+    return {source: (one.stretch, (one.start or 0) - starts[one.stretch]) for source, one in placed.items()}
 
 
 def linked_groups(scenes: Sequence[Scene]) -> list[list[int]]:
@@ -32,11 +53,12 @@ def linked_groups(scenes: Sequence[Scene]) -> list[list[int]]:
             index = leaders[index]
         return index
 
+    stretches = _side_by_side(scenes)
     first_with: dict[tuple[str, str], int] = {}
     for index, (scene, pictures) in enumerate(zip(scenes, _pictures(scenes), strict=True)):
         links = [("frame", picture) for picture in pictures]
         links += [("drive", scene.drive)] if scene.drive is not None else []
-        links += [("recording", scene.recording.path)] if scene.recording else []
+        links += [("recording", stretches[scene.recording.path][0])] if scene.recording else []
         for link in links:
             leaders[leader(index)] = leader(first_with.setdefault(link, index))
     groups: dict[int, list[int]] = {}
@@ -86,15 +108,19 @@ def _by_drive(
 def _spans(scenes: Sequence[Scene]) -> dict[int, tuple[int, float, float]]:
     """The clock, start and end of each scene whose times run on from those of its neighbours."""
     clocks: dict[object, dict[int, tuple[float, float]]] = {}
+    stretches = _side_by_side(scenes)
     for index, scene in enumerate(scenes):
-        source = scene.recording.path if scene.recording else scene.id.rpartition("@")[0]
-        if (times := [frame.time for frame in scene.frames]) and (source or scene.drive is not None):
-            clocks.setdefault((scene.drive, source), {})[index] = min(times), max(times)
+        stretch, lag = stretches.get(_source(scene), ("", 0.0))
+        if (times := [frame.time + lag for frame in scene.frames]) and (stretch or scene.drive is not None):
+            # A plan's answer tells of the seconds after the last frame.
+            ahead = PLAN_SECONDS * any(question.category == PLAN for question in scene.questions)
+            clocks.setdefault((scene.drive, stretch), {})[index] = min(times), max(times) + ahead
     return {
         index: (clock, *span)
         for clock, spans in enumerate(clocks.values())
         # Some data sets time every clip from its own start, or to its own end.
-        if len(spans) == 1 or all(len(set(ends)) > 1 for ends in zip(*spans.values(), strict=True))
+        if len(spans) == len({_source(scenes[index]) for index in spans})
+        or all(len(set(ends)) > 1 for ends in zip(*spans.values(), strict=True))
         for index, span in spans.items()
     }
 
@@ -141,19 +167,16 @@ def _by_time(
     return chosen
 
 
-def _clear_away(stale: Path, scenes: Sequence[Scene]) -> None:
-    """An earlier split's file would overlap the new ones. One that can't be made again is kept aside."""
+def _overlaps(path: Path, scenes: Sequence[Scene]) -> bool:
+    """Whether a file beside the new splits holds some of their scenes, as an earlier split's would."""
+    held = {(scene.id, scene.frames) for scene in scenes}
     try:
-        remakable = set(read_scenes(stale)) <= set(scenes)
+        return any((scene.id, scene.frames) in held for scene in iter_scenes(path))
     except DriveLeoError:
-        remakable = False
-    if remakable:
-        stale.unlink()
-        notify(f"Removed {stale}, which an earlier split wrote.")
-    else:
-        notify(f"{stale} is no part of this split, and is now {stale.replace(f'{stale}.old').name}.")
+        return False
 
 
+@typed_call
 def split_scenes(
     scenes: StrPath,
     out: StrPath,
@@ -163,6 +186,7 @@ def split_scenes(
     seed: int = 0,
     by: str | None = None,
     gap: float | None = None,
+    overwrite: bool = False,
 ) -> Prepared:
     """Write `train.jsonl`, and `val.jsonl` and `test.jsonl` with about these shares of the scenes.
 
@@ -184,8 +208,8 @@ def split_scenes(
     else:
         chosen = _by_drive(everything, shares, seed, scenes)
     splits = {name: [everything[index] for index in sorted(indices)] for name, indices in chosen.items()}
-    prepared = write_splits(out, splits, [scenes], skipped=None)
-    for stale in (Path(out, f"{name}.jsonl") for name in ("val", "test") if name not in splits):
-        if stale.is_file() and not stale.samefile(scenes):
-            _clear_away(stale, everything)
-    return prepared
+    unwritten = (Path(out, f"{name}.jsonl") for name in ("val", "test") if name not in splits)
+    stale = [path.name for path in unwritten if _overlaps(path, everything) and not path.samefile(scenes)]
+    names = [*(f"{name}.jsonl" for name in splits), *stale, "*.jsonl"]
+    with claim(out, "split", names=names, inputs=[scenes], overwrite=overwrite) as outputs:
+        return Prepared(stage_splits(outputs, splits))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from drive_leo.arguments import typed_call
 from drive_leo.errors import DriveLeoError
 from drive_leo.media.video import CLIP_FRAMES, VIDEO_SUFFIXES
 from drive_leo.progress import track
@@ -13,9 +14,10 @@ from drive_leo.scenes import Question, Scene
 from drive_leo.storage.files import StrPath
 from drive_leo.tables import MissingColumn, TableRow, iter_table
 
+from .common.clocks import parse_time
 from .common.named_media import find_media, is_one_video, picture_frames, video_frames
 from .common.paths import IMAGE_SUFFIXES, Root
-from .common.question_table import COLUMN_ALIASES, parse_time, row_question
+from .common.question_table import COLUMN_ALIASES, row_question
 from .common.questions import add_question
 from .common.results import BadInput, Prepared, output_folder, write_splits
 from .video import Cutting
@@ -79,6 +81,7 @@ class _Reader:
         add_question(self.scenes[key][2], question)
 
 
+@typed_call
 def prepare_table(
     source: StrPath,
     out: StrPath,
@@ -87,6 +90,7 @@ def prepare_table(
     frames: int = CLIP_FRAMES,
     root: StrPath | None = None,
     skip_bad: bool = False,
+    overwrite: bool = False,
 ) -> Prepared:
     """Write `scenes.jsonl`, or a file for each split if the table has that column.
 
@@ -124,4 +128,4 @@ def prepare_table(
     splits: dict[str, list[Scene]] = {}
     for split, scene, questions in reader.scenes.values():
         splits.setdefault(split, []).append(replace(scene, questions=tuple(questions.values())))
-    return write_splits(out, splits, [source], bad.skipped)
+    return write_splits("prepare table", out, splits, [source], bad, overwrite)

@@ -1,5 +1,6 @@
 """Unpacking zip and tar files: within one folder, within limits, and never half a file."""
 
+import filecmp
 import gzip
 import hashlib
 import os
@@ -71,30 +72,42 @@ def _check_size(archive: Path, size: int) -> None:
         )
 
 
-def _is_there(target: Path, size: int) -> bool:
-    return target.is_file() and target.stat().st_size == size
+def _is_there(target: Path, member: zipfile.ZipInfo, trusted: bool) -> bool:
+    if not target.is_file() or target.stat().st_size != member.file_size:
+        return False
+    checksum = 0
+    if not trusted:
+        with target.open("rb") as file:
+            while block := file.read(10**6):
+                checksum = zlib.crc32(block, checksum)
+    return trusted or checksum == member.CRC
 
 
-def _write(source: IO[bytes], target: Path) -> None:
-    with source, replacing(target) as partial, partial.open("wb") as file:
-        shutil.copyfileobj(source, file)
+def _write(source: IO[bytes], target: Path, overwrite: bool) -> None:
+    with source, replacing(target) as partial:
+        with partial.open("wb") as file:
+            shutil.copyfileobj(source, file)
+        if not overwrite and target.exists() and not filecmp.cmp(partial, target, shallow=False):
+            raise DriveLeoError(
+                f"Unpacking would replace {target}, which differs from the archive's; "
+                "write somewhere else, or add --overwrite."
+            )
 
 
-def unzip(archive: Path, folder: Path) -> None:
-    """Files that are already there are kept. A link becomes a plain file, so it leads nowhere."""
+def unzip(archive: Path, folder: Path, *, overwrite: bool = False, ours: bool = False) -> None:
+    """A link becomes a plain file, so it leads nowhere. Nobody else writes in a folder that is `ours`."""
     with _reading(archive), zipfile.ZipFile(archive) as opened:
         members = [member for member in opened.infolist() if not member.is_dir()]
         _check_size(archive, sum(member.file_size for member in members))
         targets = [(member, _target(archive, member.filename, folder)) for member in members]
-        wanted = [
-            (member, path) for member, path in targets if path and not _is_there(path, member.file_size)
-        ]
+        checked = track(targets, f"Checking {archive.name}", "file")
+        wanted = [(member, path) for member, path in checked if path and not _is_there(path, member, ours)]
         require_space(folder, sum(member.file_size for member, _ in wanted), f"Unpacking {archive}")
         for member, path in track(wanted, f"Unpacking {archive.name}", "file"):
-            _write(opened.open(member), path)
+            _write(opened.open(member), path, overwrite or ours)
 
 
-def untar(archive: Path, folder: Path) -> None:
+def untar(archive: Path, folder: Path, *, overwrite: bool = False) -> None:
     """For a .tgz, whose one checksum is at its end: that is checked before anything is written."""
     with _reading(archive), gzip.open(archive) as stream:
         size = 0
@@ -111,8 +124,8 @@ def untar(archive: Path, folder: Path) -> None:
                 )
             size += member.size  # A sparse member takes more room on disk than in the archive.
             _check_size(archive, size)
-            if target and not _is_there(target, member.size) and (source := opened.extractfile(member)):
-                _write(source, target)
+            if target and (source := opened.extractfile(member)):
+                _write(source, target, overwrite)
 
 
 def unzip_apart(archives: Sequence[Path], parent: Path, label: str) -> Path:
@@ -123,6 +136,6 @@ def unzip_apart(archives: Sequence[Path], parent: Path, label: str) -> Path:
             digest.update(repr([(member.filename, member.CRC) for member in opened.infolist()]).encode())
     folder = Path(os.path.realpath(parent), f"{label}-{digest.hexdigest()[:8]}")
     for archive in archives:
-        unzip(archive, folder)
+        unzip(archive, folder, ours=True)
     folder.mkdir(parents=True, exist_ok=True)
     return folder

@@ -54,9 +54,9 @@ def video_frames(
             raise DriveLeoError(f"{path} ends at {last:g} s, before {first:g} s; give times within it.")
         last = last if stretch[1] is None else min(last, stretch[1])
         times = [round(last - (last - first) * back / max(1, count - 1), 3) + 0.0 for back in range(count)]
-        frames = tuple(video.save_frames(path, times, folder))
+        frames = tuple(video.save_frames(path, times, folder, lasting=True))
     else:
-        frames = video.save_clip(path, end, folder, frames=count)
+        frames = video.save_clip(path, end, folder, frames=count, lasting=True)
     return frames, Recording(path, frames[0].time, frames[-1].time)
 
 

@@ -109,12 +109,6 @@ def some_of(names: Sequence[str], shown: int = 5) -> str:
     return ", ".join(names[:shown]) + more
 
 
-def one_line(text: str, most: int = 100) -> str:
-    """On one line, and with nothing that a terminal would obey."""
-    line = " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
-    return line if len(line) <= most else line[: most - 3] + "..."
-
-
 def existing(path: StrPath) -> Path:
     if not os.path.exists(path):
         raise DriveLeoError(f"{path} does not exist; check the path.")

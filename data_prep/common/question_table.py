@@ -1,14 +1,13 @@
 """A user's own table of questions, each for one moment, one recording or every clip."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from drive_leo.errors import DriveLeoError
 from drive_leo.scenes import Question
 from drive_leo.storage.files import StrPath
 from drive_leo.tables import TableRow, iter_table
 
+from .clocks import parse_time
 from .questions import check_question, given_answers
 from .results import BadInput
 
@@ -20,20 +19,6 @@ COLUMN_ALIASES: dict[str, Sequence[str]] = {
     "answer": ("answers", "a", "reference", "ground truth"),
     "id": ("question_id",),
 }
-# A comma before exactly three digits could as well mark thousands.
-_SECONDS = r"\d+(?:\.\d+|,(?:\d\d?|\d{4,}))?(?:e[+-]?\d+)?"
-_CLOCK = r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]\d(?:[.,]\d+)?)"
-
-
-def parse_time(text: str) -> float:
-    """Seconds from `83`, `83.5 s`, `1:23` or `0:01:23`."""
-    if seconds := re.fullmatch(rf"\+?({_SECONDS})\s*(?:s|secs?|seconds?)?", text, re.IGNORECASE):
-        return round(float(seconds[1].replace(",", ".")), 3)
-    if clock := re.fullmatch(_CLOCK, text):
-        return round(int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3].replace(",", ".")), 3)
-    raise DriveLeoError(
-        f"the time {text!r} is not clear; write it from the start, as 83, 83.5, 1:23 or 0:01:23."
-    )
 
 
 @dataclass(frozen=True)

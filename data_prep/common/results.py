@@ -1,16 +1,17 @@
-"""What every source shares at its end: the bad rows that were left out, and writing the scene files."""
+"""What every source shares: the bad rows that were left out, and writing the scene files."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from drive_leo.errors import DriveLeoError
+from drive_leo.errors import DriveLeoError, WriteError
 from drive_leo.progress import notify, track
 from drive_leo.scenes import Scene, write_partial
-from drive_leo.storage.files import StrPath, replacing, write_text
+from drive_leo.storage.files import StrPath, write_text, writing_to
+from drive_leo.storage.outputs import Claim, claim
 
 SKIPPED_FILE = "skipped.txt"
 _SKIPS_SHOWN = 20
@@ -47,7 +48,7 @@ class BadInput:
 
     def __call__(self, error: DriveLeoError, where: str | None = None) -> None:
         message = f"{where}: {error}" if where else str(error)
-        if isinstance(error, _Stop):
+        if isinstance(error, _Stop | WriteError):
             raise error
         if not self.skip:
             raise _Stop(f"{message} To leave it out, add --skip-bad.") from None
@@ -67,54 +68,59 @@ def output_folder(out: StrPath) -> Path:
     return Path(os.path.realpath(out))
 
 
-def refuse_overwriting(target: Path, sources: Sequence[StrPath]) -> None:
-    if any(os.path.realpath(source) == os.path.realpath(target) for source in sources):
-        raise DriveLeoError(f"{target} is both read and written; give another --out.")
-
-
-def write_splits(
-    out: StrPath,
-    splits: Mapping[str, Iterable[Scene]],
-    sources: Sequence[StrPath],
-    skipped: Sequence[str] | None,
-) -> Prepared:
-    """Write `<name>.jsonl` for each split that has scenes, all or none. `sources` are the files read.
-
-    A split may make its scenes as they are written, and add to `skipped` meanwhile.
-    """
-    files, is_new = {}, not os.path.exists(out)
-    try:
-        with ExitStack() as stack:
-            for name, scenes in splits.items():
-                target = Path(out, f"{name}.jsonl")
-                rest = (
-                    track(scenes, f"Writing {target.name}", "scene")
-                    if isinstance(scenes, Sized)
-                    else iter(scenes)
-                )
-                if first := next(rest, None):
-                    refuse_overwriting(target, sources)
-                    partial = stack.enter_context(replacing(target))
-                    files[name] = SceneFile(target, *write_partial(partial, target, chain([first], rest)))
-    except DriveLeoError:
-        if is_new:
-            with suppress(OSError):
-                os.rmdir(out)
-        raise
-    if not files:
-        reason = f"All was left out, first: {skipped[0]}" if skipped else "Check that it is the right one."
-        raise DriveLeoError(f"{sources[0]} gave no scenes. {reason}")
-    if skipped is not None:
-        list_skipped(out, skipped)
-    return Prepared(files, tuple(skipped or ()))
+def say_skipped(skipped: Sequence[str], listing: StrPath) -> None:
+    for message in skipped[:_SKIPS_SHOWN]:
+        notify(f"Left out: {message}")
+    if skipped:
+        notify(f"{len(skipped):,} left out in all, listed in {listing}.")
 
 
 def list_skipped(out: StrPath, skipped: Sequence[str]) -> None:
     listing = Path(out, SKIPPED_FILE)
-    if not skipped:
+    if skipped:
+        write_text(listing, "".join(f"{message}\n" for message in skipped))
+    else:
         listing.unlink(missing_ok=True)
-        return
-    write_text(listing, "".join(f"{message}\n" for message in skipped))
-    for message in skipped[:_SKIPS_SHOWN]:
-        notify(f"Left out: {message}")
-    notify(f"{len(skipped):,} left out in all, listed in {listing}.")
+    say_skipped(skipped, listing)
+
+
+def stage_skipped(outputs: Claim, skipped: Sequence[str]) -> None:
+    if skipped:
+        lines = "".join(f"{message}\n" for message in skipped)
+        outputs.path(SKIPPED_FILE).write_text(lines, encoding="utf-8", errors="backslashreplace")
+
+
+def stage_splits(outputs: Claim, splits: Mapping[str, Iterable[Scene]]) -> dict[str, SceneFile]:
+    """`<name>.jsonl` for each split that has scenes."""
+    files = {}
+    for name, scenes in splits.items():
+        target = outputs.folder / f"{name}.jsonl"
+        rest = track(scenes, f"Writing {target.name}", "scene") if isinstance(scenes, Sized) else iter(scenes)
+        if first := next(rest, None):
+            with writing_to(target):
+                counts = write_partial(outputs.path(target.name), target, chain([first], rest))
+            files[name] = SceneFile(target, *counts)
+    return files
+
+
+def write_splits(
+    command: str,
+    out: StrPath,
+    splits: Mapping[str, Iterable[Scene]],
+    sources: Sequence[StrPath],
+    bad: BadInput,
+    overwrite: bool,
+) -> Prepared:
+    """Write all of the splits or none, in place of what `command` last made of the same `sources`.
+
+    A split that is a generator runs only once its file is claimed, so a refusal comes before its work.
+    """
+    names = [*(f"{name}.jsonl" for name in splits), "*.jsonl", SKIPPED_FILE]
+    with claim(out, command, names=names, inputs=sources, overwrite=overwrite) as outputs:
+        if not (files := stage_splits(outputs, splits)):
+            first = bad.skipped[:1]
+            reason = f"All was left out, first: {first[0]}" if first else "Check that it is the right one."
+            raise DriveLeoError(f"{sources[0]} gave no scenes. {reason}")
+        stage_skipped(outputs, bad.skipped)
+    say_skipped(bad.skipped, Path(out, SKIPPED_FILE))
+    return Prepared(files, tuple(bad.skipped))

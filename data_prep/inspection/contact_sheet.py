@@ -1,7 +1,7 @@
 """One picture of several scenes: the frames that a model is given, with their tiles drawn."""
 
+import io
 from collections.abc import Sequence
-from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
@@ -9,7 +9,6 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.media.images import read_image
 from drive_leo.progress import counted
 from drive_leo.scenes import Scene
-from drive_leo.storage.files import replacing
 from drive_leo.views import FrameView
 
 _CELL, _GAP, _CAPTION, _COLUMNS = (300, 200), 8, 44, 6
@@ -60,7 +59,8 @@ def _card(scene: Scene, views: Sequence[FrameView], columns: int) -> Image.Image
     return card
 
 
-def write_contact_sheet(shown: Sequence[tuple[Scene, Sequence[FrameView]]], path: Path) -> None:
+def contact_sheet(shown: Sequence[tuple[Scene, Sequence[FrameView]]], suffix: str) -> bytes:
+    """The content of a file with that suffix."""
     columns = max(1, min(_COLUMNS, max(len(views) for _, views in shown)))
     cards = [_card(scene, views, columns) for scene, views in shown]
     across = min(_COLUMNS // columns, len(cards))
@@ -68,5 +68,5 @@ def write_contact_sheet(shown: Sequence[tuple[Scene, Sequence[FrameView]]], path
     sheet = Image.new("RGB", (across * width + _GAP, -(-len(cards) // across) * height + 2 * _GAP), _PAPER)
     for index, card in enumerate(cards):
         sheet.paste(card, (index % across * width + 2 * _GAP, index // across * height + 2 * _GAP))
-    with replacing(path) as partial:
-        sheet.save(partial, quality=90)
+    sheet.save(encoded := io.BytesIO(), Image.registered_extensions()[suffix.lower()], quality=90)
+    return encoded.getvalue()

@@ -1,6 +1,5 @@
 """A look at a scene file before training: what it holds, what is broken, and what a model would see."""
 
-import hashlib
 import os
 import statistics
 from collections import Counter
@@ -11,17 +10,19 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from drive_leo.errors import DriveLeoError
+from drive_leo.arguments import typed_call
+from drive_leo.errors import DriveLeoError, one_line
 from drive_leo.media.images import check_image
 from drive_leo.progress import counted, notify, track
 from drive_leo.scenes import Scene, read_scenes
-from drive_leo.spec import DEFAULT_MODEL
-from drive_leo.storage.files import StrPath, cache_folder
+from drive_leo.spec import DEFAULT_MODEL, NO_PARENT
+from drive_leo.storage.digests import digest_of
+from drive_leo.storage.files import StrPath, cache_folder, write_bytes
+from drive_leo.storage.outputs import claim_file
 from drive_leo.views import FrameView
 
 from ..common.overlap import frame_identities
-from ..common.paths import one_line
-from .contact_sheet import as_given, write_contact_sheet
+from .contact_sheet import as_given, contact_sheet
 
 if TYPE_CHECKING:
     from drive_leo.prompts.processor import Processor
@@ -89,13 +90,13 @@ class Inspection:
         for title, counts in (("Cameras", self.cameras), ("Categories", self.categories)):
             if counts:
                 lines.append(
-                    f"  {title}: " + ", ".join(f"{one_line(name)} {n:,}" for name, n in counts.items())
+                    f"  {title}: " + ", ".join(f"{one_line(name, 100)} {n:,}" for name, n in counts.items())
                 )
         for title, counts in (("questions", self.commonest_questions), ("answers", self.commonest_answers)):
             if counts:
                 lines += [
                     f"Commonest {title}",
-                    *(f"  {n:>7,}  {one_line(text)}" for text, n in counts.items()),
+                    *(f"  {n:>7,}  {one_line(text, 100)}" for text, n in counts.items()),
                 ]
         if tokens := self.tokens:
             lines.append(
@@ -146,22 +147,27 @@ def _shared(scenes: list[Scene], other: StrPath) -> Shared:
 
 
 def _tokens(scenes: list[Scene], processor: "Processor", model: str) -> Tokens:
+    from drive_leo.prompts.turns import Anchor
+
     @lru_cache(maxsize=100_000)
-    def turn_length(question: str, answer: str, follows: bool) -> int:
-        turn = processor.turn("", question, answer, 0) if follows else processor.turn("", question, answer)
+    def turn_length(question: str, answer: str, follows: bool, reasoning: str | None) -> int:
+        turn = processor.turn(Anchor(), question, answer, 0 if follows else NO_PARENT, reasoning)
         return len(turn.question) + len(turn.answer)
 
     lengths, over, given = [], [], Counter[str]()
     for scene in track(scenes, "Counting tokens", "scene"):
         try:
-            view = processor.view(scene.frames)
+            view = processor.view(scene)
         except DriveLeoError as error:
             over.append(f"scene {scene.id}: {error}")
             continue
         given.update(map(as_given, view.frames))
         ends: dict[str | None, int] = {None: view.tokens}
         for q in scene.questions:
-            turn = max(turn_length(q.question, answer, q.parent is not None) for answer in q.answers or [""])
+            turn = max(
+                turn_length(q.question, answer, q.parent is not None, q.reasoning)
+                for answer in q.answers or [""]
+            )
             ends[q.id] = ends[q.parent] + turn
             if ends[q.id] > processor.spec.context:
                 over.append(f"scene {scene.id}, question {q.id}: {ends[q.id]:,} tokens")
@@ -187,31 +193,38 @@ def _processor(model: str | None) -> "tuple[Processor | None, str]":
 def _views(scene: Scene, processor: "Processor | None") -> Sequence[FrameView]:
     try:
         if processor:
-            return processor.view(scene.frames).frames
+            return processor.view(scene).frames
     except DriveLeoError:
         pass  # The report names it, and the sheet shows what there is of it.
     return [FrameView(frame, (), 0) for frame in scene.frames]
 
 
-def _draw(shown: list[tuple[Scene, Sequence[FrameView]]], scenes: Path, chosen: StrPath | None) -> Path:
-    """The sheet goes where it was asked for, or beside the scenes, or in the cache if they are read-only."""
-    beside = scenes.with_suffix(".contact.jpg")
-    source = hashlib.sha256(os.fsencode(scenes.resolve())).hexdigest()[:8]
-    for sheet in [Path(chosen)] if chosen else [beside, cache_folder() / "sheets" / source / beside.name]:
-        try:
-            write_contact_sheet(shown, sheet)
-            return sheet
-        except OSError as error:
-            problem = f"{sheet} can't be written ({error.strerror})"
-    raise DriveLeoError(f"{problem}; give --sheet a file in a folder that you may write to.")
+def _draw(
+    shown: list[tuple[Scene, Sequence[FrameView]]], scenes: Path, chosen: StrPath | None, overwrite: bool
+) -> Path:
+    """The sheet goes where it was asked for, or beside the scenes, or in the cache if it may not go there."""
+    sheet = Path(chosen or scenes.with_suffix(".contact.jpg"))
+    picture = contact_sheet(shown, sheet.suffix)
+    try:
+        with claim_file(sheet, "inspect", inputs=[scenes], overwrite=overwrite) as staged:
+            staged.write_bytes(picture)
+    except DriveLeoError as error:
+        if chosen:
+            raise
+        notify(f"The contact sheet goes in the cache. {error}")
+        sheet = cache_folder() / "sheets" / digest_of(str(scenes.resolve()))[:8] / sheet.name
+        write_bytes(sheet, picture)
+    return sheet
 
 
+@typed_call
 def inspect_scenes(
     scenes: StrPath,
     *,
-    model: str | None = None,
+    model: StrPath | None = None,
     against: Sequence[StrPath] = (),
     sheet: StrPath | None = None,
+    overwrite: bool = False,
 ) -> Inspection:
     """Decodes every frame, and loads no weights. `model` is the default one unless given; `none` is none.
 
@@ -220,15 +233,15 @@ def inspect_scenes(
     path = Path(scenes)
     if sheet and Path(sheet).suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise DriveLeoError(f"--sheet is {sheet}; give a name that ends in .jpg or .png.")
-    everything, (processor, model) = read_scenes(path), _processor(model)
+    everything, (processor, model) = read_scenes(path), _processor(os.fspath(model) if model else None)
     splits = [path.with_name(f"{name}.jsonl") for name in ("train", "val", "test")]
     against = against or [other for other in splits if path in splits and other != path and other.exists()]
     questions = [question for scene in everything for question in scene.questions]
     paths = list(dict.fromkeys(frame.path for scene in everything for frame in scene.frames))
+    spread = everything[:: max(1, len(everything) // SHEET_SCENES)][:SHEET_SCENES]
+    sheet = _draw([(scene, _views(scene, processor)) for scene in spread], path, sheet, overwrite)
     faults = _faults(paths)
     whole = [scene for scene in everything if not any(frame.path in faults for frame in scene.frames)]
-    spread = everything[:: max(1, len(everything) // SHEET_SCENES)][:SHEET_SCENES]
-    sheet = _draw([(scene, _views(scene, processor)) for scene in spread], path, sheet)
     return Inspection(
         file=str(path),
         scenes=len(everything),

@@ -8,6 +8,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from drive_leo.arguments import typed_call
 from drive_leo.errors import DriveLeoError
 from drive_leo.media.images import image_size
 from drive_leo.progress import counted, notify, track
@@ -140,8 +141,14 @@ class _Reader:
             parent = question.id
 
 
+@typed_call
 def prepare_llava(
-    source: StrPath, out: StrPath, *, root: StrPath | None = None, skip_bad: bool = False
+    source: StrPath,
+    out: StrPath,
+    *,
+    root: StrPath | None = None,
+    skip_bad: bool = False,
+    overwrite: bool = False,
 ) -> Prepared:
     """Write `scenes.jsonl` from JSON or JSONL. Images are looked for beside the file, and in `root`."""
     if not os.path.isfile(source):
@@ -159,4 +166,4 @@ def prepare_llava(
         )
         for one in reader.gathered.values()
     ]
-    return write_splits(out, {"scenes": scenes}, [source], bad.skipped)
+    return write_splits("prepare llava", out, {"scenes": scenes}, [source], bad, overwrite)

@@ -10,9 +10,9 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.media.video import VIDEO_SUFFIXES
 from drive_leo.tables import clean_text
 
+from ..common.clocks import parse_time
 from ..common.details import DETAILS_KEY
 from ..common.paths import IMAGE_SUFFIXES
-from ..common.question_table import parse_time
 from ..common.records import Record, Text
 
 # <image>, <image_01>, <|image_1|> and Qwen's own, after a label or not. The first Qwen-VL's holds the path.

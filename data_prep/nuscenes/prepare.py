@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from drive_leo.arguments import typed_call
 from drive_leo.errors import DriveLeoError, first_line
 from drive_leo.progress import counted, notify, track
 from drive_leo.scenes import Frame, Scene
@@ -15,6 +16,9 @@ from drive_leo.storage.files import StrPath, read_json
 
 from ..common.paths import Root, existing
 from ..common.results import BadInput, Prepared, output_folder, write_splits
+from ..telemetry.plans import Driving
+from ..telemetry.track import Track
+from .poses import drive_tracks, time_of
 from .questions import derived_questions, read_nuscenes_qa
 
 CAMERAS = ("CAM_FRONT", "CAM_FRONT_LEFT", "CAM_FRONT_RIGHT", "CAM_BACK", "CAM_BACK_LEFT", "CAM_BACK_RIGHT")
@@ -44,8 +48,8 @@ def _table_folder(source: Path, version: str | None) -> Path:
     return folder
 
 
-def _load(folder: Path) -> tuple[Any, dict[str, str]]:
-    """The devkit's tables, and the official split of each scene by name."""
+def _load(folder: Path) -> tuple[Any, dict[str, str], dict[str, Track]]:
+    """The devkit's tables, the official split of each scene by name, and its track by token."""
     if importlib.util.find_spec("nuscenes") is None:
         raise DriveLeoError("nuscenes-devkit is not installed; run `pip install 'drive-leo[nuscenes]'`.")
     notify(f"Loading the tables in {folder}.")
@@ -61,6 +65,7 @@ def _load(folder: Path) -> tuple[Any, dict[str, str]]:
             maps = [entry | {"filename": "map.json"} for entry in read_json(folder / "map.json")]
             Path(stand_in, "map.json").write_text(json.dumps(maps))
             tables = NuScenes(version=".", dataroot=stand_in, verbose=False)
+            tracks = drive_tracks(tables)
         except (KeyError, ValueError, TypeError, IndexError) as error:
             reason = f"{type(error).__name__}: {first_line(error)}"
             raise DriveLeoError(
@@ -69,7 +74,7 @@ def _load(folder: Path) -> tuple[Any, dict[str, str]]:
     # Some of the mini set's training scenes are in the full set's val.
     names = ("mini_train", "mini_val") if folder.name.endswith("mini") else ("train", "val", "test")
     official = create_splits_scenes()
-    return tables, {scene: name.removeprefix("mini_") for name in names for scene in official[name]}
+    return tables, {scene: name.removeprefix("mini_") for name in names for scene in official[name]}, tracks
 
 
 def _moments(samples: list[dict[str, Any]], count: int) -> list[dict[str, Any]]:
@@ -97,6 +102,7 @@ def _frames(
     return tuple(frames)
 
 
+@typed_call
 def prepare_nuscenes(
     source: StrPath,
     out: StrPath,
@@ -105,13 +111,17 @@ def prepare_nuscenes(
     cameras: str | None = None,
     frames: int | None = None,
     questions: Sequence[StrPath] = (),
+    plan: bool = False,
+    command: bool = False,
     root: StrPath | None = None,
     skip_bad: bool = False,
+    overwrite: bool = False,
 ) -> Prepared:
     """Write a file for each official split, and `scenes.jsonl` for scenes that are in none.
 
     `cameras` is `front` or `all`; NuScenes-QA's `questions` look all around, so they default to `all`.
     `frames` counts moments at 1 Hz: five for the front camera and one for all six, unless given.
+    `plan` derives questions on the next 3 s, and `command` puts the way that the car goes in the state.
     """
     output_folder(out)
     cameras = cameras or ("all" if questions else "front")
@@ -123,7 +133,8 @@ def prepare_nuscenes(
     folder, bad = _table_folder(existing(source), version), BadInput(skip_bad)
     base = os.path.realpath(os.path.dirname(os.path.abspath(folder)))
     fence, given = Root(root or base), read_nuscenes_qa(questions, bad)
-    tables, split_of = _load(folder)
+    tables, split_of, tracks = _load(folder)
+    driving = Driving(plan, command)
     splits: dict[str, list[Scene]] = {}
     so_far: dict[str, list[dict[str, Any]]] = {}
     for sample in track(
@@ -143,9 +154,12 @@ def prepare_nuscenes(
                 drive = tables.get("scene", sample["scene_token"])["name"]
             except KeyError as error:
                 raise DriveLeoError(f"the tables lack {error}; unpack them again.") from None
-            splits.setdefault(split_of.get(drive, "scenes"), []).append(
-                Scene(sample["token"], images, tuple(asked), drive)
+            scene = Scene(sample["token"], images, tuple(asked), drive)
+            scene = driving.add(
+                scene, tracks.get(sample["scene_token"]), time_of(tables, sample), f"{scene.id}_"
             )
+            splits.setdefault(split_of.get(drive, "scenes"), []).append(scene)
+    driving.report()
     if given:
         unplaced = counted(sum(map(len, given.values())), "question")
         notify(f"Left out {unplaced} about samples that {folder.name} does not hold.")
@@ -156,4 +170,4 @@ def prepare_nuscenes(
             if tables.sample_annotation
             else f"{folder.name} has no annotations to derive questions from."
         )
-    return write_splits(out, dict(sorted(splits.items())), [source], bad.skipped)
+    return write_splits("prepare nuscenes", out, dict(sorted(splits.items())), [source], bad, overwrite)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 CLIP_SECONDS = 4
 LANE = 1.8
+CAMERA_HEIGHT = 1.5
 CROSSING = 9.0
 _VEHICLES = ("car", "van", "bus")
 

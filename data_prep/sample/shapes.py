@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from .canvas import Colour, Point, Shape, Thing, mix, shade
 
+VEHICLE_SIZES = {"car": (0.9, 2.15, 1.46), "van": (0.98, 2.5, 2.2), "bus": (1.22, 5.0, 3.1)}
+"""Half of the width, half of the length, and the height."""
 PAINTS: dict[str, Colour] = {
     "red": (208, 38, 42),
     "blue": (36, 96, 200),
@@ -77,7 +79,7 @@ def _wheel_rim(side: float, ahead: float, radius: float, hub: float) -> list[Poi
 
 def vehicle(pose: Pose, kind: str, paint: Colour, *, lamps: bool, braking: bool) -> Thing:
     """A car, a van or a bus."""
-    half, end, roof = {"car": (0.9, 2.15, 1.46), "van": (0.98, 2.5, 2.2), "bus": (1.22, 5.0, 3.1)}[kind]
+    half, end, roof = VEHICLE_SIZES[kind]
     waist = {"car": 0.88, "van": 1.1, "bus": 1.3}[kind]
     shapes = pose.box(_DARK, 0.16, 0.4, half - 0.1, 0.2 - end, end - 0.2)
     for side in (-1, 1):

@@ -9,7 +9,7 @@ from PIL import Image
 
 from . import shapes
 from .canvas import Canvas, Colour, Lighting, Shape, Thing, ring, shade
-from .drives import CLIP_SECONDS, CROSSING, LANE, Actor, Drive
+from .drives import CAMERA_HEIGHT, CLIP_SECONDS, CROSSING, LANE, Actor, Drive
 from .shapes import PAINTS, Pose
 
 _LIGHTINGS = {
@@ -158,7 +158,7 @@ def render_drive(drive: Drive) -> Iterator[Image.Image]:
         pools = [ring(pose.x * 0.6, pose.z, 3.4, 1.4) for pose in _lamps(drive)] + [
             ring(LANE, z + 9, 1.9, 2.6)
         ]
-        canvas = Canvas((LANE, 1.5, z), light, seed)
+        canvas = Canvas((LANE, CAMERA_HEIGHT, z), light, seed)
         canvas.ground(road, scenery + actors, pools)
         canvas.paint(scenery + actors)
         yield canvas.finish()

@@ -1,5 +1,7 @@
 """Recordings as scenes."""
 
-from .prepare import Cutting, iter_clips, prepare_video
+from .cutting import Cutting
+from .prepare import iter_clips, prepare_video
+from .syncing import Telemetry
 
-__all__ = ["Cutting", "iter_clips", "prepare_video"]
+__all__ = ["Cutting", "Telemetry", "iter_clips", "prepare_video"]

@@ -9,10 +9,11 @@ from drive_leo.media import video
 from drive_leo.progress import counted, notify
 from drive_leo.tables import clean_text
 
+from ..common.image_times import TIME_LISTS
 from ..common.paths import IMAGE_SUFFIXES, Root, folded, in_time_order, list_files, natural_order, some_of
 from .cameras import with_cameras
 from .footage import Footage
-from .image_names import check_spacing, series_in
+from .image_names import series_in, stamps_of
 
 _SEARCH_RECORD = "search.json"
 
@@ -38,11 +39,17 @@ def _image_folders(source: Path, images: list[Path], videos: list[Path]) -> dict
 
 
 def find_footage(
-    source: Path, made: Path, image_rate: float, *, cameras: str | None = None, with_images: bool = False
+    source: Path,
+    made: Path,
+    image_rate: float | None,
+    *,
+    cameras: str | None = None,
+    with_images: bool = False,
+    tables: Sequence[Path] = (),
 ) -> list[Footage]:
     """Every video under `source`, but not under `made`. Where there is none, each folder of images.
 
-    `with_images` takes both. All that is passed over is named.
+    `with_images` takes both. All that is passed over is named, but for `tables`, which the caller reads.
     """
     source = Path(os.path.abspath(source))
     if source.is_file():
@@ -54,6 +61,8 @@ def find_footage(
     for path in listing.files:
         is_image = path.suffix.lower() in IMAGE_SUFFIXES
         (images if is_image else videos if video.is_video(path) else others).append(path)
+    read = {Path(os.path.abspath(path)) for path in tables}
+    others = [path for path in others if path.name not in TIME_LISTS and read.isdisjoint((path, path.parent))]
     kinds = some_of(sorted({path.suffix.lower() or "no suffix" for path in others}), 10)
     _say_passed(source, "file", f"of a kind that is not read ({kinds})", others)
     folders = _image_folders(source, images, videos)
@@ -64,8 +73,8 @@ def find_footage(
     for folder, paths in folders.items():
         for series, own in series_in(folder, paths).items():
             name = "/".join(filter(None, (_name(folder, source), series)))
-            found.append(Footage(name, folder, tuple(own), image_rate))
-            check_spacing(own, image_rate)
+            stamps, start = stamps_of(own, image_rate) or ((), None)
+            found.append(Footage(name, folder, tuple(own), image_rate or 1.0, stamps=stamps, start=start))
     if not found:
         raise DriveLeoError(
             f"{source} holds no videos ({' '.join(video.VIDEO_SUFFIXES)}) or images; check the path."
@@ -102,4 +111,6 @@ class FootageNames:
         if match := next((self.by_path[path] for path in inside if path in self.by_path), None):
             return match
         path = self.root.require(self.bases[:1], cell)
-        return self.by_path.setdefault(os.path.realpath(path), Footage(clean_text(cell), Path(path)))
+        return self.by_path.setdefault(
+            os.path.realpath(path), with_cameras([Footage(clean_text(cell), Path(path))], "", None)[0]
+        )

@@ -7,21 +7,20 @@ from itertools import pairwise
 from pathlib import Path
 
 from drive_leo.progress import counted, notify
-from drive_leo.scenes import FRONT_CAMERA
 
+from ..common.camera_names import are_cameras, camera_word
+from ..common.image_times import Stamps, listed_stamps, named_stamps, time_list
 from ..common.paths import folded, some_of
-from .cameras import camera_word
 
 # The letters a to f alone may be the start of a hash.
 _PREFIX = re.compile(r"\D*[^\W\da-f_]\D*")
-_UNIX_TIME = re.compile(r"(?:.*\D)?(1\d{9})(?:\.(\d+)|((?:\d{3}){1,3}))?")
-_COUNTER = re.compile(r"(\D*)(\d+)(\D*)")
+_COUNTER = re.compile(r"(\D*)(\d{1,11})(\D*)")
 
 
 def series_in(folder: Path, paths: Sequence[Path]) -> dict[str, list[Path]]:
     """A folder's images by camera, or by the word before their number. One series has no name."""
     keys = [camera_word(path.stem) for path in paths]
-    if FRONT_CAMERA not in keys or len(set(keys)) == 1:
+    if not are_cameras(set(keys)):
         starts = (_PREFIX.match(folded(path.stem)) for path in paths)
         keys = [start[0].strip("-_. (") if start else "" for start in starts]
     # Where most names stand alone, they are not numbered at all.
@@ -37,37 +36,29 @@ def series_in(folder: Path, paths: Sequence[Path]) -> dict[str, list[Path]]:
     return series
 
 
-def _unix_times(paths: Sequence[Path]) -> list[float]:
-    stamps = [_UNIX_TIME.fullmatch(path.stem) for path in paths]
-    times = [float(f"{stamp[1]}.{stamp[2] or stamp[3] or 0}") for stamp in stamps if stamp]
-    return times if len(times) == len(paths) else []
-
-
-def _counters(paths: Sequence[Path]) -> list[float]:
-    """The one number in each name, unless it is a date and a time of day, which do not count evenly."""
-    found = [_COUNTER.fullmatch(path.stem) for path in paths]
-    numbers = [float(one[2]) for one in found if one and len(one[2]) < 12]
-    return numbers if len(numbers) == len(paths) else []
-
-
-def check_spacing(paths: Sequence[Path], rate: float) -> None:
-    """Images are timed by their places, so say where their names tell otherwise."""
-    times = _unix_times(paths)
-    steps = [later - earlier for earlier, later in pairwise(times or _counters(paths))]
-    if not steps or (usual := statistics.median_low(steps)) <= 0:
-        return
-    even = [step for step in steps if step < 1.75 * usual]
-    if times and sum(even) > 0 and abs((true := len(even) / sum(even)) / rate - 1) > 0.05:
+def _counted_stamps(paths: Sequence[Path], rate: float) -> Stamps | None:
+    """For images that are numbered evenly but for some that are missing."""
+    numbers = [int(found[2]) for path in paths if (found := _COUNTER.fullmatch(path.stem))]
+    steps = [later - earlier for earlier, later in pairwise(numbers)]
+    if len(numbers) < len(paths) or not steps or (usual := statistics.median_low(steps)) <= 0:
+        return None
+    if max(steps) < 1.75 * usual:
+        return None
+    if min(steps) < usual or steps.count(usual) <= len(steps) / 2:
         notify(
-            f"{paths[0].parent}: the names look like times, at {true:.3g} images a second, but the images "
-            f"are taken to be at {rate:g}; give --image-rate {true:.3g} if they are."
+            f"{paths[0].parent}: the names' numbers are too uneven to be times, so only their order counts."
         )
-    if len(even) < len(steps):
-        before, after = next(
-            pair for pair, step in zip(pairwise(paths), steps, strict=True) if step > max(even)
-        )
-        notify(
-            f"{before.parent}: the names have {counted(len(steps) - len(even), 'gap')}, first from "
-            f"{before.name} to {after.name}, but the images are timed as if none were missing; put each "
-            "stretch in a folder of its own if that matters."
-        )
+        return None
+    return Stamps(tuple(round((number - numbers[0]) / usual / rate, 3) for number in numbers), None)
+
+
+def stamps_of(paths: Sequence[Path], rate: float | None) -> Stamps | None:
+    """None where the images are evenly timed. A `rate` that the user gives overrules their timestamps."""
+    folder, stamps = paths[0].parent, None
+    if rate is None:
+        listing = time_list(folder)
+        stamps = listed_stamps(listing, paths) if listing else named_stamps(paths)
+        if stamps:
+            source = listing.name if listing else "their names"
+            notify(f"{folder}: {counted(len(paths), 'image')} over {stamps.seconds[-1]:.1f} s, by {source}.")
+    return stamps or _counted_stamps(paths, rate or 1.0)

@@ -1,6 +1,5 @@
 """Cutting recordings into clips, with the questions of a user's table."""
 
-import math
 import os
 import threading
 import time
@@ -9,11 +8,14 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from itertools import pairwise
+from pathlib import Path
 from typing import TypeVar
 
+from drive_leo.arguments import typed_call
 from drive_leo.errors import DriveLeoError
 from drive_leo.media import video
+from drive_leo.media.images import read_image
 from drive_leo.progress import counted, notify, progress_bar, track
 from drive_leo.scenes import Frame, Question, Recording, Scene
 from drive_leo.storage.files import StrPath
@@ -23,67 +25,16 @@ from ..common.paths import Root, existing, some_of
 from ..common.question_table import AskedRow, read_questions
 from ..common.questions import add_question
 from ..common.results import BadInput, Prepared, output_folder, write_splits
+from ..telemetry.plans import Driving
+from ..telemetry.track import PLAN_SECONDS
 from . import decord_frames
-from .cameras import chosen_cameras
+from .cutting import MAX_CLIP_FRAMES as MAX_CLIP_FRAMES
+from .cutting import Cutting
 from .finding import FootageNames, find_footage
 from .footage import Footage, is_static
-
-MAX_CLIP_FRAMES = 1000
-MAX_RATE = 100
+from .syncing import Synced, Telemetry, sync
 
 _Done = TypeVar("_Done")
-
-
-@dataclass(frozen=True)
-class Cutting:
-    """How clips are cut. `rate` and `image_rate` are in Hz; `every` defaults to clips that just touch.
-
-    `cameras` is `all`, or names with commas between. With `from_start`, clips end from 0 s on, so the
-    first ones have fewer frames.
-    """
-
-    frames: int = video.CLIP_FRAMES
-    rate: float = video.CLIP_RATE
-    every: float | None = None
-    max_side: int | None = None
-    limit: int | None = None
-    skip_static: bool = False
-    decoder: str = "pyav"
-    drive: str = "file"
-    image_rate: float = 1.0
-    workers: int | None = None
-    cameras: str | None = None
-    with_images: bool = False
-    from_start: bool = False
-
-    def __post_init__(self) -> None:
-        ranges = {"frames": (1, MAX_CLIP_FRAMES), "rate": (0.001, MAX_RATE), "every": (1 / MAX_RATE, 10**6)}
-        ranges |= {
-            "max_side": (16, 10**5),
-            "limit": (1, 10**9),
-            "image_rate": (0.001, 1000),
-            "workers": (1, 256),
-        }
-        for name, (low, high) in ranges.items():
-            if (value := getattr(self, name)) is not None and not low <= value <= high:
-                raise DriveLeoError(f"--{name.replace('_', '-')} is {value}; give {low:g} to {high:,}.")
-        for name, choices in (("decoder", ("pyav", "decord")), ("drive", ("file", "folder"))):
-            if getattr(self, name) not in choices:
-                raise DriveLeoError(f"--{name} is {getattr(self, name)!r}; give {' or '.join(choices)}.")
-        if self.skip_static and self.frames < 2:
-            raise DriveLeoError("--skip-static compares a clip's frames; give --frames 2 or more.")
-        if self.cameras is not None:
-            chosen_cameras(self.cameras)
-
-    def regular_ends(self, last: float) -> list[float]:
-        """A recording shorter than a clip gives one that ends on its last frame."""
-        first = 0 if self.from_start else (self.frames - 1) / self.rate
-        step = self.every or self.frames / self.rate
-        count = math.floor((last + video.TIME_TOLERANCE - first) / step) + 1
-        return [round(first + index * step, 3) for index in range(count)] or [round(last, 3)]
-
-    def times(self, ends: Sequence[float]) -> list[float]:
-        return sorted({moment for end in ends for moment in video.clip_times(end, self.frames, self.rate)})
 
 
 @dataclass
@@ -98,11 +49,26 @@ class _Cutlist:
     general: tuple[Question, ...] = ()
     timed: dict[float, tuple[Question, ...]] = field(default_factory=dict)
     limit: int | None = None
+    synced: Synced | None = None
+    plan: bool = False
 
     def ends(self, cutting: Cutting) -> list[float]:
-        last = min(one.last for one in self.footage.cameras)
-        regular = cutting.regular_ends(last) if self.general or not self.rows else []
+        """Where questions are given or derived, only the clips that get one."""
+        regular = cutting.ends(self.footage) if self.general or self.plan or not self.rows else []
+        if self.plan and not self.general:
+            regular = [end for end in regular if self.synced and self.synced.has_plan(end)]
         return sorted({*regular, *self.timed})[: self.limit]
+
+    def clips(self, cutting: Cutting) -> dict[float, list[tuple[float, list[float]]]]:
+        """By its last frame's time, each clip's end and the times of its frames."""
+        clips: dict[float, list[tuple[float, list[float]]]] = {}
+        for end in self.ends(cutting):
+            times = cutting.clip(self.footage, end)
+            clips.setdefault(times[-1], []).append((end, times))
+        return clips
+
+    def times(self, cutting: Cutting) -> list[float]:
+        return sorted({time for end in self.ends(cutting) for time in cutting.clip(self.footage, end)})
 
 
 @dataclass
@@ -125,7 +91,7 @@ def _deal_rows(footage: list[Footage], table: StrPath, names: FootageNames, bad:
                 raise DriveLeoError("a time needs a file, since there are several recordings; fill it in.")
             for one in [names.find(row.file)] if row.file else footage:
                 cutlists.setdefault(one.name, _Cutlist(one)).rows.append(row)
-    return [cutlist for cutlist in cutlists.values() if cutlist.rows]
+    return list(cutlists.values())
 
 
 def _gather_questions(cutlist: _Cutlist, bad: BadInput) -> None:
@@ -136,8 +102,7 @@ def _gather_questions(cutlist: _Cutlist, bad: BadInput) -> None:
             if row.time is None:
                 add_question(general, row.question)
             else:
-                for one in cutlist.footage.cameras:
-                    one.check_time(row.time)
+                cutlist.footage.check_time(row.time)
                 add_question(timed.setdefault(row.time, dict(general)), row.question)
     cutlist.general, cutlist.timed = (
         tuple(general.values()),
@@ -161,7 +126,7 @@ class _Cutter:
 
     def new(self, cutlist: _Cutlist, footage: Footage) -> list[float]:
         """The times of one camera's frames that are not made yet."""
-        times = self.cutting.times(cutlist.ends(self.cutting))
+        times = cutlist.times(self.cutting)
         return [moment for moment in times if not self.path(footage, moment).exists()]
 
     def fault(self, cutlist: _Cutlist) -> DriveLeoError | None:
@@ -169,6 +134,8 @@ class _Cutter:
             for one in cutlist.footage.cameras:
                 if not one.images and one.info and self.cutting.decoder == "decord":
                     decord_frames.refuse_misread(one.path)
+                if not one.images:
+                    one.frame_folder(self.folder, self.cutting.max_side)
         except DriveLeoError as error:
             return error
         return None
@@ -203,8 +170,7 @@ class _Cutter:
 
     def cut(self, cutlist: _Cutlist, advance: Callable[[], object]) -> _Cut:
         cutting, cameras, cut = self.cutting, cutlist.footage.cameras, _Cut()
-        ends = set(cutlist.ends(cutting))
-        times, made = cutting.times(list(ends)), dict[float, list[Frame]]()
+        clips, times, made = cutlist.clips(cutting), cutlist.times(cutting), dict[float, list[Frame]]()
         spare = self._spare_frames(cutlist, times) if cutting.skip_static else set()
         with ExitStack() as stack:
             saving = (one.save(times, self.folder, cutting.max_side, self.decoder) for one in cameras)
@@ -214,8 +180,8 @@ class _Cutter:
                 ):
                     made[moment] = [frame for frame in seen if isinstance(frame, Frame)]
                     cut.errors |= {str(error): error for error in seen if isinstance(error, DriveLeoError)}
-                    if moment in ends:
-                        self._add_scene(cutlist, moment, made, cut)
+                    for end, shown in clips.get(moment, ()):
+                        self._add_scene(cutlist, end, [made[time] for time in shown], cut)
                         advance()
                     if self.stop.is_set() or len(cut.scenes) == cutting.limit:
                         break
@@ -230,19 +196,21 @@ class _Cutter:
         paths = (str(self.path(one, moment)) for one in cutlist.footage.cameras for moment in times)
         return {path for path in paths if path in self.tried or not os.path.exists(path)}
 
-    def _add_scene(self, cutlist: _Cutlist, end: float, made: dict[float, list[Frame]], cut: _Cut) -> None:
-        times, footage = self.cutting.times([end]), cutlist.footage
-        frames, cameras = tuple(frame for moment in times for frame in made[moment]), len(footage.cameras)
-        if len(frames) < len(times) * cameras:
+    def _add_scene(self, cutlist: _Cutlist, end: float, moments: list[list[Frame]], cut: _Cut) -> None:
+        footage = cutlist.footage
+        if any(len(moment) < len(footage.cameras) for moment in moments):
             return
-        if self.cutting.skip_static and end not in cutlist.timed and is_static(frames[::cameras]):
+        may_drop = self.cutting.skip_static and end not in cutlist.timed
+        if may_drop and is_static([read_image(moment[0].path) for moment in moments]):
             cut.static += 1
             return
         name = f"{footage.name}@{f'{end:.3f}'.rstrip('0').rstrip('.')}s"
-        drive = footage.name if self.cutting.drive == "file" else str(PurePosixPath(footage.name).parent)
+        frames = tuple(frame for moment in moments for frame in moment)
         # Whoever plays a recording sees its first stream.
-        recording = None if footage.images or footage.stream else Recording(str(footage.path), times[0], end)
-        cut.scenes.append(Scene(name, frames, cutlist.timed.get(end, cutlist.general), drive, recording))
+        filmed = not (footage.images or footage.stream)
+        recording = Recording(str(footage.path), frames[0].time, end) if filmed else None
+        questions = cutlist.timed.get(end, cutlist.general)
+        cut.scenes.append(Scene(name, frames, questions, self.cutting.drive_of(footage), recording))
 
 
 def _say_what_is_unused(footage: Sequence[Footage], cutting: Cutting) -> None:
@@ -253,9 +221,12 @@ def _say_what_is_unused(footage: Sequence[Footage], cutting: Cutting) -> None:
             f"Only the first video stream is cut from {some_of(several)}; "
             "`--cameras stream2` takes the second, and `--cameras all` every one."
         )
-    lengths = {one.name: [each.last for each in one.cameras] for one in footage}
+    lengths = {one.name: [each.last + each.offset for each in one.cameras] for one in footage}
     if uneven := [name for name, lasts in lengths.items() if max(lasts) - min(lasts) > 1]:
         notify(f"One camera stops before another, and so do the clips, in {some_of(uneven)}.")
+    for one in footage:
+        if gaps := [f"{a[1]:g} to {b[0]:g} s" for a, b in pairwise(one.stretches)]:
+            notify(f"{one.name} has no images from {some_of(gaps)}; no clip reaches across a gap.")
 
 
 def _planned(
@@ -280,6 +251,15 @@ def _planned(
     return planned
 
 
+def _say_unplanned(cutlists: Sequence[_Cutlist], cutting: Cutting) -> None:
+    ends = [(set(cutting.ends(one.footage)), set(one.ends(cutting))) for one in cutlists]
+    why = f"the positions end or have a gap within {PLAN_SECONDS:g} s of the last frame"
+    if ends and not any(kept for _, kept in ends):
+        raise DriveLeoError(f"No clip has a plan, since {why}; give a longer log, or fewer --frames.")
+    if count := sum(len(regular - kept) for regular, kept in ends):
+        notify(f"Left out {counted(count, 'clip')} with no plan, since {why}.")
+
+
 def _ahead(
     pool: ThreadPoolExecutor, work: Callable[[_Cutlist], _Done], cutlists: list[_Cutlist], most: int
 ) -> Iterator[_Done]:
@@ -295,16 +275,17 @@ def _ahead(
 
 def _scenes(
     cutlists: list[_Cutlist], cutter: _Cutter, pool: ThreadPoolExecutor, bad: BadInput
-) -> Iterator[Scene]:
+) -> Iterator[tuple[_Cutlist, Scene]]:
     cutting = cutter.cutting
     total, given, static = sum(len(cutlist.ends(cutting)) for cutlist in cutlists), 0, 0
     found = f"{counted(total, 'clip')} from {counted(len(cutlists), 'recording')}"
     notify(f"{'Up to ' * cutting.skip_static}{found}: {cutter.estimate(cutlists)}.")
     with progress_bar("Cutting", total, "clip") as bar:
-        for cut in _ahead(pool, lambda cutlist: cutter.cut(cutlist, bar.update), cutlists, cutter.workers):
+        cuts = _ahead(pool, lambda cutlist: cutter.cut(cutlist, bar.update), cutlists, cutter.workers)
+        for cutlist, cut in zip(cutlists, cuts, strict=True):
             for error in cut.errors.values():
                 bad(error)
-            yield from cut.scenes[: cutting.limit and cutting.limit - given]
+            yield from ((cutlist, scene) for scene in cut.scenes[: cutting.limit and cutting.limit - given])
             given, static = given + len(cut.scenes), static + cut.static
             if cutting.limit and given >= cutting.limit:
                 break
@@ -314,6 +295,7 @@ def _scenes(
             raise DriveLeoError("Every clip is a standstill; leave out --skip-static to keep them.")
 
 
+@typed_call
 def iter_clips(
     source: StrPath,
     out: StrPath,
@@ -322,6 +304,7 @@ def iter_clips(
     *,
     questions: StrPath | None = None,
     root: StrPath | None = None,
+    telemetry: Telemetry | None = None,
 ) -> Generator[Scene, None, None]:
     """The clips, by recording and then by time, with their frames under `out/frames`.
 
@@ -331,32 +314,57 @@ def iter_clips(
     cutter = _Cutter(cutting, folder / "frames")
     if cutting.decoder == "decord":
         decord_frames.require_decord()
+    tables = [Path(path) for path in (questions, telemetry and telemetry.path) if path]
     footage = find_footage(
-        source, folder, cutting.image_rate, cameras=cutting.cameras, with_images=cutting.with_images
+        source,
+        folder,
+        cutting.image_rate,
+        cameras=cutting.cameras,
+        with_images=cutting.with_images,
+        tables=tables,
     )
+    base = os.path.realpath(source if source.is_dir() else source.parent)
+    bases = [base, *(os.path.realpath(table.parent) for table in tables)]
+    names = FootageNames(footage, Root(root or base), bases)
+    driving = Driving(telemetry.plan, telemetry.command) if telemetry else Driving()
     cutlists = [_Cutlist(one) for one in footage]
     if questions is not None:
-        base = os.path.realpath(source if source.is_dir() else source.parent)
-        names = FootageNames(footage, Root(root or base), [base, os.path.realpath(Path(questions).parent)])
-        cutlists = _deal_rows(footage, questions, names, bad)
+        cutlists = [one for one in _deal_rows(footage, questions, names, bad) if one.rows or driving.plan]
+    if telemetry:
+        synced = sync(telemetry, [one.footage for one in cutlists], names, bad)
+        for cutlist in cutlists:
+            cutlist.synced, cutlist.plan = synced.get(cutlist.footage.name), driving.plan
     pool = ThreadPoolExecutor(cutter.workers)
     try:
-        yield from _scenes(_planned(cutlists, cutter, pool, bad), cutter, pool, bad)
+        planned = _planned(cutlists, cutter, pool, bad)
+        if driving.plan and not cutting.limit:
+            _say_unplanned(planned, cutting)
+        for cutlist, scene in _scenes(planned, cutter, pool, bad):
+            log, shift = cutlist.synced or (None, 0.0)
+            yield driving.add(scene, log, scene.frames[-1].time + shift) if telemetry else scene
+        driving.report()
     finally:
         cutter.stop.set()
         pool.shutdown(cancel_futures=True)
 
 
+@typed_call
 def prepare_video(
     source: StrPath,
     out: StrPath,
     cutting: Cutting | None = None,
     *,
     questions: StrPath | None = None,
+    telemetry: Telemetry | StrPath | None = None,
     root: StrPath | None = None,
     skip_bad: bool = False,
+    overwrite: bool = False,
 ) -> Prepared:
     """Write `scenes.jsonl`, and the frames under `frames/`, from a video or a folder of videos or images."""
-    bad = BadInput(skip_bad)
-    scenes = list(iter_clips(source, out, cutting or Cutting(), bad, questions=questions, root=root))
-    return write_splits(out, {"scenes": scenes}, [source, questions or source], bad.skipped)
+    bad, log = (
+        BadInput(skip_bad),
+        Telemetry(telemetry) if isinstance(telemetry, str | os.PathLike) else telemetry,
+    )
+    clips = iter_clips(source, out, cutting or Cutting(), bad, questions=questions, root=root, telemetry=log)
+    with closing(clips):
+        return write_splits("prepare video", out, {"scenes": clips}, [source], bad, overwrite)

@@ -176,7 +176,7 @@ def test_drivelms_cameras_keep_their_order_when_its_keys_are_sorted(tmp_path):
 @needs_shared
 def test_real_drivelm(tmp_path):
     def prepared(source, name):
-        run("prepare", source, SHARED / "drivelm" / name, "--out", tmp_path)
+        run("prepare", source, SHARED / "drivelm" / name, "--out", tmp_path, "--overwrite")
         scenes = read_scenes(tmp_path / "scenes.jsonl")
         assert [len({(frame.camera, frame.time) for frame in scene.frames}) for scene in scenes] == [6] * 9
         return {

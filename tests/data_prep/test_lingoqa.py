@@ -137,7 +137,7 @@ def test_a_bad_row_in_the_last_split_leaves_every_file_as_it_was(source, tmp_pat
     (out / "train.jsonl").write_text("earlier")
     write_rows(source / "evaluation/val.parquet", [lingoqa_row("04"), lingoqa_row("09")])
     with pytest.raises(DriveLeoError, match="row 2"):
-        prepare_lingoqa(source, out)
+        prepare_lingoqa(source, out, overwrite=True)
     assert {path.name: path.read_text() for path in out.iterdir()} == {"train.jsonl": "earlier"}
 
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from math import cos, sin
 
 import pytest
 
@@ -65,7 +66,7 @@ def root(tmp_path):
         ],
         "sample_annotation": [
             {"token": f"box{n}", "sample_token": "9", "instance_token": kind, "visibility_token": visibility}
-            | {"attribute_tokens": states, "size": [1, 1, 1], **AT_ORIGIN, "translation": [ahead, 0, 1]}
+            | {"attribute_tokens": states, "size": [1, 1, 1], **AT_ORIGIN, "translation": [ahead, 0, 1.0]}
             for n, (kind, ahead, visibility, states) in enumerate(AROUND)
         ],
     }
@@ -106,6 +107,37 @@ def test_all_cameras_see_behind_and_count_each_thing_once(root, tmp_path):
     ]
     assert len({frame.time for frame in scene.frames}) == 2
     assert (derived(scene)["count-car"], derived(scene)["nearest-car-moving"]) == ("3", "yes")
+
+
+def test_the_poses_give_the_state_and_the_plan(root, tmp_path):
+    """The car faces north-west, and slides along at 5 m/s forward and 1 m/s to its left."""
+    records, poses, yaw = json.loads((root / "v1.0-mini/sample_data.json").read_text()), [], 2.3
+    for record in records:
+        time = int(record["sample_token"]) / 2 + 1.5e9
+        record |= {"ego_pose_token": record["token"], "timestamp": round(time * 1e6)}
+        forward, left = 5 * (time % 50), time % 50
+        place = [forward * cos(yaw) - left * sin(yaw), forward * sin(yaw) + left * cos(yaw), 0]
+        poses.append(
+            {"token": record["token"], "translation": place, "rotation": [cos(yaw / 2), 0, 0, sin(yaw / 2)]}
+        )
+    (
+        write_json(root / "v1.0-mini/sample_data.json", records),
+        write_json(root / "v1.0-mini/ego_pose.json", poses),
+    )
+    said = run("prepare", "nuscenes", root, "--out", tmp_path, "--plan", "--command").stderr
+    assert "No plan or command for 12 scenes" in said
+    scenes = read_scenes(tmp_path / "val.jsonl")
+    assert scenes[3].state == {
+        "speed_mps": 5.1,
+        "acceleration_mps2": 0,
+        "yaw_rate_dps": 0,
+        "command": "turn left",
+    }
+    assert "command" not in scenes[4].state and "plan" not in derived(scenes[4])
+    assert json.loads(derived(scenes[3])["plan"].replace("(", "[").replace(")", "]")) == [
+        [2.5 * n, 0.5 * n] for n in range(1, 7)
+    ]
+    assert "command" not in read_scenes(prepare_nuscenes(root, tmp_path)["val"])[3].state
 
 
 def test_nuscenes_qa(root, tmp_path):

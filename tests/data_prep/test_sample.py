@@ -1,8 +1,12 @@
+import shutil
+
 import numpy as np
 import pytest
 
+from drive_leo.boxes import find_boxes
 from drive_leo.data_prep.lingoqa import prepare_lingoqa
 from drive_leo.data_prep.sample import prepare_sample
+from drive_leo.errors import DriveLeoError
 from drive_leo.media.images import read_image
 from drive_leo.scenes import read_scenes
 
@@ -49,3 +53,33 @@ def test_the_answers_agree_with_the_pixels(sample):
                 continue
             checked.add((topic, answer))
     assert len(checked) == 9
+
+
+def test_the_planning_scenes_agree_with_the_drives_and_the_pixels(sample):
+    scenes = {scene.id: scene for scene in read_scenes(sample["planning"])}
+    following = scenes["sunset-following"]
+    plan, manoeuvre, where = following.questions
+    assert following.state["speed_mps"] == 9 and plan.answers[0].endswith("(22.50, 0.00), (27.00, 0.00)]")
+    assert "9 m/s" in manoeuvre.reasoning
+    assert scenes["night-light-turns-green"].questions[1].answers == ("Go straight, moving off.",)
+    left, top, right, bottom = map(int, find_boxes(where.answers[0])[0].corners)
+    red, green, _ = pixels(following.frames[-1]).transpose(2, 0, 1)
+    paint = (red > 2.5 * green) & (red > 100)
+    assert paint[top:bottom, left:right].mean() > 0.25
+    assert (
+        paint[top:bottom, left:right].sum() > 0.98 * paint[top - 9 : bottom + 9, left - 9 : right + 9].sum()
+    )
+
+
+def test_an_earlier_releases_sample_is_replaced_unless_it_was_edited(sample, tmp_path):
+    folder = shutil.copytree(
+        sample["val"].parent, tmp_path / "old", ignore=shutil.ignore_patterns(".*", "plan*")
+    )
+    for path in folder.glob("*.jsonl"):
+        path.write_text(path.read_text().replace('"version": 3', '"version": 1'))
+    unedited = (folder / "val.jsonl").read_text()
+    (folder / "val.jsonl").write_text(unedited.replace("Yes.", "No."))
+    with pytest.raises(DriveLeoError, match="--overwrite"):
+        prepare_sample(folder)
+    (folder / "val.jsonl").write_text(unedited)
+    assert prepare_sample(folder)["val"].read_text() == sample["val"].read_text()

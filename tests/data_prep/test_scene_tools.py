@@ -215,29 +215,35 @@ def test_split_by_time_without_a_clock_goes_by_the_files_order(tmp_path):
 
 
 def test_a_second_split_leaves_no_stale_file_and_loses_no_other(tmp_path):
-    source = saved(tmp_path / "s.jsonl", [Scene(str(n), (), drive=str(n)) for n in range(10)])
-    split_scenes(source, tmp_path / "out", test=0.2)
-    split_scenes(source, tmp_path / "out")
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["train.jsonl", "val.jsonl"]
-    own = saved(tmp_path / "out/test.jsonl", [Scene("own", ())]).read_text()
-    split_scenes(source, tmp_path / "out")
-    assert not (tmp_path / "out/test.jsonl").exists() and (tmp_path / "out/test.jsonl.old").read_text() == own
+    scenes, out = [Scene(str(n), (), drive=str(n)) for n in range(10)], tmp_path / "out"
+    source = saved(tmp_path / "s.jsonl", scenes)
+    split_scenes(source, out, test=0.2)
+    split_scenes(source, out)
+    assert sorted(path.name for path in out.glob("*.jsonl")) == ["train.jsonl", "val.jsonl"]
+    saved(out / "test.jsonl", [Scene("own", ())])
+    split_scenes(source, out, overwrite=True)
+    assert read_scenes(out / "test.jsonl") == [Scene("own", ())]
+    saved(out / "test.jsonl", scenes[:2])
+    with pytest.raises(DriveLeoError, match=r"test\.jsonl .* --overwrite"):
+        split_scenes(source, out)
+    split_scenes(source, out, overwrite=True)
+    assert not (out / "test.jsonl").exists()
 
 
 def test_inspect_on_a_read_only_folder_draws_in_the_cache(tmp_path, monkeypatch):
     """Permissions would not stop a test that runs as root."""
-    source, save = saved(tmp_path / "data/s.jsonl", [clip(tmp_path, "a", [1])]), Image.Image.save
+    source, write = saved(tmp_path / "data/s.jsonl", [clip(tmp_path, "a", [1])]), Path.write_bytes
 
-    def save_elsewhere(image, path, **options):
+    def write_elsewhere(path, content):
         if path.parent == source.parent:
             raise OSError(errno.EROFS, "Read-only file system")
-        save(image, path, **options)
+        write(path, content)
 
-    monkeypatch.setattr(Image.Image, "save", save_elsewhere)
+    monkeypatch.setattr(Path, "write_bytes", write_elsewhere)
     monkeypatch.setenv("DRIVE_LEO_CACHE", str(tmp_path / "cache"))
     sheet = Path(inspect_scenes(source, model="none").contact_sheet)
     assert sheet.is_file() and sheet.is_relative_to(tmp_path / "cache")
-    with pytest.raises(DriveLeoError, match=r"can't be written \(Read-only"):
+    with pytest.raises(DriveLeoError, match=r"could not be written \(Read-only"):
         inspect_scenes(source, model="none", sheet=source.with_suffix(".png"))
 
 
@@ -276,7 +282,7 @@ def test_inspect_counts_the_tokens_of_training_and_draws_the_tiles(tmp_path, tin
     )
     processor = load_processor(tiny_model)
     view = processor.view(scene.frames)
-    prompt = processor.prompt("", questions[1].question, [("Day?", "Yes.")])
+    prompt = processor.prompt(processor.plan(scene).anchor, questions[1].question, [("Day?", "Yes.")])
     assert found.tokens.median == view.tokens + processor.count_tokens("Day?", "Yes.")
     assert (
         found.tokens.longest == view.tokens + len(prompt) + len(processor.chat.answer("Sun.")) > view.context

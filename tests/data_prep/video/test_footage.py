@@ -8,10 +8,11 @@ import pytest
 
 from drive_leo.data_prep.common.paths import in_time_order
 from drive_leo.data_prep.common.results import BadInput
+from drive_leo.data_prep.split import split_scenes
 from drive_leo.data_prep.video import Cutting, iter_clips, prepare_video
 from drive_leo.data_prep.video.cameras import with_cameras
 from drive_leo.data_prep.video.footage import Footage
-from drive_leo.data_prep.video.image_names import check_spacing, series_in
+from drive_leo.data_prep.video.image_names import series_in
 from drive_leo.errors import DriveLeoError
 from drive_leo.scenes import read_scenes
 from tests.data_prep.makers import FIXTURES, number_of, numbers, run, write_image, write_video
@@ -85,12 +86,57 @@ def test_images_are_in_the_order_that_their_names_mean(names):
     assert [path.stem for path in in_time_order(Path(f"{name}.png") for name in names[::-1])] == names
 
 
-def test_names_that_are_times_tell_the_rate(tmp_path):
-    for number in range(5):
-        write_image(tmp_path / f"in/{1620000001 + number / 4}.png", number)
-    scenes, said = prepared(tmp_path)
-    assert numbers(scenes[0]) == [0, 1, 2, 3, 4] and "give --image-rate 4" in said
-    assert "--image-rate" not in prepared(tmp_path, "--image-rate", 4)[1]
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda n: f"{1620000001 + n / 4}",
+        lambda n: f"log-2018-08-01-15-16-36__CAM__{1620000001_000000 + n * 250_000}",
+        lambda n: f"{1620000001_000000000 + n * 250_000_000}",
+        lambda n: f"IMG_20240105_1200{n // 4:02}_{n % 4 * 250:03}",
+    ],
+)
+def test_names_that_are_times_time_the_images(tmp_path, name):
+    for number in range(17):
+        write_image(tmp_path / f"in/{name(number)}.png", number)
+    assert list(map(numbers, prepared(tmp_path)[0])) == [[0, 4, 8, 12, 16]]
+    assert numbers(prepared(tmp_path, "--image-rate", 2)[0][0]) == [0, 2, 4, 6, 8]
+
+
+@pytest.mark.parametrize(
+    ("listing", "folder", "line"),
+    [
+        ("timestamps.txt", "data", lambda time: f"2011-09-26 13:08:{10 + time:012.9f}"),
+        ("times.txt", "image_0", lambda time: f"{time:e}"),
+        ("day/timestamps.txt", "day", lambda time: f"{round((1.6e9 + time) * 1e3)}"),
+    ],
+)
+def test_a_list_of_times_beside_the_images_times_them(tmp_path, listing, folder, line):
+    for number in {*range(15)} - {5}:
+        write_image(tmp_path / f"in/{folder}/{number:06}.png", number)
+    (path := tmp_path / "in" / listing).write_text("".join(f"{line(0.2 * n)}\n" for n in range(15)))
+    scenes, said = prepared(tmp_path, "--frames", 3)
+    assert list(map(numbers, scenes)) == [[0, 4, 10]] and "Passed over" not in said
+    path.write_text(line(0))
+    with pytest.raises(DriveLeoError, match="has 1 time for 14 images"):
+        prepared(tmp_path)
+
+
+def test_images_far_apart_keep_their_times_and_none_repeats(tmp_path):
+    for number, second in enumerate((0, 9, 20, 31, 40, 50)):
+        write_image(tmp_path / f"in/{1620000000 + second}.png", number)
+    scenes, _ = prepared(tmp_path, "--frames", 3)
+    assert list(map(numbers, scenes)) == [[0, 1, 2], [3, 4, 5]]
+    assert [frame.time for frame in scenes[1].frames] == [31, 40, 50]
+
+
+def test_cameras_whose_images_have_times_are_joined_by_them(tmp_path):
+    for number in range(12):
+        write_image(tmp_path / f"in/CAM_FRONT/{1620000000_000 + 500 * number}.png", number)
+        if number > 1:
+            write_image(tmp_path / f"in/CAM_BACK/{1620000000_030 + 500 * number}.png", 500 + number)
+    (scene,), _ = prepared(tmp_path, "--cameras", "all", "--frames", 3, "--every", 9)
+    front, back = numbers(scene)[::2], numbers(scene)[1::2]
+    assert [500 + number for number in front] == back and front == [2, 4, 6]
 
 
 @pytest.mark.parametrize(
@@ -148,19 +194,70 @@ def test_images_are_divided_only_by_a_word_that_several_begin_with(names, sizes)
     assert list(map(len, series_in(Path(), list(map(Path, names.split()))).values())) == sizes
 
 
+@pytest.mark.parametrize("name", ["f{}".format, lambda n: 1620000000 + n])
+def test_no_clip_reaches_across_a_gap_in_the_images(tmp_path, name):
+    for number in (1, 2, 3, 4, 40, 41, 42):
+        write_image(tmp_path / f"in/{name(number)}.png", number)
+    scenes, said = prepared(tmp_path, "--frames", 3)
+    assert list(map(numbers, scenes)) == [[1, 2, 3], [40, 41, 42]] and "no images from 3 to 39 s" in said
+    assert [frame.time for frame in scenes[1].frames] == [39, 40, 41]
+
+
 @pytest.mark.parametrize(
-    ("stems", "gap"),
+    "cameras",
     [
-        (["f1", "f2", "f3", "f40", "f41"], "1 gap, first from f3.png to f40.png"),
-        ([1620000000 + n for n in (0, 1, 2, 4, 5, 6, 900)], "2 gaps, first from 1620000002.png"),
-        ([0, 30, 60, 90], None),
-        ([20240105120058, 20240105120059, 20240105120100, 20240105120101], None),
+        {
+            "20240105_120000_00007_N_A": "a",
+            "20240105_120000_00007_N_B": "b",
+            "20240105_120000_00007_N_C": "c",
+        },
+        {"2022_08_02_112327_E_A": "a", "2022_08_02_112327_E_B": "b"},
+        {"r--0/fcamera": "front", "r--0/ecamera": "wide", "r--0/dcamera": "driver"},
+        {
+            "2024_0105_235959_041PF": "front",
+            "2024_0106_000001_042PR": "rear",
+            "2024_0105_235959_043PI": "interior",
+        },
+        {"2024_0105_120000_041F": "front", "2024_0105_120000_042T": "t"},
+        {"NO20240105-120000-000001F": "front", "NO20240105-120000-000001B": "rear"},
+        {f"20240105_120000_{name[0]}": name for name in ("front", "left", "right")}
+        | {"20240105_120000_b": "rear"},
+        {f"20240105_120000_{name}": name for name in ("fl", "fr", "rr")},
+        {"2025_10_12_220337_00": "ch00", "2025_10_12_220337_01": "ch01"},
+        {f"2024-08-19_19-06-18-{name}": name for name in ("front", "back", "left_repeater", "right_pillar")},
+        {"FILE0001A": "a", "FILE0001B": "b"},
+        {"trip": "main", "trip_rear": "rear"},
+        {"trip_cam1": "cam1", "trip_cam2": "cam2"},
+        {"image_02/a": "image_02", "image_03/a": "image_03"},
+        {"left/a": "left", "right/a": "right"},
+        {f"{name}/a": name for name in ("ring_front_center", "ring_side_left", "stereo_front_left")},
+        {"a.camera_front_wide_120fov": "front_wide", "a.camera_cross_left_120fov": "cross_left"},
     ],
+    ids=lambda cameras: next(iter(cameras)),
 )
-def test_a_gap_in_the_images_numbers_is_named(stems, gap, capsys):
-    check_spacing([Path(f"{stem}.png") for stem in stems], 1)
-    said = capsys.readouterr().err
-    assert (gap in said and "--image-rate" not in said) if gap else not said
+def test_cameras_of_one_car_are_one_drive_and_none_is_named_by_guess(tmp_path, cameras):
+    footage = [Footage(f"{name}.mp4", tmp_path / name) for name in (*cameras, "20240105_120100")]
+    *found, other = sorted(with_cameras(footage, "in", None), key=lambda one: one.name == footage[-1].name)
+    assert {one.name[:-4]: one.camera for one in found} == cameras
+    assert len({one.drive for one in found} - {other.drive}) == 1 and other.camera == "front"
+
+
+def test_a_camera_that_starts_later_shows_the_same_second(tmp_path, place):
+    place(tmp_path / "in/2024_0105_120000_041F.MP4"), place(tmp_path / "in/2024_0105_120001_042R.MP4", 500)
+    (scene,), _ = prepared(tmp_path, "--cameras", "all")
+    assert numbers(scene) == [10, 500, 20, 510, 30, 520, 40, 530, 50, 540]
+    assert [frame.time for frame in scene.frames[::2]] == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("drive", ["file", "folder"])
+def test_cameras_that_are_cut_apart_stay_on_one_side_of_a_split(tmp_path, place, drive):
+    for trip in range(3):
+        place(tmp_path / f"in/Front/trip{trip}.mp4"), place(tmp_path / f"in/Rear/trip{trip}.mp4", 500)
+    prepared(tmp_path, "--frames", 1, "--drive", drive)
+    for by in ("drive", "time") if drive == "file" else ("time",):
+        done = split_scenes(tmp_path / "out/scenes.jsonl", tmp_path / "out", val=0.25, by=by)
+        train, val = ({s.id.partition("/")[2] for s in read_scenes(done[name])} for name in ("train", "val"))
+        assert train and val and train.isdisjoint(val)
 
 
 def test_cameras_by_ones_own_words_and_recordings_that_lack_one(tmp_path, place):
@@ -181,7 +278,7 @@ def test_a_word_alone_is_no_camera_and_unequal_folders_of_images_stay_apart(tmp_
     assert last_moments(prepared(tmp_path)[0]) == [[("front", 40)]] * 3
     for number in range(11):
         write_image(tmp_path / f"images/{'front' if number < 5 else 'rear'}/{number}.png", number)
-    scenes, said = prepared(tmp_path, "--cameras", "all", source="images")
+    scenes, said = prepared(tmp_path, "--cameras", "all", "--overwrite", source="images")
     assert last_moments(scenes) == [[("front", 4)], [("rear", 9)]] and "2 recordings will lack" in said
 
 

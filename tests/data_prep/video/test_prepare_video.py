@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 from PIL import Image
 
-from drive_leo.data_prep.common.question_table import parse_time
+from drive_leo.data_prep.common.clocks import parse_time
 from drive_leo.data_prep.video import Cutting, prepare_video
 from drive_leo.errors import DriveLeoError
 from drive_leo.scenes import Recording, read_scenes
@@ -118,11 +118,10 @@ def test_a_bad_video_stops_or_is_listed(fleet, tmp_path):
 def test_an_interruption_leaves_whole_frames_which_are_reused(fleet, tmp_path, monkeypatch):
     save, saved = Image.Image.save, []
 
-    def interrupted(image, path, **options):
+    def interrupted(image, *arguments, **options):
         if len(saved) == 13:
-            path.write_bytes(b"half")
             raise KeyboardInterrupt
-        saved.append(save(image, path, **options))
+        saved.append(save(image, *arguments, **options))
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Image.Image, "save", interrupted)
@@ -154,7 +153,7 @@ def test_decord_gives_the_same_clips(fleet, tmp_path):
         100,
     ]
     with pytest.raises(DriveLeoError, match="MPEG-TS, which decord misreads"):
-        cut(write_video(tmp_path / "a.ts", 20), tmp_path, decoder="decord")
+        cut(write_video(tmp_path / "a.ts", 20), tmp_path / "other", decoder="decord")
 
 
 @pytest.mark.parametrize("setting", [{"every": 0}, {"rate": float("nan")}, {"limit": 0}, {"decoder": "cv"}])
