@@ -2,7 +2,8 @@
 
 import inspect
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +13,8 @@ import typer
 from drive_leo.errors import DriveLeoError
 
 DEFAULT_MODEL = "leo-small"
+
+_ANOTHER_PAIR = re.compile(r"^[^\"'{\[]*[,; ]\s*\w+=")
 
 Command = Callable[..., None]
 Values = dict[str, Any]
@@ -37,7 +40,36 @@ Frames = Annotated[
     ),
 ]
 MaxTiles = Annotated[int | None, typer.Option("--max-tiles", help="The tile budget that the frames share.")]
-SystemPrompt = Annotated[str | None, typer.Option("--system-prompt", help="Replaces the model's own.")]
+SystemPrompt = Annotated[
+    str | None, typer.Option("--system-prompt", "--system", help="Replaces the model's own.")
+]
+Think = Annotated[
+    bool | None,
+    typer.Option(
+        "--think/--no-think",
+        help="Reason before answering, if it can.  [default: as the model does]",
+        show_default=False,
+    ),
+]
+FrameTimes = Annotated[
+    bool | None,
+    typer.Option(
+        "--frame-times/--no-frame-times",
+        help="Put each frame's seconds in its label.  [default: as trained]",
+        show_default=False,
+    ),
+]
+ReasoningTokens = Annotated[
+    int | None, typer.Option("--reasoning-tokens", help="What a model that reasons gets beyond an answer's.")
+]
+ExtraBody = Annotated[
+    str | None,
+    typer.Option(
+        "--extra-body",
+        metavar="JSON",
+        help='More fields for an openai: model\'s requests: {"reasoning_effort": "low"}.',
+    ),
+]
 Seed = Annotated[int | None, typer.Option("--seed", help="Seeds assembly and sampling.")]
 MaxNewTokens = Annotated[int | None, typer.Option("--max-new-tokens", help="The longest answer, in tokens.")]
 Temperature = Annotated[float | None, typer.Option("--temperature", help="0, the default, decodes greedily.")]
@@ -77,9 +109,8 @@ Metrics = Annotated[
     typer.Option(
         "--metrics",
         metavar="A,B",
-        help="Any of lingo_judge, bleu, meteor, cider, rouge_l, meteor_nltk, match, choice, balanced_choice,"
-        " drivelm_accuracy, drivelm_language, drivelm_f1, drivelm_gpt, drivelm_match, drivelm_final."
-        "  [default: all that can be had]",
+        help="Metrics, with commas; number:5% sets a tolerance, and FILE.py:FUNCTION adds your own."
+        "  [default: all that suit the references]",
     ),
 ]
 NoAuth = Annotated[
@@ -108,16 +139,37 @@ def parse_frames(text: str) -> int | list[int]:
         ) from None
 
 
+def parse_pairs(flag: str, texts: Iterable[str]) -> Values:
+    """From JSON objects and KEY=VALUE texts. A value is JSON if it reads as that, and otherwise text."""
+    pairs: Values = {}
+    for text in texts:
+        key, equals, value = (part.strip() for part in text.partition("="))
+        try:
+            given = json.loads(text) if text.lstrip().startswith("{") else {key: json.loads(value)}
+        except (ValueError, RecursionError):
+            given = {key: value} if equals and not key.startswith("{") else {}
+        if not given or "" in given or (not text.lstrip().startswith("{") and _ANOTHER_PAIR.search(value)):
+            raise DriveLeoError(
+                f"{flag} {text!r:.80} is not one KEY=VALUE or a JSON object; give it once for each key."
+            )
+        pairs |= given
+    return pairs
+
+
 def settings_from(
     frames: Frames = None,
     max_tiles: MaxTiles = None,
     system_prompt: SystemPrompt = None,
+    think: Think = None,
+    frame_times: FrameTimes = None,
     seed: Seed = None,
     max_new_tokens: MaxNewTokens = None,
+    reasoning_tokens: ReasoningTokens = None,
     temperature: Temperature = None,
     top_p: TopP = None,
     feature_cache: FeatureCache = None,
     base: Base = None,
+    extra_body: ExtraBody = None,
 ) -> dict[str, Any]:
     """The overrides for `load_engine`: only those that were given, so that a run keeps its own."""
     given = {key: value for key, value in locals().items() if value is not None}

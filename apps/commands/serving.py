@@ -25,6 +25,8 @@ def _limits(
 def _settings(
     max_tiles: options.MaxTiles = None,
     system_prompt: options.SystemPrompt = None,
+    think: options.Think = None,
+    frame_times: options.FrameTimes = None,
     max_new_tokens: options.MaxNewTokens = None,
     base: options.Base = None,
 ) -> options.Values:

@@ -3,8 +3,9 @@
 import base64
 import io
 import re
-import secrets
+from collections import deque
 from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from typing import Any
@@ -16,12 +17,12 @@ from drive_leo.media.images import Picture, check_shape, read_image
 from drive_leo.prompts.frames import frame_labels
 from drive_leo.scenes import FRONT_CAMERA, Frame
 
-from .limits import MAX_CHARACTERS, Limits, Refusal
+from .limits import MAX_CHARACTERS, MAX_LOGPROBS, Limits, Refusal
 from .schema import ChatRequest, Content, Message
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF")
 _DATA_URL = re.compile(r"data:[^,]{0,100};base64,", re.IGNORECASE)
-_LABEL = re.compile(r"(?:Frame(\d{1,4}) ?)?([^\n:]{0,60}): ")
+_LABEL = re.compile(r"(?:Frame(\d{1,4}) ?)?([^\n:]{0,60}?) ?(?:\((\d{1,6}\.\d{1,2}) s\))?: ")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Chat:
     settings: dict[str, Any]
     query: Query
     decoding: Decoding
+    choices: int
 
     @property
     def pixels(self) -> int:
@@ -40,7 +42,7 @@ class Chat:
 
     def check_fit(self, engine: Engine) -> None:
         view, text = engine.view(self.headers, settings=self.settings), engine.count_tokens(self.query)
-        answer = self.decoding.max_new_tokens or engine.describe()["decoding"]["max_new_tokens"]
+        answer = engine.settings_for(self.decoding).max_new_tokens
         if view.tokens + text + answer > view.context:
             raise _about_messages(
                 f"{view.tokens:,} tokens of pictures and system message + {text:,} of conversation + "
@@ -48,6 +50,11 @@ class Chat:
                 "send less, or lower max_tokens.",
                 "context_length_exceeded",
             )
+        if self.decoding.logprobs and self.choices * answer * self.decoding.logprobs > MAX_LOGPROBS:
+            problem = (
+                f"The reply could hold over {MAX_LOGPROBS:,} logprobs; lower n, max_tokens or top_logprobs."
+            )
+            raise Refusal(400, problem, param="top_logprobs")
 
     def encode(self, engine: Engine) -> Encoded:
         pictures = [
@@ -56,8 +63,25 @@ class Chat:
         ]
         return engine.encode(pictures, settings=self.settings)
 
-    def answers(self, engine: Engine, scene: Encoded) -> Generator[Answer, None, None]:
-        return engine.generate(scene, self.query, self.decoding)
+    def answers(self, engine: Engine, scene: Encoded) -> Generator[tuple[int, Answer], None, None]:
+        """Each choice's number and its answer so far. They take turns, so that they are decoded together."""
+        with ExitStack() as stack:
+            waiting = deque(
+                (
+                    draw,
+                    stack.enter_context(
+                        closing(engine.generate(scene, replace(self.query, draw=draw), self.decoding))
+                    ),
+                )
+                for draw in range(self.choices)
+            )
+            while waiting:
+                draw, answers = waiting[0]
+                if (answer := next(answers, None)) is None:
+                    waiting.popleft()
+                    continue
+                yield draw, answer
+                waiting.rotate(-(engine.concurrency > 1))
 
 
 def _about_messages(problem: str, code: str | None = None) -> Refusal:
@@ -68,15 +92,15 @@ def _decoding(request: ChatRequest) -> Decoding:
     lengths = {request.max_tokens, request.max_completion_tokens} - {None}
     if len(lengths) > 1:
         raise Refusal(400, "max_tokens and max_completion_tokens differ; give one.", param="max_tokens")
-    seed = request.seed
-    if seed is None and request.temperature:
-        seed = secrets.randbits(32)  # A client that samples twice expects two answers.
+    if request.top_logprobs and not request.logprobs:
+        raise Refusal(400, "top_logprobs needs logprobs; set that to true.", param="top_logprobs")
     return Decoding(
         max_new_tokens=next(iter(lengths), None),
         temperature=request.temperature,
         top_p=request.top_p,
-        seed=None if seed is None else seed % 2**32,
+        seed=None if request.seed is None else request.seed % 2**32,
         stop=tuple(request.stop),
+        logprobs=request.top_logprobs if request.logprobs else None,
     )
 
 
@@ -114,22 +138,29 @@ def _pictures(
     return tuple(headers), tuple(contents)
 
 
-def _clip(parts: Sequence[Content]) -> tuple[tuple[Frame, ...], set[int]]:
-    """The frames of a message's pictures, and the places of the text parts that are only their labels.
+def _clip(parts: Sequence[Content]) -> tuple[tuple[Frame, ...], set[int], bool]:
+    """A message's frames, the places of the parts that are only their labels, and whether those are timed.
 
     Pictures are a second apart, unless each follows a label that the model would write for it itself.
     """
     places = [place for place, part in enumerate(parts) if part.image_url]
     labels = [_LABEL.fullmatch(parts[place - 1].text) if place else None for place in places]
     named = tuple(
-        Frame(f"Picture {number}", float(label[1] or 0), label[2] or FRONT_CAMERA)
+        Frame(f"Picture {number}", float(label[3] or label[1] or 0), label[2] or FRONT_CAMERA)
         for number, label in enumerate(labels, 1)
         if label
     )
     in_order = all(earlier.time <= later.time for earlier, later in pairwise(named))
-    if in_order and [f"{own}: " for own in frame_labels(named)] == [label and label[0] for label in labels]:
-        return named, {place - 1 for place in places}
-    return tuple(Frame(f"Picture {second + 1}", float(second)) for second in range(len(places))), set()
+    timed = any(label and label[3] for label in labels)
+    own = [f"{label}: " for label in frame_labels(named, timed=timed)]
+    if in_order and own == [label and label[0] for label in labels]:
+        return named, {place - 1 for place in places}, timed
+    return tuple(Frame(f"Picture {second + 1}", float(second)) for second in range(len(places))), set(), False
+
+
+def _joined(texts: Sequence[str]) -> str:
+    """Each on a line of its own."""
+    return "".join(text.removesuffix("\n") + "\n" for text in texts[:-1]) + "".join(texts[-1:])
 
 
 def _turns(messages: Sequence[Message]) -> list[tuple[str, list[Content]]]:
@@ -144,9 +175,10 @@ def read_chat(request: ChatRequest, limits: Limits) -> Chat:
         problem = f"The messages have over {MAX_CHARACTERS:,} characters; shorten them."
         raise _about_messages(problem, "context_length_exceeded")
     frames: tuple[Frame, ...] = ()
-    roles, texts, urls = [], [], []
+    roles, texts, urls, settings = [], [], [], dict[str, Any]()
     for role, parts in _turns(request.messages):
-        shown, labels = _clip(parts)
+        shown, labels, timed = _clip(parts)
+        settings |= {"frame_times": True} if timed else {}
         if shown and (frames or role != "user"):
             raise _about_messages(
                 "A conversation is about one clip; send all its pictures in one user message."
@@ -154,8 +186,10 @@ def read_chat(request: ChatRequest, limits: Limits) -> Chat:
         frames += shown
         urls += [part.image_url.url for part in parts if part.image_url]
         roles.append(role)
-        texts.append("\n".join(part.text for at, part in enumerate(parts) if part.text and at not in labels))
-    settings: dict[str, Any] = {"frames": max(1, len(frames))}
+        texts.append(_joined([part.text for at, part in enumerate(parts) if part.text and at not in labels]))
+    settings["frames"] = max(1, len(frames))
+    if (think := request.chat_template_kwargs.enable_thinking) is not None:
+        settings["think"] = think
     if roles[0] == "system":
         del roles[0]
         settings["system_prompt"] = texts.pop(0)
@@ -166,4 +200,4 @@ def read_chat(request: ChatRequest, limits: Limits) -> Chat:
     if not texts[-1].strip():
         raise _about_messages("The last message has no text; add a question to it.")
     query = Query(texts[-1], tuple(zip(texts[:-1:2], texts[1::2], strict=True)))
-    return Chat(*_pictures(frames, urls, limits), settings, query, _decoding(request))
+    return Chat(*_pictures(frames, urls, limits), settings, query, _decoding(request), request.n)

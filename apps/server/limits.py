@@ -8,6 +8,8 @@ MAX_CHARACTERS = 200_000
 MAX_VALUES = 50_000
 """Of a request's JSON, besides the commas of its text. Parsing more would hold up every other request."""
 MAX_CHOICES = 32
+MAX_LOGPROBS = 200_000
+"""In one reply, over its choices, their tokens and each one's alternatives."""
 MAX_UPLOADS = 256
 BODIES_HELD = 16
 """All of the requests that are arriving, waiting or running may take as much as so many of the largest."""

@@ -139,13 +139,15 @@ class _Service:
             if self._pixels.are_many(chat.pixels):
                 give_back_memory()
 
-    def _answer(self, chat: Chat, scene: Encoded, reply: Reply) -> Answer:
+    def _answer(self, chat: Chat, scene: Encoded, reply: Reply) -> list[Answer]:
+        latest = {}
         with closing(chat.answers(self._engine, scene)) as answers:
-            for answer in answers:
+            for index, answer in answers:
+                latest[index] = answer
                 from_thread.check_cancelled()
                 if reply.streams:
-                    from_thread.run(reply.extend, answer)
-        return answer
+                    from_thread.run(reply.extend, index, answer)
+        return list(latest.values())
 
     async def _respond(self, reply: Reply, chat: Chat, request: Request, send: Send) -> None:
         try:
@@ -155,8 +157,8 @@ class _Service:
                     scene = await to_thread.run_sync(self._encode, chat, limiter=self._threads)
                     if self._batches:
                         await decoded.aclose()
-                    answer = await to_thread.run_sync(self._answer, chat, scene, reply, limiter=self._threads)
-            await reply.finish(answer)
+                    said = await to_thread.run_sync(self._answer, chat, scene, reply, limiter=self._threads)
+            await reply.finish(said)
         except TimeoutError:
             notify(f"Dropped a client that took nothing of its answer for {SECONDS_TO_TRANSFER} s.")
         except Exception as error:

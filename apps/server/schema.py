@@ -13,14 +13,11 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from .limits import MAX_CHARACTERS, MAX_VALUES, Refusal
+from .limits import MAX_CHARACTERS, MAX_CHOICES, MAX_VALUES, Refusal
 
 _IDLE_VALUES: dict[str, tuple[object, ...]] = {
-    "n": (1,),
     "frequency_penalty": (0,),
     "presence_penalty": (0,),
-    "logprobs": (False,),
-    "top_logprobs": (0,),
     "logit_bias": ({},),
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
@@ -89,6 +86,12 @@ class StreamOptions(_Part):
     include_usage: bool = False
 
 
+class TemplateOptions(_Part):
+    """vLLM's way to switch reasoning on or off."""
+
+    enable_thinking: bool | None = None
+
+
 class ChatRequest(_Part):
     model: str
     messages: Annotated[list[Message], Field(min_length=1, max_length=1000, fail_fast=True)]
@@ -102,6 +105,10 @@ class ChatRequest(_Part):
         Field(max_length=16, fail_fast=True),
         BeforeValidator(lambda stop: [stop] if isinstance(stop, str) else stop),
     ] = []
+    n: Annotated[int, Field(ge=1, le=MAX_CHOICES)] = 1
+    logprobs: bool = False
+    top_logprobs: Annotated[int, Field(ge=0, le=20)] = 0
+    chat_template_kwargs: TemplateOptions = TemplateOptions()
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
 

@@ -163,12 +163,18 @@ def test_a_conversation_goes_on_from_its_system_message(start, tiny_model, frame
 def test_labels_name_cameras_and_other_text_is_kept(start, engine, frames, pictures):
     client = start()
     cameras = [replace(frames[0], camera="LEFT"), replace(frames[1], time=0.0, camera="RIGHT")]
+    timed = [frames[0], replace(frames[1], time=0.25)]
     for parts, shown, question in (
         (("LEFT: ", pictures[0], "RIGHT: ", pictures[1], "Why?"), cameras, "Why?"),
+        (("Frame1 (0.0 s): ", pictures[0], "Frame2 (0.25 s): ", pictures[1], "Why?"), timed, "Why?"),
         (("Look: ", *pictures[:2], "Why?"), frames[:2], "Look: \nWhy?"),
         (("Frame2: ", pictures[0], "Frame1: ", pictures[1]), frames[:2], "Frame2: \nFrame1: "),
     ):
-        assert text(chat(client, user(*parts))) == engine.answer(engine.encode(shown), [question])[0].text
+        (expected,) = engine.answer(
+            engine.encode(shown, settings={"frame_times": shown is timed}), [question]
+        )
+        said = chat(client, user(*parts))
+        assert (text(said), said.usage.prompt_tokens) == (expected.text, expected.prompt_tokens)
 
 
 def test_decoding_goes_with_each_request_streamed_or_not(start, engine):
@@ -193,6 +199,51 @@ def test_decoding_goes_with_each_request_streamed_or_not(start, engine):
     assert len({text(chat(client, temperature=2)) for _ in range(4)}) > 1
 
 
+def test_several_choices_come_from_one_encoding_with_their_logprobs(
+    start, engine, frames, pictures, monkeypatch
+):
+    client, encodings = start(), []
+    queries = [Query("Why?", draw=draw) for draw in range(3)]
+    expected = engine.answer(
+        engine.encode(frames[:2]), queries, Decoding(temperature=1.5, seed=3, logprobs=2)
+    )
+    encode = engine.encode
+    monkeypatch.setattr(engine, "encode", lambda *a, **k: encodings.append(1) or encode(*a, **k))
+    options = {"n": 3, "temperature": 1.5, "seed": 3, "logprobs": True, "top_logprobs": 2}
+    whole = chat(client, user(*pictures[:2], "Why?"), **options)
+    assert (len(encodings), len({choice.message.content for choice in whole.choices})) == (1, 3)
+    assert whole.usage.total_tokens == expected[0].prompt_tokens + sum(answer.tokens for answer in expected)
+    chunks = [chunk.choices[0] for chunk in chat(client, user(*pictures[:2], "Why?"), stream=True, **options)]
+    for index, (choice, answer) in enumerate(zip(whole.choices, expected, strict=True)):
+        own = [chunk for chunk in chunks if chunk.index == index]
+        assert choice.message.content == "".join(chunk.delta.content or "" for chunk in own) == answer.text
+        streamed = [token for chunk in own if chunk.logprobs for token in chunk.logprobs.content]
+        for tokens in (choice.logprobs.content, streamed):
+            assert [t.logprob for t in tokens] == pytest.approx(
+                [t.log_prob for t in answer.logprobs], abs=1e-4
+            )
+            assert [top.token for top in tokens[0].top_logprobs] == [top[0] for top in answer.logprobs[0].top]
+        assert own[-1].finish_reason == choice.finish_reason
+    assert chat(client).choices[0].logprobs is None
+
+
+def test_reasoning_comes_apart_from_the_answer(start, tmp_path):
+    model = load_engine(
+        tiny.write_yaml(tmp_path / "m.yaml", base=tiny.make_qwen(tmp_path / "base", "qwen3_5"))
+    )
+    (expected,) = model.answer(model.encode((), settings={"think": True}), ["Why?"], Decoding(6))
+    client, options = (
+        start(model),
+        {"max_tokens": 6, "extra_body": {"chat_template_kwargs": {"enable_thinking": True}}},
+    )
+    (choice,) = chat(client, **options).choices
+    deltas = [chunk.choices[0].delta for chunk in chat(client, stream=True, **options)]
+    streamed = [delta.reasoning_content for delta in deltas if hasattr(delta, "reasoning_content")]
+    assert choice.message.reasoning_content == "".join(streamed) == expected.reasoning and len(streamed) > 1
+    assert (choice.message.content, choice.finish_reason) == ("", "length")
+    assert not hasattr(chat(client, max_tokens=6).choices[0].message, "reasoning_content")
+
+
 def test_clients_at_once_share_one_encoding(start, tiny_model, engine, frames, pictures):
     served, encoded = load_engine(tiny_model), []
     served.model.encoders[1].register_forward_hook(lambda *_: encoded.append(1))
@@ -211,8 +262,10 @@ def test_what_cannot_be_honoured_is_refused_in_openais_shape(start, held, frames
     animated = drawn(kind="GIF", save_all=True, append_images=[Image.new("RGB", (8, 8), "red")])
     for options, status, reason in (
         ({"model": "other"}, 404, "ask for 'tiny'"),
-        ({"n": 2}, 400, "cannot honour 'n'"),
-        ({"logprobs": True}, 400, "cannot honour 'logprobs'"),
+        ({"n": 33}, 400, "n: "),
+        ({"top_logprobs": 2}, 400, "needs logprobs"),
+        ({"logprobs": True, "top_logprobs": 20, "n": 32, "max_tokens": 400}, 400, "200,000 logprobs"),
+        ({"extra_body": {"chat_template_kwargs": {"enable_thinking": True}}}, 400, "think"),
         ({"tools": [TOOL], "tool_choice": "required"}, 400, "cannot honour 'tool_choice'"),
         ({"extra_body": {"reasoning": {"effort": "high"}}}, 400, "cannot honour 'reasoning'"),
         ({"messages": [user("Why?") | {"audio": {"id": "a"}}]}, 400, "cannot honour 'messages.0.audio'"),
