@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 from drive_leo.errors import DriveLeoError
 from drive_leo.progress import notify
 from drive_leo.scenes import Scene
-from drive_leo.storage.files import StrPath, check_version, read_json, replacing, write_json
+from drive_leo.storage.files import StrPath, check_version, read_json, replacing, write_json, write_text
 from drive_leo.tables import TableRow, clean_text, iter_table, table_header
 
-RECORD_FORMAT_VERSION = 1
+RECORD_FORMAT_VERSION = 2
 OFFICIAL_COLUMNS = ("question_id", "segment_id", "answer")
 TABLE_COLUMNS = ("recording", "time", "question", "answer", "yes_probability", "segment_id", "question_id")
 _ALIASES: dict[str, Sequence[str]] = {"question_id": ("id", "qid"), "segment_id": ("scene_id",)}
@@ -27,9 +27,11 @@ _ALIASES: dict[str, Sequence[str]] = {"question_id": ("id", "qid"), "segment_id"
 _ASKED = {"question": "question", "questions": "question", "question text": "question", "q": "question"}
 _ASKED |= dict.fromkeys(("prompt", "query", "instruction"), "prompt")
 _DETAILS = ("yes_probability", "cut_short", "visual_contribution", "reordered", "confidence", "refused")
-_DETAILS += ("written", "reasoning")
+_DETAILS += ("written", "reasoning", "reasoning_cut_short")
 # Apostrophes in front count too, so that removing one always gives back the text as it was.
 _FORMULA = re.compile(r"['\s]*[=+\-@＝＋－＠]|'*[\t\r]")
+# Other people's scripts read the official CSV, so "-3 m" and "-a1" stay, which can call nothing.
+_RUNNABLE = re.compile(r"['\s]*(?:[=@＝＠]|[+\-＋－].*?(?:\w\(|[|!]\S))", re.DOTALL)
 
 # What a word in a column's name says that the column holds.
 _MODELS = re.compile(
@@ -73,10 +75,15 @@ class Prediction:
     prompt: str = field(default="", compare=False, repr=False)
     written: str = field(default="", repr=False)
     reasoning: str = field(default="", repr=False)
+    reasoning_cut_short: bool = field(default=False, repr=False)
 
     @property
     def key(self) -> Key:
         return key_of(self.segment_id, self.question_id)
+
+
+class ForeignRecord(DriveLeoError):
+    """What has a record's name is something else."""
 
 
 def key_of(scene_id: str, question_id: str) -> Key:
@@ -116,9 +123,12 @@ def read_record(predictions: StrPath) -> dict[str, Any] | None:
     path = record_path(predictions)
     if not path.is_file():
         return None
-    record = read_json(path)
+    try:
+        record = read_json(path)
+    except DriveLeoError as error:
+        raise ForeignRecord(str(error)) from None
     if not isinstance(record, dict) or not {"version", "model", "scenes"} <= record.keys():
-        raise DriveLeoError(f"{path} is not the record of a prediction run; remove or rename it.")
+        raise ForeignRecord(f"{path} is not the record of a prediction run; remove or rename it.")
     check_version(record["version"], RECORD_FORMAT_VERSION, path)
     return record
 
@@ -133,8 +143,15 @@ def format_rows(predictions: Iterable[Prediction], *, header: bool = False) -> s
     writer = csv.writer(text)
     if header:
         writer.writerow(OFFICIAL_COLUMNS)
-    writer.writerows((row.question_id, row.segment_id, row.answer) for row in predictions)
+    for row in predictions:
+        cells = row.question_id, row.segment_id, row.answer
+        writer.writerow(f"'{cell}" if _RUNNABLE.match(cell) else cell for cell in cells)
     return text.getvalue()
+
+
+def unguarded(cell: str, formula: re.Pattern[str] = _RUNNABLE) -> str:
+    """Without the apostrophe that kept it from running in a spreadsheet."""
+    return cell[1:] if cell.startswith("'") and formula.match(cell) else cell
 
 
 def format_details(predictions: Iterable[Prediction]) -> str:
@@ -152,12 +169,10 @@ def format_details(predictions: Iterable[Prediction]) -> str:
 def write_predictions(path: StrPath, predictions: Sequence[Prediction]) -> None:
     """Write the official CSV, and the details beside it if there are any."""
     if details := format_details(predictions):
-        with replacing(details_path(path)) as partial:
-            partial.write_bytes(details.encode())
+        write_text(details_path(path), details)
     else:
         details_path(path).unlink(missing_ok=True)
-    with replacing(path) as partial:
-        partial.write_bytes(format_rows(predictions, header=True).encode())
+    write_text(path, format_rows(predictions, header=True))
 
 
 def with_details(path: StrPath, predictions: Iterable[Prediction]) -> list[Prediction]:
@@ -186,8 +201,7 @@ def _prediction(row: TableRow) -> Prediction:
     prompt = row.cells.get("prompt")
     if not texts[1]:
         raise DriveLeoError(f"{row.where} has no question_id; fill it in or remove the row.")
-    if "yes_probability" in row.cells:
-        texts = [text[1:] if text.startswith("'") and _FORMULA.match(text) else text for text in texts]
+    texts = [unguarded(text, _FORMULA if "yes_probability" in row.cells else _RUNNABLE) for text in texts]
     written = row["yes_probability"]
     try:
         probability = float(written.replace(",", ".")) if written else None

@@ -18,8 +18,8 @@ Scenes = Annotated[Path, typer.Argument(metavar="SCENES", help="A scene file mad
 Control = Annotated[
     str | None,
     typer.Option(
-        metavar="blind|shuffled|last-frame",
-        help="Show no frames, another scene's frames, or the last frame alone.",
+        metavar="blind|shuffled|last-frame|no-state",
+        help="Show no frames, another scene's frames, the last frame alone, or no state of the car.",
     ),
 ]
 VisualContribution = Annotated[
@@ -42,6 +42,7 @@ def _method(
     visual_contribution: VisualContribution = False,
     latin_square: LatinSquare = False,
     skip_bad: SkipBad = False,
+    overwrite: options.Overwrite = False,
     nproc: Nproc = 1,
     nnodes: launching.Nnodes = 1,
     device: options.Device = "auto",
@@ -80,6 +81,12 @@ def ask(
     at: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="The moment in a video.  [default: its end]")
     ] = None,
+    state: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUE", help="The car's state, such as speed_mps=8.1: once for each key, or as JSON."
+        ),
+    ] = None,
     *,
     model: options.Model = options.DEFAULT_MODEL,
     device: options.Device = "auto",
@@ -89,15 +96,25 @@ def ask(
 ) -> None:
     """Ask questions about images or a video."""
     from drive_leo.workflows.ask import ask as run
-    from drive_leo.workflows.predict.answering import note_flaws
+    from drive_leo.workflows.predict.answering import as_prediction, note_flaws
 
-    answers = run(media, questions, model, at=at, device=device, dtype=dtype, settings=settings)
-    pairs = [{"question": q, "answer": answer.text} for q, answer in zip(questions, answers, strict=True)]
+    told = options.parse_pairs("--state", state or ()) or None
+    answers = run(media, questions, model, at=at, state=told, device=device, dtype=dtype, settings=settings)
+    said = [
+        {"question": question, "answer": answer.text}
+        | ({"reasoning": answer.reasoning} if answer.reasoning else {})
+        | ({"cut_short": True} if answer.reasoning and answer.cut_short else {})
+        for question, answer in zip(questions, answers, strict=True)
+    ]
     if as_json:
-        options.print_json(pairs)
+        options.print_json(said)
     else:
-        print("\n\n".join(f"Q: {pair['question']}\nA: {pair['answer']}" for pair in pairs))
-    note_flaws(answers)
+        heads = {"question": "Q", "reasoning": "Reasoning", "answer": "A"}
+        blocks = (
+            "\n".join(f"{head}: {each[key]}" for key, head in heads.items() if key in each) for each in said
+        )
+        print("\n\n".join(blocks))
+    note_flaws(list(map(as_prediction, answers)))
 
 
 @app.command()

@@ -67,6 +67,7 @@ def write_sbatch(
             else:
                 words.append(f"{max(option.opts, key=len)}={each}")
     ranks = {name: given[name] for name in ("model", "device", "nproc", "nnodes")}
+    ranks["overwrite"] = given.get("overwrite", False)
     engines.write_sbatch(script, words + arguments, settings=settings, saves=saves, **ranks, **slurm)
     if given.get("as_json"):
         options.print_json({"script": str(script)})

@@ -9,6 +9,7 @@ from pathlib import Path
 from drive_leo.errors import DriveLeoError
 from drive_leo.launch.ranks import SECONDS_TO_SAVE
 from drive_leo.storage.files import write_text
+from drive_leo.storage.outputs import claim_file
 
 CPUS_A_RANK = 4
 
@@ -72,12 +73,14 @@ def write_script(
     nnodes: int = 1,
     cpus: int | None = None,
     options: Sequence[str] = (),
+    overwrite: bool = False,
 ) -> Path:
     """Write a job that runs `drive-leo WORDS --nproc N --nnodes N` on each machine, from the working folder.
 
     Several machines also get torchrun's `--rdzv-*` flags. `memory`, in bytes, and `cpus` are one machine's,
     and `options` are the user's own for sbatch. When pre-empted, the job queues itself again. It does so near
-    its time limit too, if it has written what `saves` names, whose last part may be a pattern.
+    its time limit too, if it has written what `saves` names, whose last part may be a pattern. A script
+    that someone has edited is replaced only with `overwrite`.
     """
     ours = {
         "--job-name": "drive-leo",
@@ -116,7 +119,8 @@ def write_script(
         saves_in=shlex.quote(str(saves.absolute().parent)),
         saves=shlex.quote(saves.name),
     )
-    write_text(script, text)
+    with claim_file(script, f"{words[0]} --slurm", overwrite=overwrite) as staged:
+        write_text(staged, text)
     return script
 
 

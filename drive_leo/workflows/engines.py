@@ -85,7 +85,7 @@ def _ranks_engine(model: Any, device: str, settings: Mapping[str, Any] | None, d
 def write_sbatch(
     script: Path,
     words: Sequence[str],
-    model: str,
+    model: str | None,
     device: str,
     settings: Mapping[str, Any],
     nproc: int,
@@ -96,9 +96,10 @@ def write_sbatch(
     from drive_leo.checkpoints.loading import resolve_model
     from drive_leo.training.planning.memory import host_bytes_to_load
 
-    _check_ranks(model, nproc, nnodes)
-    kind = loading.engine_kind(model)
-    unseen = {"openai": 0, "hf": _UNKNOWN_WEIGHTS_BYTES}
-    weights = unseen[kind] if kind in unseen else host_bytes_to_load(resolve_model(model, settings))
+    kind, weights = model and loading.engine_kind(model), 0.0
+    if model:
+        _check_ranks(model, nproc, nnodes)
+        unseen = {"openai": 0, "hf": _UNKNOWN_WEIGHTS_BYTES}
+        weights = unseen[kind] if kind in unseen else host_bytes_to_load(resolve_model(model, settings))
     memory, gpus = nproc * (weights + _WORKING_BYTES), device != "cpu" and kind != "openai"
     write_script(script, words, memory=memory, gpus=gpus, nproc=nproc, nnodes=nnodes, **job)

@@ -15,7 +15,7 @@ from drive_leo.inference.loading import load_engine
 from drive_leo.predictions import Prediction, read_predictions, read_record, write_predictions
 from drive_leo.scenes import Frame, Scene, read_scenes, write_scenes
 from drive_leo.workflows.predict import predict
-from drive_leo.workflows.predict.answering import shown_frames
+from drive_leo.workflows.predict.tasks import shown_frames
 
 quick = settings(derandomize=True, max_examples=40, deadline=None, database=None)
 

@@ -1,41 +1,22 @@
 """Answering one scene's questions behind one encoding, with the controls and probes that ask if it looked."""
 
-import random
 import sys
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from drive_leo.endpoint import EndpointError
-from drive_leo.errors import DriveLeoError
+from drive_leo.errors import DriveLeoError, WriteError
 from drive_leo.evaluation.latin_square import FILLER_QUESTION, conversations, orderings
-from drive_leo.inference.interface import Answer, Encoded, Engine, Exchange, Query, overlapped
+from drive_leo.inference.interface import Answer, Decoding, Encoded, Engine, Exchange, Query, overlapped
 from drive_leo.predictions import Prediction
 from drive_leo.progress import counted, notify
-from drive_leo.scenes import Frame, Question, Scene
+from drive_leo.reasoning import final_answer
+from drive_leo.scenes import Question, Scene
+from drive_leo.workflows.predict.tasks import Method, SceneTask
 
-CONTROLS = ("blind", "shuffled", "last-frame")
-
-
-@dataclass(frozen=True)
-class Method:
-    """How a run asks its questions."""
-
-    control: str | None = None
-    visual_contribution: bool = False
-    latin_square: bool = False
-    skip_bad: bool = False
-    unanswered_only: bool = False
-
-
-@dataclass(frozen=True)
-class SceneTask:
-    """A scene, the frames that stand for it, and the answers that an earlier run gave, by question id."""
-
-    scene: Scene
-    frames: tuple[Frame, ...]
-    answered: Mapping[str, str]
+_NO_SCENES_FAULT = (EndpointError, WriteError)
 
 
 @dataclass
@@ -47,18 +28,6 @@ class Outcome:
     skipped: dict[str, str] = field(default_factory=dict)
     tiles: int | None = None
     memory: dict[str, int] = field(default_factory=dict)
-
-
-def shown_frames(scenes: Sequence[Scene], control: str | None, seed: int) -> list[tuple[Frame, ...]]:
-    """The frames that each scene's questions are asked about."""
-    if control != "shuffled":
-        return [() if control == "blind" else scene.frames for scene in scenes]
-    if len(scenes) < 2:
-        raise DriveLeoError("--control shuffled shows each scene another's frames; give at least two scenes.")
-    # One cycle through all of the scenes leaves none with its own frames.
-    cycle = random.Random(seed).sample(range(len(scenes)), len(scenes))
-    donors = dict(zip(cycle, cycle[1:] + cycle[:1], strict=True))
-    return [scenes[donors[index]].frames for index in range(len(scenes))]
 
 
 def peak_memory() -> dict[str, int]:
@@ -74,20 +43,45 @@ def peak_memory() -> dict[str, int]:
     return peaks
 
 
-def note_flaws(answers: Sequence[Answer | Prediction]) -> None:
+def as_prediction(answer: Answer, scene_id: str = "", question_id: str = "") -> Prediction:
+    row = Prediction(
+        scene_id,
+        question_id,
+        answer.text,
+        answer.yes_probability,
+        answer.cut_short,
+        confidence=answer.confidence,
+        refused=answer.refused,
+        written=answer.written or answer.text,
+        reasoning=answer.reasoning or "",
+    )
+    return with_final_answer(row)
+
+
+def with_final_answer(row: Prediction) -> Prediction:
+    """Reasoning that never ended has none, and counts as cut short."""
+    unended = final_answer(row.written) is None
+    answer = "" if unended else final_answer(row.answer) or ""
+    return replace(
+        row,
+        answer=answer,
+        written=row.written * (row.written != answer),
+        cut_short=row.cut_short or unended,
+        reasoning_cut_short=unended,
+    )
+
+
+def note_flaws(rows: Sequence[Prediction]) -> None:
     """Say how many answers are not whole ones."""
-    texts = [answer.text if isinstance(answer, Answer) else answer.answer for answer in answers]
-    refused = sum(answer.refused for answer in answers)
-    empty = sum(not (text.strip() or answer.refused) for text, answer in zip(texts, answers, strict=True))
+    unended = sum(row.reasoning_cut_short for row in rows)
     for count, flaw in (
-        (sum(answer.cut_short for answer in answers), "cut short; --max-new-tokens allows longer ones"),
-        (refused, "refused by the model or its filter"),
-        (empty, "empty"),
+        (unended, "cut short while reasoning; --max-new-tokens allows more, and --no-think asks for none"),
+        (sum(row.cut_short for row in rows) - unended, "cut short; --max-new-tokens allows longer ones"),
+        (sum(row.refused for row in rows), "refused by the model or its filter"),
+        (sum(not (row.answer.strip() or row.refused or row.reasoning_cut_short) for row in rows), "empty"),
     ):
         if count:
-            notify(
-                f"{count:,} of {counted(len(answers), 'answer')} {'was' if count == 1 else 'were'} {flaw}."
-            )
+            notify(f"{count:,} of {counted(len(rows), 'answer')} {'was' if count == 1 else 'were'} {flaw}.")
 
 
 def _by_conversation(task: SceneTask) -> Iterator[SceneTask]:
@@ -108,11 +102,9 @@ def answer_tasks(method: Method, engine: Engine, tasks: Iterable[SceneTask]) -> 
 
 class _Answerer:
     def __init__(self, method: Method, engine: Engine) -> None:
-        self.engine, self.method = engine, method
+        self.engine, self.method, self._decoding = engine, method, Decoding(seed=method.seed)
         # An endpoint is paid for each answer, so each is kept as it comes, and none is asked for twice.
         self._piecemeal = engine.remote and not method.latin_square
-        if engine.remote and method.visual_contribution:
-            raise DriveLeoError("An endpoint gives no odds of a set answer; leave out --visual-contribution.")
 
     def run(self, tasks: Iterable[SceneTask]) -> Generator[Outcome, None, None]:
         """Yield outcomes as they end. A failure starts no more, and is raised once those under way end.
@@ -142,26 +134,23 @@ class _Answerer:
 
     def _fill(self, outcome: Outcome, task: SceneTask) -> None:
         try:
-            if not task.frames and self.method.control != "blind" and task.scene.frames:
-                raise DriveLeoError("it drew a scene that has no frames; remove those for this control.")
-            encoded = self.engine.encode(task.frames, last_only=self.method.control == "last-frame")
+            encoded = self.engine.encode(task.scene, last_only=self.method.control == "last-frame")
             self._answer(task, encoded, outcome)
             if self.method.latin_square:
                 self._reorder(task.scene, encoded, outcome)
             if not self.engine.remote:
-                views = self.engine.view(task.frames).frames
+                views = self.engine.view(task.scene).frames
                 if self.method.control == "last-frame":
                     views = tuple(view for view in views if view.frame.time == views[-1].frame.time)
                 outcome.tiles = sum(view.tiles for view in views)
-        except EndpointError:
+        except _NO_SCENES_FAULT:
             raise
         except DriveLeoError as error:
             if not self.method.skip_bad:
                 raise DriveLeoError(
                     f"Scene {task.scene.id!r}: {error} --skip-bad goes on without it."
                 ) from None
-            left = (question.id for question in task.scene.questions if question.id not in task.answered)
-            outcome.predictions, outcome.skipped = [], dict.fromkeys(left, str(error))
+            outcome.predictions, outcome.skipped = [], dict.fromkeys(task.left, str(error))
         outcome.memory = peak_memory()
 
     def _answer(self, task: SceneTask, encoded: Encoded, outcome: Outcome) -> None:
@@ -170,7 +159,11 @@ class _Answerer:
         waiting = list(task.scene.questions)
         while wave := [question for question in waiting if question.parent in turns]:
             waiting = [question for question in waiting if question.parent not in turns]
-            fresh = [(q, Query(q.question, turns[q.parent])) for q in wave if q.id not in task.answered]
+            fresh = [
+                (q, Query(q.question, turns[q.parent], task.draws[q.id]))
+                for q in wave
+                if q.id not in task.answered
+            ]
             self._ask(task.scene, encoded, fresh, outcome)
             answers = {**task.answered, **{row.question_id: row.answer for row in outcome.predictions}}
             for question in wave:
@@ -195,7 +188,7 @@ class _Answerer:
         for question, query in asked:
             try:
                 outcome.predictions += self._predictions(scene, encoded, [(question, query)])
-            except EndpointError:
+            except _NO_SCENES_FAULT:
                 raise
             except DriveLeoError as error:
                 if not self.method.skip_bad:
@@ -206,23 +199,13 @@ class _Answerer:
         self, scene: Scene, encoded: Encoded, asked: list[tuple[Question, Query]]
     ) -> list[Prediction]:
         questions, queries = zip(*asked, strict=True)
-        rows = [
-            Prediction(
-                scene.id,
-                question.id,
-                answer.text,
-                answer.yes_probability,
-                answer.cut_short,
-                confidence=answer.confidence,
-                refused=answer.refused,
-            )
-            for question, answer in zip(questions, self.engine.answer(encoded, queries), strict=True)
-        ]
+        answers = self.engine.answer(encoded, queries, self._decoding)
+        rows = [as_prediction(answer, scene.id, q.id) for q, answer in zip(questions, answers, strict=True)]
         if not self.method.visual_contribution:
             return rows
         texts = [q.answers[0] if q.answers else row.answer for q, row in zip(questions, rows, strict=True)]
         seeing = self.engine.log_prob(encoded, queries, texts)
-        blind = self.engine.log_prob(self.engine.encode(()), queries, texts)
+        blind = self.engine.log_prob(self.engine.encode(replace(scene, frames=())), queries, texts)
         return [
             replace(row, visual_contribution=a - b) for row, a, b in zip(rows, seeing, blind, strict=True)
         ]
@@ -240,9 +223,9 @@ class _Answerer:
                 queries = [
                     Query(texts[index], tuple(past)) for index, past in zip(turn, histories, strict=True)
                 ]
-                answers = self.engine.answer(encoded, queries)
+                answers = self.engine.answer(encoded, queries, self._decoding)
                 for past, query, answer in zip(histories, queries, answers, strict=True):
-                    past.append((query.question, answer.text))
+                    past.append((query.question, as_prediction(answer).answer))
             for index, question in enumerate(questions):
                 held = zip(square, histories, strict=True)
                 reordered[question.id] = tuple(past[order.index(index)][1] for order, past in held)

@@ -17,8 +17,9 @@ from drive_leo.inference.interface import Engine
 from drive_leo.launch.crew import Crew
 from drive_leo.predictions import Key, Prediction
 from drive_leo.progress import counted, notify, progress_bar
-from drive_leo.storage.files import StrPath, file_digest
-from drive_leo.workflows.predict.answering import Method, Outcome, SceneTask, answer_tasks, note_flaws
+from drive_leo.storage.files import StrPath, writing_to
+from drive_leo.workflows.predict.answering import Outcome, answer_tasks, note_flaws
+from drive_leo.workflows.predict.tasks import Method, SceneTask, answers_digest
 
 _RECORD_EVERY_SECONDS = 30
 _SKIPS_SHOWN = 20
@@ -62,10 +63,16 @@ class Recorder:
         self.written = 0
 
     def answer(self, crew: Crew[Engine], method: Method, tasks: Sequence[SceneTask], scenes: int) -> None:
-        self._save_record()
-        files.write_predictions(self.out, list(self.done.values()))
+        # In this order, a kill leaves no rows beside a record that is not theirs, and none without a record.
+        if self.done:
+            files.write_predictions(self.out, list(self.done.values()))
+            self._save_record()
+        else:
+            self.out.unlink(missing_ok=True)
+            self._save_record()
+            files.write_predictions(self.out, [])
         notify(f"Scenes to answer: {len(tasks):,}.")
-        unsettled = {task.scene.id: len(task.scene.questions) - len(task.answered) for task in tasks}
+        unsettled = {task.scene.id: len(task.left) for task in tasks}
         estimate = _Estimate(
             crew.size * crew.worker.concurrency, lambda: self.written + _folder_bytes(self.cache)
         )
@@ -94,7 +101,7 @@ class Recorder:
             (self.out, files.format_rows(outcome.predictions)),
         ):
             if text:
-                with path.open("ab") as file:
+                with writing_to(path), path.open("ab") as file:
                     self.written += file.write(text.encode())
         self.done.update((row.key, row) for row in outcome.predictions)
         self.record["skipped"] += [
@@ -116,7 +123,7 @@ class Recorder:
     def finish(self, keys: Sequence[Key]) -> None:
         rows = [self.done[key] for key in keys if key in self.done]
         files.write_predictions(self.out, rows)
-        self.record |= {"complete": len(rows) == len(keys), "digest": file_digest(self.out)}
+        self.record |= {"complete": len(rows) == len(keys), "answers": answers_digest(rows)}
         self._save_record()
         note_flaws(rows)
         if skipped := self.record["skipped"]:

@@ -1,55 +1,184 @@
-"""Taking up a predictions file where it stopped, and refusing one that another run began."""
+"""Taking up a predictions file where it stopped, as far as all that decided its answers is the same."""
 
 import csv
-import hashlib
 import io
-import json
-import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
+from drive_leo import predictions as files
+from drive_leo.endpoint import spot_check
 from drive_leo.errors import DriveLeoError
-from drive_leo.predictions import OFFICIAL_COLUMNS, Key, Prediction, read_record, record_path, with_details
+from drive_leo.inference.interface import Engine
+from drive_leo.predictions import Key, Prediction
 from drive_leo.progress import notify
-from drive_leo.prompts.frames import choose_frames, moments
-from drive_leo.scenes import Frame, Scene
+from drive_leo.scenes import Scene
+from drive_leo.storage.outputs import locked as sole_writer  # noqa: F401
 from drive_leo.tables import clean_text
-from drive_leo.workflows.predict.answering import Method
+from drive_leo.workflows.predict.answering import answer_tasks
+from drive_leo.workflows.predict.tasks import Method, answers_digest, input_digests, scene_task
+from drive_leo.workflows.predict.upgrading import upgraded_record, upgraded_row
 
 # Where a model lies and runs, and what it caches, do not make it another model.
 _INCIDENTAL = frozenset({"model", "device", "endpoint", "feature_cache"})
-_REMEDY = "give another --out, or delete the file to start again"
 
 
-@contextmanager
-def sole_writer(out: Path) -> Iterator[None]:
-    """Refuse at once if another process is writing `out`."""
-    out.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(out.with_name(f".{out.name}.lock"))
+class _Unusable(DriveLeoError):
+    def __init__(self, reason: str, remedy: str = "start again") -> None:
+        super().__init__(f"{reason}; give another --out, or add --overwrite to {remedy}.")
+        self.reason = reason
+
+
+@dataclass
+class Earlier:
+    """What still stands of an earlier run, which may be nothing.
+
+    `inputs` are the scenes' digests today, and `whole` says that none of them has changed.
+    """
+
+    out: Path
+    overwrite: bool
+    record: dict[str, Any] | None = None
+    rows: dict[Key, Prediction] = field(default_factory=dict)
+    inputs: dict[str, str] = field(default_factory=dict)
+    whole: bool = True
+
+    @contextmanager
+    def _or_start_again(self) -> Iterator[None]:
+        try:
+            yield
+        except _Unusable as error:
+            if not self.overwrite:
+                raise
+            notify(f"Starting again, since {error.reason}.")
+            self.record, self.rows = None, {}
+
+    def check_questions(
+        self, now: Mapping[str, Any], shown: Sequence[Scene], method: Method, dtype: str
+    ) -> None:
+        """All that can be checked before the model is loaded. What has no answer may be mended or removed."""
+        with self._or_start_again():
+            record, rows = _stored(self.out)
+            if record is None or not rows:
+                return
+            # Taking rows out has them asked again, but an edited answer would pass for the model's.
+            if record.get("answers") not in (None, answers_digest(rows)) and (
+                self.overwrite or len(rows) + len(record["skipped"]) == record["scenes"]["questions"]
+            ):
+                raise _Unusable(f"{self.out} was edited since `predict` wrote it")
+            _refuse_changes(self.out, record["method"], now["method"])
+            self.inputs = input_digests(shown, method, record["model"])
+            now = {**now, "inputs": self.inputs}
+            if record["version"] == 1:
+                then, rows = record["scenes"]["path"], list(map(upgraded_row, rows))
+                if (record := upgraded_record(record, now, shown, method, dtype)) is None:
+                    raise _Unusable(f"{self.out} was begun on other scenes ({then}, as it was then)")
+            self.record, self.rows = record, {row.key: row for row in rows}
+            changes = list(_changed_scenes(record, now, self.rows))
+            if changes and not self.overwrite:
+                problem = f"{self.out} was begun on other scenes ({changes[0][1]})"
+                raise _Unusable(problem, "answer what has changed")
+            stale = {scene for scene, _ in changes}
+            known = (row for row in rows if row.key[1] in record["questions"].get(row.key[0], ()))
+            if len(self.rows) < len(rows) or len(list(known)) < len(rows):
+                raise _Unusable(f"{self.out} has rows that predict did not write")
+            self.rows = {key: row for key, row in self.rows.items() if key[0] not in stale}
+            self.whole = not changes
+
+    def check_model(
+        self, model: Mapping[str, Any], engine: Engine, shown: Sequence[Scene], method: Method
+    ) -> None:
+        if self.record is None:
+            return
+        with self._or_start_again():
+            check_same_model(self.out, self.record["model"], model)
+            if engine.remote and not self._endpoint_is_the_same(engine, shown, method):
+                raise _Unusable(f"{model['model']} no longer gives the answers that {self.out} holds")
+
+    def _endpoint_is_the_same(self, engine: Engine, shown: Sequence[Scene], method: Method) -> bool:
+        scenes = {clean_text(scene.id): scene for scene in shown}
+        plainly, asked = replace(method, latin_square=False, skip_bad=False), []
+
+        def ask_again(wanted: list[tuple[Key, str]]) -> list[Any]:
+            tasks = []
+            for scene, name in dict.fromkeys(key for key, _ in wanted):
+                task = scene_task(scenes[scene], self.rows, method)
+                others = {q.id: task.answered.get(q.id, "") for q in task.scene.questions}
+                tasks.append(
+                    replace(task, answered={k: v for k, v in others.items() if clean_text(k) != name})
+                )
+            outcomes = answer_tasks(plainly, engine, tasks)
+            said = {row.key: row for outcome in outcomes for row in outcome.predictions}
+            asked.append((wanted, [getattr(said[key], part) for key, part in wanted]))
+            return asked[-1][1]
+
+        # Two models may both say "No", and then only their odds tell them apart.
+        stored = {
+            (key, part): value
+            for key, row in self.rows.items()
+            for part in ("answer", "yes_probability")
+            if (value := getattr(row, part))
+        }
+        if spot_check(stored, ask_again):
+            return True
+        # A server that samples without our seed says the same other thing twice by chance.
+        wanted, first = asked[0]
+        return bool(engine.settings.temperature) and any(ask_again(wanted) != first for _ in range(2))
+
+
+def _stored(out: Path) -> tuple[dict[str, Any] | None, list[Prediction]]:
+    there = [path for path in (out, files.details_path(out)) if path.exists() and path.stat().st_size]
     try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise DriveLeoError(f"Another run is writing {out}; wait for it, or give another --out.") from None
+        record = files.read_record(out)
+    except files.ForeignRecord:
+        raise _Unusable(f"{files.record_path(out)} is not the record of a prediction run") from None
+    if there and record is None:
+        raise _Unusable(f"{there[0]} exists, with no {files.record_path(out).name} to say what made it")
+    return record, finished_rows(out) if out in there else []
+
+
+def finished_rows(out: Path) -> list[Prediction]:
+    """The rows exactly as they were written, less a last one that an interruption tore."""
+    text = out.read_bytes().decode("utf-8-sig", errors="replace")
+    rows: list[list[str]] = []
     try:
-        yield
-    finally:
-        with suppress(PermissionError):  # Windows removes no open file.
-            Path(lock.lock_file).unlink(missing_ok=True)
-        lock.release()
+        for row in filter(None, csv.reader(io.StringIO(text, newline=""), strict=True)):
+            rows.append(list(map(files.unguarded, row)))
+        if not text.endswith("\n"):
+            del rows[-1:]
+    except csv.Error as error:
+        if "unexpected end of data" not in str(error):
+            rows = []
+    if not rows or tuple(rows[0]) != files.OFFICIAL_COLUMNS or any(len(row) != len(rows[0]) for row in rows):
+        raise _Unusable(f"{out} is no longer as predict wrote it")
+    return files.with_details(out, (Prediction(scene, name, answer) for name, scene, answer in rows[1:]))
 
 
-def earlier_record(out: Path) -> dict[str, Any] | None:
-    """The record of the run that began `out`, or None where there is nothing to take up."""
-    if not out.exists() or not out.stat().st_size:
-        return None
-    record = read_record(out)
-    if record is None:
-        raise DriveLeoError(f"{out} exists, with no {record_path(out).name} to say what made it; {_REMEDY}.")
-    return record
+def _changed_scenes(
+    before: Mapping[str, Any], now: Mapping[str, Any], answered: Collection[Key]
+) -> Iterator[tuple[str | None, str]]:
+    """Each change, with the scene whose answers it makes stale."""
+    old, new = (
+        {
+            (scene, name): digest
+            for scene, asked in each["questions"].items()
+            for name, digest in asked.items()
+        }
+        for each in (before, now)
+    )
+    for key in old | new:
+        scene, name = key
+        if key not in old:
+            yield None, f"question {name!r} of scene {scene!r} is new"
+        elif key not in answered:
+            continue
+        elif old[key] != new.get(key):
+            change = "edited" if key in new else "gone"
+            yield scene, f"question {name!r} of scene {scene!r} was answered, and is {change}"
+        elif before["inputs"][scene] != now["inputs"][scene]:
+            yield scene, f"scene {scene!r} was answered, and its frames, state or conversation have changed"
 
 
 def _settings(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -67,85 +196,7 @@ def _refuse_changes(out: Path, before: Mapping[str, Any], now: Mapping[str, Any]
         if before.get(name) != now.get(name)
     ]
     if changes:
-        raise DriveLeoError(f"{out} was begun with other settings ({'; '.join(changes)}); {_REMEDY}.")
-
-
-def input_digests(
-    scenes: Sequence[Scene],
-    shown: Sequence[Sequence[Frame]],
-    method: Method,
-    model: Mapping[str, Any],
-) -> dict[str, str]:
-    """A record's `inputs`: by scene, what decides its answers besides each question's own wording.
-
-    Only the frames that the model sees count, since clips share frames and one that is mended must not
-    disturb the clips that passed it over.
-    """
-    choice = model.get("prompt", {}).get("frames")
-    digests = {}
-    for scene, frames in zip(scenes, shown, strict=True):
-        with suppress(DriveLeoError):
-            frames = choose_frames(frames, choice) if choice else frames
-        if frames and method.control == "last-frame":
-            frames = moments(frames)[-1]
-        parents = {question.id: question.parent for question in scene.questions if question.parent}
-        inputs: list[Any] = [[_frame_identity(frame) for frame in frames], parents]
-        if method.visual_contribution:
-            inputs += [question.answers[:1] for question in scene.questions]
-        if method.latin_square:
-            inputs += [question.question for question in scene.questions]
-        if method.unanswered_only:
-            inputs += [(q.question, q.answers[:1]) for q in scene.questions if q.id in parents.values()]
-        digests[clean_text(scene.id)] = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:12]
-    return digests
-
-
-def _frame_identity(frame: Frame) -> tuple[object, ...]:
-    size = os.path.getsize(frame.path) if os.path.isfile(frame.path) else None
-    return os.path.basename(frame.path), size, frame.time, frame.camera
-
-
-def _changed_scenes(
-    before: Mapping[str, Any], now: Mapping[str, Any], answered: Collection[Key] | None
-) -> Iterator[str]:
-    if "inputs" not in before or answered is None:
-        if before["scenes"]["fingerprint"] != now["scenes"]["fingerprint"]:
-            yield f"{before['scenes']['path']}, as it was then"
-        return
-    old, new = (
-        {
-            (scene, name): digest
-            for scene, asked in record["questions"].items()
-            for name, digest in asked.items()
-        }
-        for record in (before, now)
-    )
-    for key in old | new:
-        scene, name = key
-        if key not in old:
-            yield f"question {name!r} of scene {scene!r} is new"
-        elif key not in answered:
-            continue
-        elif old[key] != new.get(key):
-            change = "edited" if key in new else "gone"
-            yield f"question {name!r} of scene {scene!r} was answered, and is {change}"
-        elif before["inputs"][scene] != now["inputs"][scene]:
-            yield f"scene {scene!r} was answered, and its frames or conversation have changed"
-
-
-def check_same_questions(
-    out: Path, before: Mapping[str, Any], now: Mapping[str, Any], answered: Collection[Key] | None = None
-) -> None:
-    """All that can be checked before the model is loaded. What is not `answered` may be mended or removed."""
-    _refuse_changes(out, before["method"], now["method"])
-    for change in _changed_scenes(before, now, answered):
-        raise DriveLeoError(f"{out} was begun on other scenes ({change}); {_REMEDY}.")
-
-
-def recorded_model(record: Mapping[str, Any], dtype: str) -> dict[str, Any]:
-    """A record's model. One from before `--dtype` ran under `auto`, which another `dtype` must agree with."""
-    usual = {"dtype": "bf16" if "gpu" in record["peak_memory"] else "fp32"}
-    return {**({} if dtype == "auto" else usual), **record["model"]}
+        raise _Unusable(f"{out} was begun with other settings ({'; '.join(changes)})")
 
 
 def check_same_model(out: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
@@ -157,27 +208,4 @@ def check_same_model(out: Path, before: Mapping[str, Any], now: Mapping[str, Any
     if same_weights or before["model"] == now["model"]:
         _refuse_changes(out, old, new)
     if not same_weights:
-        raise DriveLeoError(
-            f"{out} was begun with another model ({before['model']}, as it was then); {_REMEDY}."
-        )
-    if before.get("endpoint") != now.get("endpoint"):
-        notify(
-            f"note: {out} was begun at {before['endpoint']}; {now['endpoint']} is taken to be the same model."
-        )
-
-
-def finished_rows(out: Path) -> list[Prediction]:
-    """The rows exactly as they were written, less a last one that an interruption tore."""
-    text = out.read_bytes().decode("utf-8-sig", errors="replace")
-    rows: list[list[str]] = []
-    try:
-        for row in filter(None, csv.reader(io.StringIO(text, newline=""), strict=True)):
-            rows.append(row)
-        if not text.endswith("\n"):
-            del rows[-1:]
-    except csv.Error as error:
-        if "unexpected end of data" not in str(error):
-            rows = []
-    if not rows or tuple(rows[0]) != OFFICIAL_COLUMNS or any(len(row) != len(rows[0]) for row in rows):
-        raise DriveLeoError(f"{out} is no longer as predict wrote it; {_REMEDY}.")
-    return with_details(out, (Prediction(scene, question, answer) for question, scene, answer in rows[1:]))
+        raise _Unusable(f"{out} was begun with another model ({before['model']}, as it was then)")

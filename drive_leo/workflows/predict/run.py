@@ -3,27 +3,32 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from functools import partial
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from drive_leo import predictions as files
+from drive_leo.arguments import typed_call
 from drive_leo.errors import DriveLeoError
 from drive_leo.inference.interface import Engine
 from drive_leo.launch.crew import Crew
-from drive_leo.predictions import Key, Prediction, key_of
+from drive_leo.predictions import Prediction, key_of
 from drive_leo.progress import counted, notify
-from drive_leo.scenes import Frame, Question, Scene, fingerprint, read_scenes
+from drive_leo.scenes import Scene, fingerprint, read_scenes
+from drive_leo.spec import DEFAULT_MODEL, Settings, validated
 from drive_leo.storage.files import StrPath
+from drive_leo.storage.outputs import claim_file, locked
 from drive_leo.workflows.engines import AnyModel, on_engines
-from drive_leo.workflows.predict import resuming
-from drive_leo.workflows.predict.answering import CONTROLS, Method, SceneTask, shown_frames
 from drive_leo.workflows.predict.recording import Recorder
+from drive_leo.workflows.predict.resuming import Earlier
+from drive_leo.workflows.predict.tasks import CONTROLS, Method, input_digests, scene_task, shown_scenes
 
 
+@typed_call
 def predict(
     scenes: StrPath,
-    model: AnyModel = "leo-small",
+    model: AnyModel = DEFAULT_MODEL,
     out: StrPath = "predictions.csv",
     *,
     device: str = "auto",
@@ -34,6 +39,7 @@ def predict(
     latin_square: bool = False,
     table: StrPath | None = None,
     skip_bad: bool = False,
+    overwrite: bool = False,
     unanswered_only: bool = False,
     nproc: int = 1,
     nnodes: int = 1,
@@ -42,16 +48,16 @@ def predict(
     """Write the answers to `out`, with a record of the run beside it, and return them in the scenes' order.
 
     `model` is what `load` takes, with `device`, `dtype` and `settings`, or what it returns.
+    `overwrite` replaces what would be refused, and keeps the answers that still stand.
     `unanswered_only` passes over questions that have a reference, which is then their follow-ups' history.
     With `nnodes`, call it on each machine, with torchrun's flags as `train` takes them. One machine writes
     the answers and returns them, and the others return none.
     """
-    out, settings = Path(out), dict(settings or {})
-    check_arguments(scenes, out, table, control)
+    check_arguments(scenes, Path(out), table, control)
     method = Method(control, visual_contribution, latin_square, skip_bad, unanswered_only)
-    lead = partial(_lead, scenes, out, table, method, settings, dtype)
+    run = _Run(scenes, Path(out), table, overwrite, method, dict(settings or {}), dtype)
     ranks: dict[str, Any] = {"nproc": nproc, "nnodes": nnodes, "torchrun": torchrun}
-    return on_engines(lead, model, device=device, dtype=dtype, settings=settings, **ranks) or []
+    return on_engines(run.lead, model, device=device, dtype=dtype, settings=settings, **ranks) or []
 
 
 def check_arguments(scenes: StrPath, out: Path, table: StrPath | None, control: str | None) -> None:
@@ -59,6 +65,10 @@ def check_arguments(scenes: StrPath, out: Path, table: StrPath | None, control: 
         raise DriveLeoError(f"There is no control named {control!r}; choose from {', '.join(CONTROLS)}.")
     if out.is_dir() or out.suffix.lower() != ".csv":
         raise DriveLeoError(f"--out {out} is not the name of a CSV file; give one that ends in .csv.")
+    if Path(scenes).resolve() in (
+        path(out).resolve() for path in (Path, files.details_path, files.record_path)
+    ):
+        raise DriveLeoError(f"--out {out} would overwrite the scenes; give another name.")
     if table is None:
         return
     if Path(table).is_dir() or Path(table).suffix.lower() not in (".csv", ".tsv"):
@@ -67,98 +77,85 @@ def check_arguments(scenes: StrPath, out: Path, table: StrPath | None, control: 
         raise DriveLeoError(f"--table {table} would overwrite the predictions or scenes; give another name.")
 
 
-def _lead(
-    scenes: StrPath,
-    out: Path,
-    table: StrPath | None,
-    method: Method,
-    settings: Mapping[str, Any],
-    dtype: str,
-    crew: Crew[Engine],
-) -> list[Prediction]:
+@dataclass(frozen=True)
+class _Run:
     """The part of a run that one process does: checking it, sharing out its scenes and writing its files."""
-    asked = [scene for scene in read_scenes(scenes) if _wanted(scene, method)]
-    if not asked:
-        which = " without an answer" * method.unanswered_only
-        raise DriveLeoError(f"{scenes} holds no questions{which}; prepare it again with --questions TABLE.")
-    keys = [key_of(scene.id, question.id) for scene in asked for question in _wanted(scene, method)]
-    seed = settings.get("seed", 0)
-    frames = shown_frames(asked, method.control, seed)
-    record = _new_record(scenes, asked, len(keys), method, seed)
-    with resuming.sole_writer(out):
-        done: dict[Key, Prediction] = {}
-        if earlier := resuming.earlier_record(out):
-            record["inputs"] = resuming.input_digests(asked, frames, method, earlier["model"])
-            done = _kept_rows(out, earlier, record, keys)
-        tasks = _tasks(asked, frames, done, method)
-        record["model"] = json.loads(json.dumps(crew.worker.describe()))
-        if earlier:
-            resuming.check_same_model(out, resuming.recorded_model(earlier, dtype), record["model"])
-            notify(f"Resuming {out}: {len(done):,} of {counted(len(keys), 'question')} answered.")
-        else:
-            record["inputs"] = resuming.input_digests(asked, frames, method, record["model"])
-        if tasks or not (earlier and earlier["complete"]):
-            spent = earlier or {"seconds": 0.0, "peak_memory": {}, "tiles": {}}
+
+    scenes: StrPath
+    out: Path
+    table: StrPath | None
+    overwrite: bool
+    method: Method
+    settings: dict[str, Any]
+    dtype: str
+
+    def lead(self, crew: Crew[Engine]) -> list[Prediction]:
+        asked = [scene for scene in read_scenes(self.scenes) if self.method.wanted(scene)]
+        if not asked:
+            which = " without an answer" * self.method.unanswered_only
+            raise DriveLeoError(
+                f"{self.scenes} holds no questions{which}; prepare it again with --questions TABLE."
+            )
+        if "system_prompt" in self.settings and (own := sum(scene.system is not None for scene in asked)):
+            notify(f"note: --system-prompt does not replace the one that {counted(own, 'scene')} came with.")
+        claimed = (
+            claim_file(self.table, "predict", inputs=[self.out.resolve()], overwrite=self.overwrite)
+            if self.table
+            else nullcontext()
+        )
+        with locked(self.out), claimed as table:
+            answers = self._answers(asked, crew)
+            if table:
+                files.write_table(table, asked, answers)
+        return answers
+
+    def _answers(self, asked: Sequence[Scene], crew: Crew[Engine]) -> list[Prediction]:
+        keys = [key_of(scene.id, question.id) for scene in asked for question in self.method.wanted(scene)]
+        record = self._new_record(asked, len(keys))
+        shown = shown_scenes(asked, self.method.control, record["method"].get("shuffle_seed", 0))
+        earlier = Earlier(self.out, self.overwrite)
+        earlier.check_questions(record, shown, self.method, self.dtype)
+
+        engine = crew.worker
+        if engine.remote and self.method.visual_contribution:
+            raise DriveLeoError("An endpoint gives no odds of a set answer; leave out --visual-contribution.")
+        model = record["model"] = json.loads(json.dumps(engine.describe()))
+        if earlier.record and engine.seed is None:
+            model["decoding"]["seed"] = earlier.record["model"]["decoding"]["seed"]
+        method = replace(self.method, seed=model["decoding"]["seed"])
+        earlier.check_model(model, engine, shown, method)
+
+        done, before = earlier.rows, earlier.record
+        if before:
+            notify(f"Resuming {self.out}: {len(done):,} of {counted(len(keys), 'question')} answered.")
+        tasks = [task for scene in shown if (task := scene_task(scene, done, method)).left]
+        if tasks or not (before and before["complete"] and earlier.whole):
+            spent = before or {"seconds": 0.0, "peak_memory": {}, "tiles": {}}
             record |= {name: spent[name] for name in ("seconds", "peak_memory", "tiles")}
             record |= {"nproc": crew.size, "versions": files.versions(), "complete": False, "skipped": []}
             # The long lists go last, so that a person who opens the record finds the rest.
-            for name in ("questions", "inputs"):
-                record[name] = record.pop(name)
-            recorder = Recorder(out, record, done, settings.get("feature_cache"))
+            record["questions"] = record.pop("questions")
+            record["inputs"] = earlier.inputs if before else input_digests(shown, method, model)
+            recorder = Recorder(self.out, record, done, self.settings.get("feature_cache"))
             recorder.answer(crew, method, tasks, len(asked))
             recorder.finish(keys)
-    answers = [done[key] for key in keys if key in done]
-    if table is not None:
-        files.write_table(table, asked, answers)
-    return answers
+        return [done[key] for key in keys if key in done]
 
-
-def _wanted(scene: Scene, method: Method) -> list[Question]:
-    return [question for question in scene.questions if not (method.unanswered_only and question.answers)]
-
-
-def _new_record(
-    path: StrPath, scenes: Sequence[Scene], questions: int, method: Method, seed: int
-) -> dict[str, Any]:
-    how = {name: getattr(method, name) for name in ("control", "visual_contribution", "latin_square")}
-    if method.control == "shuffled":
-        how["shuffle_seed"] = seed
-    if method.unanswered_only:
-        how["unanswered_only"] = True
-    return {
-        "scenes": {
-            "path": os.path.abspath(path),
-            "fingerprint": fingerprint(scenes),
-            "scenes": len(scenes),
-            "questions": questions,
-        },
-        "method": how,
-        "questions": files.question_digests(scenes),
-    }
-
-
-def _kept_rows(
-    out: Path, earlier: Mapping[str, Any], record: Mapping[str, Any], keys: Sequence[Key]
-) -> dict[Key, Prediction]:
-    rows = resuming.finished_rows(out)
-    kept = {row.key: row for row in rows}
-    resuming.check_same_questions(out, earlier, record, kept)
-    if len(kept) < len(rows) or not kept.keys() <= set(keys):
-        raise DriveLeoError(f"{out} has rows that predict did not write; remove them, or give another --out.")
-    return kept
-
-
-def _tasks(
-    scenes: Sequence[Scene],
-    frames: Sequence[tuple[Frame, ...]],
-    done: Mapping[Key, Prediction],
-    method: Method,
-) -> list[SceneTask]:
-    tasks = []
-    for scene, shown in zip(scenes, frames, strict=True):
-        answered = {q.id: q.answers[0] for q in scene.questions if method.unanswered_only and q.answers}
-        rows = ((question.id, done.get(key_of(scene.id, question.id))) for question in scene.questions)
-        answered |= {question_id: row.answer for question_id, row in rows if row}
-        if len(answered) < len(scene.questions):
-            tasks.append(SceneTask(scene, shown, answered))
-    return tasks
+    def _new_record(self, scenes: Sequence[Scene], questions: int) -> dict[str, Any]:
+        how = {
+            name: getattr(self.method, name) for name in ("control", "visual_contribution", "latin_square")
+        }
+        if self.method.control == "shuffled":
+            how["shuffle_seed"] = validated(Settings, {"seed": self.settings.get("seed", 0)}, "settings").seed
+        if self.method.unanswered_only:
+            how["unanswered_only"] = True
+        return {
+            "scenes": {
+                "path": os.path.abspath(self.scenes),
+                "fingerprint": fingerprint(scenes),
+                "scenes": len(scenes),
+                "questions": questions,
+            },
+            "method": how,
+            "questions": files.question_digests(scenes),
+        }

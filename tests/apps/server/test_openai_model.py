@@ -92,7 +92,7 @@ def test_it_sends_our_frames_upright_and_without_their_metadata(monkeypatch, tin
     assert Image.open(io.BytesIO(last)).size == (36, 64) and b"private" not in last
 
 
-def test_requests_run_together_and_none_is_paid_for_twice(monkeypatch, numbered, tmp_path, capsys):
+def test_requests_run_together_and_few_are_paid_for_twice(monkeypatch, numbered, tmp_path):
     monkeypatch.setenv("DRIVE_LEO_OPENAI_CONCURRENCY", "4")
     together, paid, down, out = threading.Barrier(4, timeout=60), Counter(), {"5"}, tmp_path / "run.csv"
 
@@ -115,9 +115,9 @@ def test_requests_run_together_and_none_is_paid_for_twice(monkeypatch, numbered,
         with pytest.raises(DriveLeoError, match="another model"):
             predict(numbered, "openai:bigger", out)
     assert [row.answer for row in rows] == [f"said {n}" for n in range(12)]
-    assert set(paid.values()) == {1}
+    # A few are asked again, to see that it is the same model.
+    assert Counter(paid.values()) == {1: 6, 2: 6}
     assert next(r for r in requests if question_of(r) == "5")["messages"][1]["content"] == "said 4"
-    assert "is taken to be the same model" in capsys.readouterr().err
 
 
 def test_replies_that_are_no_answers_are_counted(monkeypatch, numbered, tmp_path, capsys):

@@ -19,8 +19,11 @@ import pytest
 from filelock import FileLock
 from PIL import Image
 
+from drive_leo.apps.commands.options import parse_pairs
+from drive_leo.checkpoints.loading import load_model, resolve_model
+from drive_leo.checkpoints.saving import save_model
 from drive_leo.errors import DriveLeoError
-from drive_leo.inference.interface import Answer, Query
+from drive_leo.inference.interface import Answer, Engine, Query
 from drive_leo.inference.loading import load_engine
 from drive_leo.media.video import save_clip
 from drive_leo.predictions import read_predictions, read_record, record_path
@@ -32,6 +35,7 @@ from tests import places, tiny
 from tests.model.helpers import save_adapter
 
 
+@Engine.register
 class Watched:
     """A real model that counts the scenes it encodes, one at a time, and can be interrupted."""
 
@@ -41,15 +45,15 @@ class Watched:
         self.engine, self.stop_after, self.encoded = engine, stop_after, 0
 
     def __getattr__(self, name):
-        if name not in ("describe", "view", "count_tokens", "answer", "log_prob", "remote"):
+        if name not in ("describe", "view", "count_tokens", "answer", "log_prob", "remote", "seed"):
             raise AttributeError(name)
         return getattr(self.engine, name)
 
-    def encode(self, frames, *, last_only=False):
+    def encode(self, scene, *, last_only=False):
         if self.encoded == self.stop_after:
             raise KeyboardInterrupt
         self.encoded += 1
-        return self.engine.encode(frames, last_only=last_only)
+        return self.engine.encode(scene, last_only=last_only)
 
 
 @pytest.fixture(scope="module")
@@ -195,12 +199,12 @@ def test_a_failed_scene_loses_no_answer_of_those_under_way(engine, tiny_scenes, 
     class Failing(Watched):
         concurrency = 3
 
-        def encode(self, frames, **options):
-            if frames in [scene.frames for scene in scenes[:3]]:
+        def encode(self, scene, **options):
+            if scene in scenes[:3]:
                 together.wait()
-            if frames == scenes[0].frames:
+            if scene == scenes[0]:
                 raise fault("It is broken.")
-            return engine.encode(frames, **options)
+            return engine.encode(scene, **options)
 
     with pytest.raises(fault, match=r"Scene 'clip0': It is broken|It is broken.\n.* in scene 'clip0'"):
         predict(tiny_scenes, Failing(engine), tmp_path / "run.csv")
@@ -246,8 +250,8 @@ def test_what_was_answered_may_change_only_its_references(engine, tiny_scenes, w
 
     for changes, message in (
         ({"question": "Another?"}, "question 'q6' of scene 'clip1' was answered, and is edited"),
-        ({"parent": "q0"}, "scene 'clip1' was answered, and its frames or conversation"),
-        ({"frames": first.frames}, "scene 'clip1' was answered, and its frames or conversation"),
+        ({"parent": "q0"}, "scene 'clip1' was answered, and its frames, state or conversation"),
+        ({"frames": first.frames}, "scene 'clip1' was answered, and its frames, state or conversation"),
         ({"more": [Question("more", "Why?")]}, "question 'more' of scene 'clip1' is new"),
     ):
         with pytest.raises(DriveLeoError, match=message):
@@ -284,7 +288,7 @@ def test_a_record_from_before_dtypes_and_digests_resumes(
     engine, tiny_model, tiny_scenes, whole, out, tmp_path
 ):
     stored = read_record(places.FIXTURES / "evaluation/v1.csv")
-    record = {key: read_record(out)[key] for key in stored} | {"complete": False}
+    record = {key: read_record(out)[key] for key in stored} | {"complete": False, "version": 1}
     record["model"] = {key: record["model"][key] for key in stored["model"]}
     for part in ("prompt", "decoding", "design"):
         record["model"][part] = {key: record["model"][part][key] for key in stored["model"][part]}
@@ -314,13 +318,13 @@ def test_only_questions_without_a_reference_can_be_asked(engine, tiny_scenes, tm
 
 
 def test_the_table_holds_no_formula_and_reads_back_as_it_was(engine, tiny_scenes, tmp_path):
-    texts = ["=1+1", "+1", "-1", "@A1", "'=quoted", "'tis", "Yes, it is"]
+    texts = ["=1+1", "+1", "-1", "@A1", "'=quoted", "'tis", "-2+SUM(A1)", "+cmd|a!b", "Yes, it is"]
     questions = tuple(Question(f"-{n}", text) for n, text in enumerate(texts))
     drive = Recording(str(tmp_path / "drive.mp4"), 79, 83)
     scene = replace(read_scenes(tiny_scenes)[0], id="=id", questions=questions, recording=drive)
     write_scenes(tmp_path / "scenes.jsonl", [scene])
     echo = Watched(engine)
-    echo.answer = lambda _, queries: [
+    echo.answer = lambda _, queries, decoding: [
         Answer(q.question, 0.75 if "Yes" in q.question else None) for q in queries
     ]
     written = predict(tmp_path / "scenes.jsonl", echo, tmp_path / "run.csv")
@@ -332,7 +336,9 @@ def test_the_table_holds_no_formula_and_reads_back_as_it_was(engine, tiny_scenes
     assert rows[-1][:5] == [drive.path, "83.0", "Yes, it is", "Yes, it is", "0.75"]
     assert not any(cell.startswith(tuple("=+-@")) for row in rows for cell in row)
     assert read_predictions(tmp_path / "table.csv") == written
-    assert [row[2] for row in rows_of(tmp_path / "run.csv")[1:]] == texts
+    official = ["'=1+1", "+1", "-1", "'@A1", "''=quoted", "'tis", "'-2+SUM(A1)", "'+cmd|a!b", "Yes, it is"]
+    assert rows_of(tmp_path / "run.csv")[1:] == [[f"-{n}", "'=id", text] for n, text in enumerate(official)]
+    assert [row.answer for row in read_predictions(tmp_path / "run.csv")] == texts
 
 
 def test_two_processes_finish_what_one_began(cli, engine, tiny_model, tiny_scenes, whole, tmp_path, capfd):
@@ -387,6 +393,9 @@ def test_slurm_writes_the_command_that_was_typed(cli, tiny_model, tiny_scenes, t
     cli("evaluate", tiny_scenes, *typed, "--out", tmp_path / "eval", "--slurm", "--nnodes", 3, "--nproc", 2)
     script = (tmp_path / "eval/evaluate.sbatch").read_text()
     assert all(part in script for part in ("--nodes=3", "--nproc 2 --nnodes 3", "--rdzv-endpoint"))
+    (tmp_path / "run.sbatch").write_text(script + "# edited")
+    again = ("predict", tiny_scenes, *typed, "--out", tmp_path / "run.csv", "--slurm")
+    assert "--overwrite" in str(cli(*again).exception) and not cli(*again, "--overwrite").exception
     refused = cli("predict", tiny_scenes, "--model", "no-such", "--out", tmp_path / "no.csv", "--slurm")
     assert isinstance(refused.exception, DriveLeoError) and not (tmp_path / "no.sbatch").exists()
 
@@ -398,6 +407,60 @@ def test_ask_takes_pictures_in_memory(engine, tiny_scenes):
     assert (
         ask(pixels, "Why?", Model(engine)) == ask(last, "Why?", engine) != ask([first, last], "Why?", engine)
     )
+
+
+def test_a_sampled_run_repeats_itself_and_resumes_with_its_seed(tiny_model, tiny_scenes, tmp_path):
+    twice = tuple(Question(f"q{n}", "Why?") for n in range(2))
+    write_scenes(
+        scenes := tmp_path / "s.jsonl", [replace(s, questions=twice) for s in read_scenes(tiny_scenes)[:2]]
+    )
+    save_model(load_model(resolve_model(tiny_model)), model := tmp_path / "model")
+    hot, out = load_engine(model, settings={"temperature": 2}), tmp_path / "run.csv"
+    seeded = predict(scenes, model, out, settings={"temperature": 2, "seed": 5})
+    assert len({row.answer for row in seeded}) == 4
+    out.write_bytes(out.read_bytes().partition(b"q1,clip1")[0])
+    assert (predict(scenes, hot, out), read_record(out)["model"]["decoding"]["seed"]) == (seeded, 5)
+    assert predict(scenes, hot, tmp_path / "a.csv") == predict(scenes, hot, tmp_path / "b.csv") != seeded
+
+
+def test_state_and_system_are_shown_and_each_control_takes_one_thing(
+    cli, engine, tiny_model, tiny_scenes, tmp_path
+):
+    plain = replace(read_scenes(tiny_scenes)[0], system="Drive well.")
+    scene = replace(plain, state={"speed_mps": 8.1, "command": "turn left"})
+    write_scenes(scenes := tmp_path / "s.jsonl", [scene])
+    question, said = scene.questions[0].question, {}
+    for control, shown in ((None, scene), ("no-state", plain), ("blind", replace(scene, frames=()))):
+        (row,) = predict(scenes, engine, tmp_path / f"{control}.csv", control=control)
+        (said[control],) = engine.answer(engine.encode(shown), [question])
+        assert row.confidence == pytest.approx(said[control].confidence)
+    assert len({round(answer.confidence, 6) for answer in said.values()}) == 3
+    with pytest.raises(DriveLeoError, match="no scene has one"):
+        predict(tiny_scenes, engine, tmp_path / "none.csv", control="no-state")
+
+    typed = ("--state", "speed_mps=8.1", "--state", '{"command": "turn left"}', "--system", "Drive well.")
+    ran = cli("ask", *(f.path for f in scene.frames), "-q", question, "--model", tiny_model, *typed, "--json")
+    assert json.loads(ran.stdout) == [{"question": question, "answer": said[None].text}]
+
+
+@pytest.mark.parametrize("typed", ["8.1", "=1", '{"a": ', "a=1,b=2", "a=1 b=2", "[1]"])
+def test_a_state_that_is_no_pair_is_refused(typed):
+    assert parse_pairs("--state", ["a = turn left, then stop", "b=[1, 2]", 'c="x y=1"']) == {
+        "a": "turn left, then stop",
+        "b": [1, 2],
+        "c": "x y=1",
+    }
+    with pytest.raises(DriveLeoError, match="KEY=VALUE"):
+        parse_pairs("--state", [typed])
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"scenes": 3}, {"model": None}, {"out": []}, {"settings": "frames=2"}, {"nproc": "2"}, {"tabel": "a"}],
+)
+def test_a_wrong_type_is_named(tiny_scenes, wrong):
+    with pytest.raises(DriveLeoError, match=next(iter(wrong))):
+        predict(**{"scenes": tiny_scenes, "model": "no-such"} | wrong)
 
 
 def test_ask_prints_json_alone(cli, tiny_model, tiny_scenes):
