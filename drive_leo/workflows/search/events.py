@@ -1,28 +1,32 @@
-"""From each moment's probability of yes to events: the footage's own threshold, and joining the hits."""
+"""From each moment's score to events: runs of moments that reach the cut-off."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from drive_leo.progress import counted
+from drive_leo.workflows.search.library import Library
 
 Scores = NDArray[np.float64]
 
 EVENT_COLUMNS = ("question", "recording", "start", "end", "peak", "score", "above_threshold")
+CUT_OFF = 0.5
 BEST_FEW = 5
-# The rest are in log-odds, where a model's lean to yes or no is only a shift.
-_OUTLIER_DEVIATIONS = 3.5
-_LEAST_DEVIATION = 0.5  # A long standstill scores alike throughout, which must not make all else stand out.
+_WORTH_CHECKING = 0.05
+_APART = 2  # So many moments on each side of one that is listed say nothing new.
 _EDGE = 1e-7  # Single precision rounds what is nearer than this to 1.
 
 
 @dataclass(frozen=True)
 class Event:
-    """Times are seconds into the recording, of its first, last and best moment, and places their numbers."""
+    """Times are seconds into the recording, of its first, last and best moment, and places their numbers.
+
+    `file` is the best moment's image, in a folder of images.
+    """
 
     question: str
     recording: str
@@ -33,28 +37,42 @@ class Event:
     above_threshold: bool
     places: range
     peak_place: int
+    file: str | None = None
 
     @property
     def stretch(self) -> str:
         return " to ".join(dict.fromkeys(map(clock, (self.start, self.end))))
 
     def row(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in EVENT_COLUMNS}
+        return {name: getattr(self, name) for name in EVENT_COLUMNS + ("file",) * bool(self.file)}
 
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """A question's events, best first. Where no moment reaches the threshold, they are the best few."""
+    """A question's events, best first, of which `count` reach the threshold. An unscored moment has NaN.
+
+    `checks` holds the answering model's P(yes) by moment, `unchecked` the scores without them, and `marks`
+    how many of a person's answers were learnt from.
+    """
 
     question: str
     scores: Scores
     threshold: float
     threshold_given: bool
     events: tuple[Event, ...]
+    count: int
+    unchecked: Scores
+    checks: Mapping[int, float] = field(default_factory=dict)
+    marks: int = 0
 
     @property
     def found(self) -> bool:
-        return self.events[0].above_threshold
+        return self.count > 0
+
+    def candidates(self, most: int) -> list[int]:
+        """The moments on which an answering model's time is best spent, the likeliest first."""
+        likely = np.flatnonzero(self.unchecked >= min(_WORTH_CHECKING, self.threshold))
+        return list(map(int, _best(self.unchecked, likely, most)))
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -62,19 +80,24 @@ class Finding:
             "threshold": self.threshold,
             "threshold_given": self.threshold_given,
             "hits": int((self.scores >= self.threshold).sum()),
-            "found": len(self.events) * self.found,
+            "found": self.count,
+            "checked": len(self.checks),
+            "marks": self.marks,
         }
 
     def verdict(self) -> str:
-        origin = "as given" if self.threshold_given else "set from this footage's scores"
-        threshold = f"the threshold of {probability(self.threshold)}, {origin}"
+        scored, cut_off = self.scores[~np.isnan(self.scores)], f"the cut-off of {self.threshold:.6g}"
+        notes = [f"Learnt from {counted(self.marks, 'mark')}."] * bool(self.marks)
+        notes += [f"The answering model checked {counted(len(self.checks), 'moment')}."] * bool(self.checks)
+        if unscored := len(self.scores) - len(scored):
+            notes.append(f"{counted(unscored, 'moment')} had no score.")
         if self.found:
-            hits = f"{self.summary()['hits']:,} of {counted(len(self.scores), 'moment')}"
-            return f"{counted(len(self.events), 'event')}: {hits} reached {threshold}."
-        return (
-            f"Nothing stands out: scores run from {probability(self.scores.min())} to "
-            f"{probability(self.scores.max())}, and none reached {threshold}. The best few are listed anyway."
-        )
+            hits = f"{self.summary()['hits']:,} of {counted(len(scored), 'moment')}"
+            notes.insert(0, f"{counted(self.count, 'event')}: {hits} reached {cut_off}.")
+        elif len(scored):
+            best = f"the best score is {probability(scored.max())}, under {cut_off}"
+            notes.insert(0, f"Nothing found: {best}. The nearest few are listed anyway.")
+        return " ".join(notes)
 
 
 def log_odds(scores: ArrayLike) -> Scores:
@@ -82,81 +105,76 @@ def log_odds(scores: ArrayLike) -> Scores:
     return np.asarray(np.log(inside / (1 - inside)))
 
 
-def own_threshold(scores: Scores) -> float:
-    """Between two groups of scores where there are two, and else far enough above the usual to be rare."""
-    values = np.sort(log_odds(scores))
-    line = _between_groups(values)
-    if line is None:
-        usual = float(np.median(values))
-        deviation = 1.4826 * float(np.median(np.abs(values - usual)))
-        line = usual + _OUTLIER_DEVIATIONS * max(deviation, _LEAST_DEVIATION)
-    return 1 / (1 + math.exp(-line))
+def chances(odds: ArrayLike) -> Scores:
+    """The inverse of `log_odds`."""
+    return np.asarray(1 / (1 + np.exp(-np.clip(np.asarray(odds, np.float64), -700, 700))))
 
 
-def _between_groups(rising: Scores) -> float | None:
-    """Otsu's split, if its two sides lie further apart than the halves of one crowd would."""
-    count = len(rising)
-    if count < 2:
-        return None
-    # A few very low scores, as of blurred frames, are no group.
-    values = np.maximum(rising, rising[count // 20])
-    below, sums = np.arange(1, count), np.cumsum(values)
-    gaps = (sums[-1] - sums[:-1]) / (count - below) - sums[:-1] / below
-    split = int(np.argmax(below * (count - below) * gaps**2)) + 1
-    low, high, gap = values[:split], values[split:], gaps[split - 1]
-    within = math.sqrt((len(low) * low.var() + len(high) * high.var()) / count)
-    # Halving a normal crowd gives 2.65 deviations, a flat one 3.46, and a few scores more by chance.
-    apart = gap >= (3.6 + 10 / count) * max(within, _LEAST_DEVIATION / 2)
-    # Over two thirds of the footage is a hit only if the model says yes to it, and no to the rest.
-    credible = len(high) <= 2 * len(low) or low.mean() < 0 < high.mean()
-    return float(low[-1] + high[0]) / 2 if apart and credible else None
+def _best(scores: Scores, among: NDArray[np.intp], most: int) -> NDArray[np.intp]:
+    if len(among) > most > 0:
+        among = among[scores[among] >= np.partition(scores[among], -most)[-most]]
+    return among[np.argsort(-scores[among], kind="stable")[:most]]
 
 
 def find_events(
     question: str,
     scores: Scores,
-    times: Sequence[float],
-    recordings: Mapping[str, range],
-    threshold: float | None,
-    reach: float,
-) -> Finding:
-    """Hits of one recording that are at most `reach` seconds apart are one event."""
-    level = own_threshold(scores) if threshold is None else threshold
-    reach += 0.0015  # Times are rounded to a millisecond.
+    library: Library,
+    threshold: float,
+    gap: float | None = None,
+    *,
+    limit: int | None = None,
+    at_least: int = 0,
+) -> tuple[tuple[Event, ...], int]:
+    """The best `limit` events, then moments under the threshold up to `at_least`; and the events' count.
 
-    def event(recording: str, first: int, last: int) -> Event:
-        peak = first + int(scores[first : last + 1].argmax())
-        stretch, score = (times[first], times[last], times[peak]), float(scores[peak])
-        return Event(question, recording, *stretch, score, score >= level, range(first, last + 1), peak)
+    Hits are one event across `gap` seconds of misses, and by default across one moment.
+    """
 
-    def runs(places: range) -> Iterator[tuple[int, int]]:
-        hits = places.start + np.flatnonzero(scores[places.start : places.stop] >= level)
-        for run in np.split(hits, np.flatnonzero(np.diff([times[hit] for hit in hits]) > reach) + 1):
-            if len(run):
-                yield int(run[0]), int(run[-1])
+    def event(first: int, last: int) -> Event:
+        peak = first + int(np.nanargmax(scores[first : last + 1]))
+        times, score = map(float, library.times[[first, last, peak]]), float(scores[peak])
+        where = range(first, last + 1), peak, library.file(peak)
+        return Event(question, library.recording_of(peak).name, *times, score, score >= threshold, *where)
 
-    def summits(places: range) -> list[tuple[int, int]]:
-        own = scores[places.start : places.stop]
-        tops = np.flatnonzero(np.r_[True, own[1:] > own[:-1]] & np.r_[own[:-1] >= own[1:], True])
-        return [(places[top], places[top]) for top in tops[np.argsort(-own[tops], kind="stable")[:BEST_FEW]]]
+    hits = np.flatnonzero(scores >= threshold)
+    owners = library.starts.searchsorted(hits, "right") - 1
+    every = np.array([one.every for one in library.recordings])[owners]
+    reach = every + (every if gap is None else gap) + 0.0015  # Times are rounded to a millisecond.
+    opens = np.ones(len(hits), bool)
+    opens[1:] = (np.diff(owners) > 0) | (np.diff(library.times[hits]) > reach[1:])
+    firsts, lasts = hits[opens], hits[np.roll(opens, -1)]
+    peaks = np.maximum.reduceat(scores[hits], np.flatnonzero(opens)) if len(hits) else scores[:0]
+    events = [event(int(firsts[run]), int(lasts[run])) for run in np.argsort(-peaks, kind="stable")[:limit]]
 
-    find, limit = (runs, None) if scores.max() >= level else (summits, BEST_FEW)
-    events = (event(name, *run) for name, places in recordings.items() for run in find(places))
-    best = tuple(sorted(events, key=lambda one: -one.score)[:limit])
-    return Finding(question, scores, level, threshold is not None, best)
+    if (wanted := min(at_least, at_least if limit is None else limit) - len(events)) > 0:
+        free = ~np.isnan(scores)
+        for one in events:
+            free[_around(one.places, library)] = False
+        for place in map(int, _best(scores, np.flatnonzero(free), wanted * (2 * _APART + 1))):
+            if free[place] and wanted:
+                events.append(event(place, place))
+                free[_around(events[-1].places, library)] = False
+                wanted -= 1
+    return tuple(events), len(firsts)
 
 
-def spread(places: Sequence[int], count: int) -> list[int]:
+def _around(places: range, library: Library) -> slice:
+    within = library.recording_of(places.start).moments
+    return slice(max(within.start, places.start - _APART), min(within.stop, places.stop + _APART))
+
+
+def spread(places: "range | NDArray[np.intp]", count: int) -> list[int]:
     """Up to `count` of the places, evenly spaced from the first to the last."""
-    return [places[round(at)] for at in np.linspace(0, len(places) - 1, min(count, len(places)))]
+    return [int(places[round(at)]) for at in np.linspace(0, len(places) - 1, min(count, len(places)))]
 
 
 def clock(seconds: float) -> str:
-    """`1:23`, `1:23.5` or `1:01:23`."""
-    minutes, rest = divmod(round(seconds, 2), 60)
+    """`1:23`, `−1:23.5` or `1:01:23`, to a millisecond."""
+    minutes, rest = divmod(round(abs(seconds), 3), 60)
     hours, minutes = divmod(int(minutes), 60)
-    text = f"{hours}:{minutes:02d}:{rest:05.2f}" if hours else f"{minutes}:{rest:05.2f}"
-    return text.rstrip("0").rstrip(".")
+    text = f"{hours}:{minutes:02d}:{rest:06.3f}" if hours else f"{minutes}:{rest:06.3f}"
+    return ("−" if round(seconds, 3) < 0 else "") + text.rstrip("0").rstrip(".")
 
 
 def probability(value: float) -> str:

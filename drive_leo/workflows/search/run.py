@@ -1,205 +1,170 @@
-"""Score every moment of some footage by the probability of yes, and write the events that stand out."""
+"""Search footage: bring its index up to date, rank each question, and write what was found."""
 
 import math
-import re
-import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, replace
-from datetime import timedelta
-from itertools import compress
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from shutil import disk_usage
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from drive_leo.data_prep.common.archives import readable_size
+from drive_leo.arguments import typed_call
 from drive_leo.data_prep.common.paths import existing
-from drive_leo.data_prep.common.results import BadInput, list_skipped, output_folder
-from drive_leo.data_prep.video import Cutting, iter_clips
-from drive_leo.data_prep.video.prepare import MAX_CLIP_FRAMES
+from drive_leo.data_prep.video.cutting import MAX_CLIP_FRAMES, Cutting
 from drive_leo.errors import DriveLeoError
-from drive_leo.inference.interface import Engine, overlapped
-from drive_leo.media.video import CLIP_FRAMES
-from drive_leo.predictions import versions
-from drive_leo.progress import counted, notify, progress_bar, track
-from drive_leo.scenes import Scene
+from drive_leo.launch.crew import share_work
+from drive_leo.media.images import check_image
+from drive_leo.progress import notify
+from drive_leo.scenes import iter_scenes
+from drive_leo.spec import DEFAULT_MODEL
+from drive_leo.storage.digests import content_digest
 from drive_leo.storage.files import StrPath
-from drive_leo.workflows.engines import as_engine
-from drive_leo.workflows.predict.resuming import sole_writer
+from drive_leo.workflows.engines import AnyModel
 from drive_leo.workflows.search import folder as layout
-from drive_leo.workflows.search.events import Finding, Scores, find_events
-from drive_leo.workflows.search.moments import Moments
-from drive_leo.workflows.search.page import write_page
-from drive_leo.workflows.search.results import write_results
+from drive_leo.workflows.search.events import Finding
+from drive_leo.workflows.search.folder import Asked, Contents
+from drive_leo.workflows.search.index import DEFAULT_INDEX_MODEL
+from drive_leo.workflows.search.leading import Request, lead
+from drive_leo.workflows.search.marks import is_about, verdicts
+from drive_leo.workflows.search.passes import Models
+from drive_leo.workflows.search.phrases import doubt_about, is_like_question, like_question
 from drive_leo.workflows.wordings import gather_questions
 
-_TRIAL_MOMENTS = 10
-_OPEN_QUESTION = re.compile(r"(what|which|who|where|when|why|how|describe)\b[^,]*$", re.IGNORECASE)
+CHECKED = 60
 
 
+@typed_call
 def search(
     source: StrPath,
-    questions: str | Sequence[str],
-    model: StrPath | Engine = "leo-small",
+    questions: str | Sequence[str] = (),
+    model: AnyModel | None = None,
     out: StrPath = "search",
     *,
     question_file: StrPath | None = None,
+    like: StrPath | Sequence[StrPath] = (),
+    marks: StrPath | None = None,
+    index_model: StrPath | None = None,
+    check: int = CHECKED,
+    every_moment: bool = False,
     threshold: float | None = None,
-    gap: float = 0.0,
+    gap: float | None = None,
     cut: bool = False,
     every: float = 1.0,
     clip_frames: int | None = None,
     cutting: Cutting | None = None,
     keep_features: bool = False,
     skip_bad: bool = False,
+    overwrite: bool = False,
     device: str = "auto",
     dtype: str = "auto",
     settings: Mapping[str, Any] | None = None,
+    nproc: int = 1,
+    nnodes: int = 1,
+    torchrun: Mapping[str, str] | None = None,
 ) -> list[Finding]:
-    """Write the events of each yes-or-no question to the folder `out`, and return them.
+    """Write the events of each question, phrase and picture to the folder `out`, and return them.
 
-    `model` is what `load_engine` takes, or what it returns. `cutting` gives the footage's options, but
-    for `every` and the frames of a clip, which are as many as the model sees unless `clip_frames` is given.
+    With none of those, it is the folder's own that are returned. `model` checks the `check` best moments of
+    each question. `cutting` gives the footage's options, but for `every` and `clip_frames`.
     """
-    footage, folder = existing(source).resolve(), output_folder(out)
-    asked = gather_questions(questions, question_file)
-    texts = [question.question for question in asked]
-    _check_arguments(footage, folder, texts, threshold, gap, clip_frames)
-    cutting, bad = replace(cutting or Cutting(), every=every), BadInput(skip_bad)
-    settings = dict(settings or {})
+    footage, folder = existing(source).resolve(), Path(os.path.realpath(out))
+    _check_arguments(footage, folder, threshold, gap, clip_frames, check)
+    pictures = _examples([like] if isinstance(like, str | os.PathLike) else like)
+    if every_moment and pictures:
+        raise DriveLeoError("--like asks the index, which --every-moment does without; give one of them.")
+    earlier = layout.earlier_contents(folder)
+    plain = Asked("", every_moment=every_moment, threshold=threshold, gap=gap, cut=cut)
+    asked = [
+        replace(plain, question=q.question, category=q.category)
+        for q in gather_questions(questions, question_file)
+    ]
+    asked += [replace(plain, question=like_question(path.name), like=name) for name, path in pictures.items()]
+    if not asked:
+        asked = _asked_again(earlier.asked, plain, marks)
+    asked = _with_marks(asked, marks, folder)
+    if every_moment and not asked:
+        raise DriveLeoError('There is nothing to search for; give a question, as -q "Is the car turning?".')
+    for doubt in filter(None, (doubt_about(one.question, by_index=not every_moment) for one in asked)):
+        notify(f"note: {doubt}")
+
+    model, settings = DEFAULT_MODEL if every_moment and model is None else model, dict(settings or {})
     if keep_features:
         settings.setdefault("feature_cache", str(folder / layout.FEATURES))
-    with sole_writer(folder / layout.EVENTS):
-        layout.claim(folder, footage)
-        engine = as_engine(model, device, settings, dtype)
-        description = engine.describe()
-        cutting = _fitted(cutting, description["prompt"]["frames"], clip_frames)
-        clips = (replace(clip, questions=tuple(asked)) for clip in iter_clips(footage, folder, cutting, bad))
-        moments = Moments(folder / layout.MOMENTS, clips)
-        list_skipped(folder, bad.skipped)
-        if not len(moments):
-            raise DriveLeoError(f"{footage} gave no moment to score; mend what is listed above.")
-        with layout.opened_scores(folder, description) as store:
-            kept = settings.get("feature_cache")
-            scores = _Scoring(engine, store, moments, texts).run(Path(kept).expanduser() if kept else None)
-        findings = [
-            find_events(text, row, moments.times, moments.recordings, threshold, every + gap)
-            for text, row in zip(texts, scores, strict=True)
-        ]
-        write_results(folder, moments, findings, cut=cut)
-        record = {
-            "source": str(footage),
-            "model": description,
-            "cutting": asdict(cutting),
-            "recordings": len(moments.recordings),
-            "moments": len(moments),
-            "gap": gap,
-            "questions": [finding.summary() for finding in findings],
-            "skipped": bad.skipped,
-            "versions": versions(),
-            "complete": True,
-        }
-        write_page(folder, record, moments, findings, cut=cut)
-        layout.write_record(folder, record)
-    return findings
+    if settings and model is None:
+        notify(
+            f"note: no answering model is used, so {', '.join(settings)} changes nothing; --model gives one."
+        )
+    if min(nproc, nnodes) < 1:
+        raise DriveLeoError(f"--nproc is {nproc} and --nnodes is {nnodes}; give 1 or more.")
+    if nproc * nnodes > 1 and not isinstance(model, str | os.PathLike | None):
+        raise DriveLeoError("Each of several processes loads the model itself; give its name or folder.")
+    indexing = earlier.index or not (asked and all(one.every_moment for one in asked))
+    chosen = _index_model(index_model, earlier) if indexing else None
+    load = partial(Models, chosen, model, settings, device, dtype, nproc * nnodes > 1)
+    cutting = replace(cutting or Cutting(), every=every)
+    request = Request(footage, folder, asked, pictures, cutting, clip_frames, check, skip_bad, overwrite)
+    return share_work(partial(lead, request), load, nproc=nproc, nnodes=nnodes, torchrun=torchrun) or []
 
 
 def _check_arguments(
-    source: Path, folder: Path, texts: list[str], threshold: float | None, gap: float, clip_frames: int | None
+    source: Path,
+    folder: Path,
+    threshold: float | None,
+    gap: float | None,
+    clip_frames: int | None,
+    check: int,
 ) -> None:
-    if not texts:
-        raise DriveLeoError(
-            'There is nothing to search for; give a yes-or-no question, as -q "Is it raining?".'
-        )
     if threshold is not None and not 0 <= threshold <= 1:
-        raise DriveLeoError(f"--threshold is {threshold:g}; give a probability, from 0 to 1.")
-    if not 0 <= gap < math.inf:
+        raise DriveLeoError(f"--threshold is {threshold:g}; give a score, from 0 to 1.")
+    if gap is not None and not 0 <= gap < math.inf:
         raise DriveLeoError(f"--gap is {gap:g}; give 0 or more seconds.")
     if clip_frames is not None and not 1 <= clip_frames <= MAX_CLIP_FRAMES:
         raise DriveLeoError(f"--clip-frames is {clip_frames}; give 1 to {MAX_CLIP_FRAMES:,}.")
+    if check < 1:
+        raise DriveLeoError(f"--check is {check}; give 1 or more, or leave --model out.")
+    if folder.is_file():
+        raise DriveLeoError(f"{folder} is a file; --out takes a folder.")
     if source.is_relative_to(folder):
         raise DriveLeoError(f"--out {folder} holds the footage itself; give the search a folder of its own.")
-    for text in filter(_OPEN_QUESTION.match, texts):
-        notify(f"note: {text!r} does not read as a yes-or-no question, and only yes and no are scored.")
 
 
-def _fitted(cutting: Cutting, chosen: int | Sequence[int], clip_frames: int | None) -> Cutting:
-    """Clips no longer than the model needs, since an old frame would show an event again after its end."""
-    if isinstance(chosen, int):
-        return replace(cutting, frames=clip_frames or max(chosen, 1 + cutting.skip_static), from_start=True)
-    frames = clip_frames or max(CLIP_FRAMES, max(chosen) + 1, -min(chosen))
-    notify(
-        f"note: the model picks frames by their place in a clip of {frames}, so no moment before "
-        f"{(frames - 1) / cutting.rate:g} s is scored; a count, such as --frames 2, scores them all."
-    )
-    return replace(cutting, frames=frames, from_start=False)
+def _examples(paths: Sequence[StrPath]) -> dict[str, Path]:
+    pictures = {}
+    for path in map(Path, paths):
+        check_image(path)
+        pictures[f"{layout.INDEX}/{content_digest(path)[:20]}{path.suffix}"] = path.resolve()
+    return pictures
 
 
-def _folder_bytes(folder: Path | None) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*.*")) if folder else 0
+def _asked_again(earlier: Sequence[Asked], plain: Asked, marks: StrPath | None) -> list[Asked]:
+    """With no question given, the options are for the folder's own, and for those that were marked."""
+    given = {name: value for name, value in vars(plain).items() if value != getattr(Asked(""), name)}
+    asked = [replace(one, **given) for one in earlier if not (plain.every_moment and one.like)]
+    for verdict in verdicts(iter_scenes(marks)) if marks else ():
+        text = verdict.questions[0].question
+        if not is_like_question(text) and not any(is_about(verdict, one.question) for one in asked):
+            asked.append(replace(plain, question=text))
+    return asked
 
 
-class _Scoring:
-    """Asks the engine what the store lacks. Each moment's scores are on disk before the next is counted."""
-
-    def __init__(
-        self, engine: Engine, store: layout.ScoreStore, moments: Moments, questions: list[str]
-    ) -> None:
-        self.engine, self.store, self.moments, self.questions = engine, store, moments, questions
-        self.scores = np.full((len(questions), len(moments)), np.nan)
-
-    def run(self, features: Path | None) -> Scores:
-        """Every moment's probability of yes, with a row for each question."""
-        total = len(self.moments)
-        for place, scene in enumerate(track(self.moments.read(range(total)), "Checking", "moment", total)):
-            self._fill(place, self.store.get(self.store.key(scene.frames)))
-        todo = np.flatnonzero(np.isnan(self.scores).any(axis=0))
-        if done := total - len(todo):
-            notify(f"Resuming: {done:,} of {counted(total, 'moment')} {'is' if done == 1 else 'are'} scored.")
-        trial, rest = todo[:_TRIAL_MOMENTS], todo[_TRIAL_MOMENTS:]
-        with progress_bar("Scoring", total, "moment", done=done) as bar:
-            kept, started = _folder_bytes(features) if len(rest) else 0, time.monotonic()
-            self._score(trial, bar.update)
-            if scale := len(rest) / _TRIAL_MOMENTS:
-                seconds = (time.monotonic() - started) * scale
-                _estimate(len(rest), seconds, features, (_folder_bytes(features) - kept) * scale)
-            self._score(rest, bar.update)
-        return self.scores
-
-    def _fill(self, place: int, known: Mapping[str, float]) -> None:
-        for row, question in enumerate(self.questions):
-            if question in known:
-                self.scores[row, place] = known[question]
-
-    def _score(self, places: NDArray[np.intp], advance: Callable[[], object]) -> None:
-        work = zip(places, self.moments.read(places), strict=True)
-        for place, scene, scores in overlapped(self.engine, self._ask, work):
-            self.store.add(self.store.key(scene.frames), scores)
-            self._fill(place, scores)
-            advance()
-
-    def _ask(self, work: tuple[int, Scene]) -> tuple[int, Scene, dict[str, float]]:
-        place, scene = work
-        missing = list(compress(self.questions, np.isnan(self.scores[:, place])))
-        try:
-            scores = self.engine.yes_probabilities(self.engine.encode(scene.frames), missing)
-            if not all(map(math.isfinite, scores)):
-                raise DriveLeoError("the model's output is not a number; check its weights, or --dtype.")
-        except DriveLeoError as error:
-            raise DriveLeoError(f"{scene.id}: {error}") from None
-        return place, scene, dict(zip(missing, scores, strict=True))
+def _with_marks(asked: Sequence[Asked], marks: StrPath | None, folder: Path) -> list[Asked]:
+    path = Path(marks or folder / layout.MARKS)
+    marked = list(verdicts(iter_scenes(path))) if marks or path.is_file() else []
+    own = [tuple(scene for scene in marked if is_about(scene, one.question)) for one in asked]
+    if not marks:
+        if any(scenes and not one.marks for one, scenes in zip(asked, own, strict=True)):
+            notify(f"note: these questions have marks; add --marks {path} to learn from them.")
+        return list(asked)
+    if not any(own):
+        others = ", ".join(map(repr, dict.fromkeys(scene.questions[0].question for scene in marked[:50])))
+        remedy = f"it has them for {others}" if marked else "mark some events in `drive-leo dashboard`"
+        raise DriveLeoError(f"{marks} holds no person's yes or no to these questions; {remedy}.")
+    return [replace(one, marks=scenes) for one, scenes in zip(asked, own, strict=True)]
 
 
-def _estimate(left: int, seconds: float, features: Path | None, size: float) -> None:
-    wait = f"About {timedelta(seconds=round(seconds))} (h:mm:ss) for the other {counted(left, 'moment')}"
-    if features is None or size <= 0:
-        notify(f"{wait}.")
-    elif size > (free := disk_usage(features).free):
-        raise DriveLeoError(
-            f"Keeping the encoders' outputs needs about {readable_size(size)} more, but {features} has "
-            f"{readable_size(free)} free; leave out --keep-features, or give --feature-cache on another disk."
-        )
-    else:
-        notify(f"{wait}, and {readable_size(size)} in {features}, which spares later questions the encoders.")
+def _index_model(given: StrPath | None, earlier: Contents) -> tuple[str, str | None]:
+    """The folder's own unless another is given, and at its revision, since an update would start afresh."""
+    name = None if given is None else os.path.abspath(given) if os.path.isdir(given) else os.fspath(given)
+    if earlier.index and name in (None, earlier.index["model"]):
+        return earlier.index["model"], earlier.index["revision"]
+    return name or DEFAULT_INDEX_MODEL, None

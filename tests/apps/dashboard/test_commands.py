@@ -135,7 +135,7 @@ def test_the_demo_fine_tunes_and_shows_before_and_after(run, cache, monkeypatch)
 def test_the_folder_of_a_search_opens_on_its_events(run, tmp_path):
     (footage := tmp_path / "footage").mkdir()
     make_video(footage / "drive.avi")
-    run("search", footage, "-q", "Is the light red?", "--out", "found")
+    run("search", footage, "-q", "Is the light red?", "--every-moment", "--out", "found")
     review = run("dashboard", "found")[1].workspace.review
     assert review.first_order == "Most likely yes first"
     assert {row.question.question for row in review.rows} == {"Is the light red?"}

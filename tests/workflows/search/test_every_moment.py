@@ -1,10 +1,10 @@
-"""`search` on videos whose frames carry their number, against the same model asked frame by frame."""
+"""`search --every-moment` on numbered frames, against the same model asked frame by frame."""
 
-import csv
 import inspect
 import json
 import math
 import shutil
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,34 +12,23 @@ import pytest
 
 from drive_leo.apps.commands import footage as commands
 from drive_leo.data_prep import commands as data_commands
+from drive_leo.data_prep.common import archives
 from drive_leo.data_prep.video import Cutting
 from drive_leo.errors import DriveLeoError
 from drive_leo.media import video
 from drive_leo.model.encoders import VisionEncoder
 from drive_leo.predictions import read_predictions
 from drive_leo.scenes import read_scenes
-from drive_leo.workflows.search import folder as search_folder
-from drive_leo.workflows.search import run as workflow
-from drive_leo.workflows.search import search
+from drive_leo.workflows import search as workflow
+from drive_leo.workflows.search.checks import Store
 from tests import places
 from tests.data_prep.makers import number_of, numbers, write_image, write_video
 from tests.mock_endpoint import completion, mock_endpoint
+from tests.workflows.search.makers import table
 
+search = partial(workflow.search, every_moment=True)
 CAR, ODD = "Is there a car?", "=Is the <b>light</b> red?"
 FIXTURE = places.FIXTURES / "search-v1"
-
-
-def table(path):
-    with open(path, encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-@pytest.fixture(scope="module")
-def footage(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("footage")
-    write_video(folder / "a.mp4", 85)
-    write_video(folder / "day two/b@1.mp4", 45, numbers=range(500, 545))
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +36,7 @@ def searched(footage, tiny_model, run, tmp_path_factory):
     """A search whose threshold lets about half of the first question's moments through."""
     out = tmp_path_factory.mktemp("found")
     words = ["search", footage, "-q", CAR, "-q", ODD, "--model", tiny_model, "--out", out, "--keep-features"]
+    words += ["--every-moment", "--gap", 0]
     first = run(*words)
     scores = {
         (r["question"], r["recording"], float(r["time"])): float(r["score"])
@@ -66,7 +56,7 @@ def test_each_second_has_the_score_of_its_clip_asked_alone(searched, footage, en
             expected[f"'{ODD}", name, second] = engine.yes_probabilities(clip, [ODD])[0]
     assert searched.scores == pytest.approx(expected, abs=1e-5)
     assert len({round(score, 4) for score in expected.values()}) > 20
-    assert searched.first.stdout.count("set from this footage's scores") == 2
+    assert searched.first.stdout.count("the cut-off of 0.5") == 2
 
 
 def test_events_are_the_runs_of_hits_best_first(searched):
@@ -125,7 +115,7 @@ def test_the_page_shows_timelines_and_frames_on_a_phone(searched, chromium):
     assert (searched.out / link).is_file()
 
 
-def test_a_later_question_runs_no_encoder_and_leaves_no_old_video(
+def test_a_later_question_runs_no_encoder_and_only_its_own_old_videos_go(
     searched, footage, tiny_model, tmp_path, interrupt
 ):
     out = shutil.copytree(searched.out, tmp_path / "found")
@@ -133,6 +123,8 @@ def test_a_later_question_runs_no_encoder_and_leaves_no_old_video(
     encoded = interrupt(VisionEncoder, "forward")
     search(footage, "Is there one on the left?", tiny_model, out, keep_features=True)
     assert not encoded
+    assert len(list((out / "clips").iterdir())) == len(list((searched.out / "clips").iterdir())) + 1
+    search(footage, [CAR, ODD], tiny_model, out, threshold=0)
     assert list((out / "clips").iterdir()) == [mine]
     search(footage / "a.mp4", CAR, tiny_model, tmp_path / "other", every=5)
     assert encoded
@@ -142,7 +134,7 @@ def test_a_later_question_runs_no_encoder_and_leaves_no_old_video(
 def test_it_resumes_and_scores_only_what_is_new(searched, footage, engine, tmp_path, interrupt, monkeypatch):
     source = shutil.copytree(footage, tmp_path / "in")
     out = source / "found"
-    interrupt(search_folder.ScoreStore, "add", after=5)
+    interrupt(Store, "add", after=5)
     with pytest.raises(KeyboardInterrupt):
         search(source, CAR, engine, out)
     monkeypatch.undo()
@@ -161,7 +153,7 @@ def test_it_resumes_and_scores_only_what_is_new(searched, footage, engine, tmp_p
 def test_another_prompt_is_scored_afresh(searched, footage, tiny_model, tmp_path, engine, capsys):
     out = shutil.copytree(searched.out, tmp_path / "found")
     settings = {"frames": [0, 4], "system_prompt": "There is one."}
-    (finding,) = search(footage, CAR, tiny_model, out, settings=settings)
+    finding, _ = search(footage, [CAR, ODD], tiny_model, out, settings=settings)
     assert "no moment before 4 s" in capsys.readouterr().err
     assert [numbers(scene)[0] for scene in read_scenes(out / "moments.jsonl")] == [0, 10, 20, 30, 40, 500]
     (other,) = search(footage / "a.mp4", CAR, engine, out, clip_frames=5)
@@ -176,15 +168,18 @@ def test_images_are_searched_and_a_bad_one_is_named(engine, tmp_path):
     with pytest.raises(DriveLeoError, match=r"8\.png.*--skip-bad"):
         search(*arguments, cutting=Cutting(image_rate=2))
     (finding,) = search(*arguments, cutting=Cutting(image_rate=2), skip_bad=True, threshold=0, cut=True)
-    assert sorted((event.start, event.end) for event in finding.events) == [(0, 3), (6, 7)]
+    assert [row["time"] for row in table(tmp_path / "out/scores.csv")] == [
+        f"{t}.0" for t in (0, 1, 2, 3, 5, 6, 7)
+    ]
+    assert sorted((event.start, event.end) for event in finding.events) == [(0, 7)]
     assert "8.png" in (tmp_path / "out/skipped.txt").read_text()
-    late = next(row for row in table(tmp_path / "out/events.csv") if row["start"] == "6.0")
-    shown = {number_of(image) for _, image in video.iter_frames(tmp_path / "out" / late["video"])}
-    assert shown == {370, 444, 518}
+    (row,) = table(tmp_path / "out/events.csv")
+    shown = {number_of(image) for _, image in video.iter_frames(tmp_path / "out" / row["video"])}
+    assert shown == {74 * second for second in range(8)} - {296}
 
 
 def test_the_shortlist_has_as_many_other_moments_as_hits(searched, footage, engine, tmp_path):
-    out = shutil.copytree(searched.out, tmp_path / "found")
+    out = tmp_path
     ranked = sorted((v, f"{k[1]}@{k[2]:g}s") for k, v in searched.scores.items() if k[0] == CAR)
     search(footage, CAR, engine, out, threshold=ranked[-3][0])
     listed = {scene.id for scene in read_scenes(out / "shortlist.jsonl")}
@@ -193,25 +188,36 @@ def test_the_shortlist_has_as_many_other_moments_as_hits(searched, footage, engi
 
 
 def test_features_that_would_fill_the_disk_are_refused_early(
-    footage, tiny_model, tmp_path, monkeypatch, capsys
+    footage, tiny_model, tmp_path, monkeypatch, interrupt
 ):
-    monkeypatch.setattr(workflow, "disk_usage", lambda path: SimpleNamespace(free=100))
-    with pytest.raises(DriveLeoError, match="--keep-features"):
+    monkeypatch.setattr(archives.shutil, "disk_usage", lambda path: SimpleNamespace(free=100))
+    with pytest.raises(DriveLeoError, match="Keeping every moment"):
         search(footage, CAR, tiny_model, tmp_path, keep_features=True)
+    added = interrupt(Store, "add")
     search(footage, CAR, tiny_model, tmp_path)
-    assert "10 of 14 moments are scored" in capsys.readouterr().err
+    assert len(added) == 4
 
 
-def test_an_endpoint_is_asked_once_for_each_moment(footage, tmp_path, monkeypatch):
-    odds = [{"token": word, "logprob": math.log(p)} for word, p in (("The", 0.6), ("Yes", 0.3), ("no", 0.1))]
-    status, body = completion("The")
-    body["choices"][0]["logprobs"] = {"content": [odds[0] | {"top_logprobs": odds}]}
-    with mock_endpoint(monkeypatch, lambda request: (status, body)) as requests:
-        for _ in range(2):
-            (finding,) = search(footage, CAR, "openai:large", tmp_path)
-    assert len(requests) == 14
-    assert list(finding.scores) == pytest.approx([0.75] * 14)
-    assert not finding.found
+def test_an_endpoint_is_trusted_only_while_it_repeats_its_answers(footage, tmp_path, monkeypatch):
+    def reply(yes, request):
+        odds = [
+            {"token": word, "logprob": math.log(p)} for word, p in (("The", 0.6), ("Yes", yes), ("no", 0.1))
+        ]
+        status, body = completion("The")
+        body["choices"][0]["logprobs"] = {"content": [odds[0] | {"top_logprobs": odds}]}
+        return status, body
+
+    weights = [0.3]
+    with mock_endpoint(monkeypatch, lambda request: reply(weights[-1], request)) as requests:
+        for count in (14, 14 + 6):
+            (finding,) = search(footage, CAR, "openai:tuned", tmp_path)
+            assert (len(requests), list(finding.scores)) == (count, pytest.approx([0.75] * 14))
+        weights.append(0.025)
+        (finding,) = search(footage, CAR, "openai:tuned", tmp_path)
+        assert list(finding.scores) == pytest.approx([0.2] * 14)
+    with mock_endpoint(monkeypatch, partial(reply, 0.1)):
+        (finding,) = search(footage, CAR, "openai:tuned", tmp_path)
+    assert list(finding.scores) == pytest.approx([0.5] * 14)
 
 
 def test_it_has_every_option_that_prepare_video_has_for_footage():
@@ -227,35 +233,41 @@ def test_it_has_every_option_that_prepare_video_has_for_footage():
         ({"questions": [" "]}, "question is empty"),
         ({"threshold": 50}, "--threshold is 50"),
         ({"threshold": float("nan")}, "--threshold is nan"),
+        ({"gap": "2"}, "gap is '2'; give a number"),
+        ({"like": "in/0.png"}, "--like asks the index"),
         ({"gap": -1}, "--gap is -1"),
         ({"every": 0}, "--every is 0"),
         ({"clip_frames": 0}, "--clip-frames is 0"),
         ({"source": "absent"}, "does not exist"),
         ({"out": "."}, "holds the footage itself"),
-        ({"out": "taken"}, "events.csv, which no search wrote"),
+        ({"out": "taken"}, r"events.csv \(of unknown origin"),
         ({"out": "later"}, "upgrade drive-leo"),
     ],
 )
 def test_bad_arguments_are_refused_before_the_model_is_loaded(changes, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_image(tmp_path / "in/0.png")
-    for name, text in (("taken/events.csv", "mine"), ("later/search.json", '{"version": 2}')):
+    for name, text in (("taken/events.csv", "mine"), ("later/search.json", '{"version": 3}')):
         Path(name).parent.mkdir()
         Path(name).write_text(text)
     with pytest.raises(DriveLeoError, match=message):
         search(**{"source": "in", "questions": CAR, "model": "no-such-model", "out": "out"} | changes)
 
 
-def test_a_damaged_store_is_named(tmp_path):
-    (tmp_path / "scores.sqlite").write_text("not a database, " * 20)
-    with pytest.raises(DriveLeoError, match="delete it"), search_folder.opened_scores(tmp_path, {}):
-        pass
+def test_a_damaged_store_is_named(searched, footage, engine, tmp_path):
+    out = shutil.copytree(searched.out, tmp_path / "found")
+    (out / "scores.sqlite").write_text("not a database, " * 20)
+    with pytest.raises(DriveLeoError, match="delete it"):
+        search(footage, CAR, engine, out)
 
 
-def test_a_stored_search_of_version_1_opens_with_its_scores(tmp_path):
+def test_a_search_of_version_1_opens_and_keeps_its_scores_as_it_gains_an_index(index_model, tmp_path):
     out = shutil.copytree(FIXTURE, tmp_path / "copy") / "found"
-    record = search_folder.read_record(out)
-    with search_folder.opened_scores(out, record["model"]) as store:
-        kept = [store.get(store.key(scene.frames))[CAR] for scene in read_scenes(out / "moments.jsonl")]
-    assert kept == [float(row["score"]) for row in table(out / "scores.csv")]
-    assert len(kept) == record["moments"] == 3
+    scores = [float(row["score"]) for row in table(out / "scores.csv")]
+    assert len(scores) == 3
+    assert list(workflow.open_search(out).rank(CAR).scores) == scores
+    with pytest.raises(DriveLeoError, match="has no index"):
+        workflow.open_search(out).rank("a tram")
+    workflow.search(out.parent / "in", "a tram", out=out, index_model=index_model)
+    assert [float(row["score"]) for row in table(out / "scores.csv") if row["question"] == CAR] == scores
+    assert workflow.open_search(out).questions == [CAR, "a tram"]

@@ -1,0 +1,105 @@
+"""The index's image-text model: a vector for each view of a picture, and one for a phrase."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import NDArray
+from PIL import Image
+from torch.nn.functional import normalize
+
+from drive_leo.checkpoints import sources
+from drive_leo.checkpoints.assembly import weights_fingerprint
+from drive_leo.checkpoints.devices import choose_device, has_bf16, warn_if_emulated
+from drive_leo.errors import DriveLeoError
+from drive_leo.media.images import fitted_size
+from drive_leo.progress import notify
+from drive_leo.storage.digests import digest_of
+
+_VIEWS_VERSION = 1
+_KINDS = ("siglip", "clip")
+
+
+class Embedder:
+    """`batch` is how many pictures it takes at once, and `picture_side` the most pixels that it can use."""
+
+    def __init__(self, name: str, revision: str | None, device: str = "auto", dtype: str = "auto") -> None:
+        self.device, self._dtype = choose_device(device, dtype)
+        if dtype == "auto" and has_bf16(self.device):
+            self._dtype = torch.bfloat16
+        warn_if_emulated(self.device, self._dtype)
+        source = f"{name}@{revision}" if revision else name
+        name, revision = sources.located(source)
+        with sources.reading(source):
+            config = transformers.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+        if config.model_type not in _KINDS:
+            raise DriveLeoError(
+                f"--index-model {name} is of the kind {config.model_type}; give a CLIP, or a SigLIP of one "
+                "resolution. A model that answers goes in --model."
+            )
+        # The hub's cache keeps each file in a folder that is named for its commit.
+        file = sources.source_file(source, "config.json")
+        commit = file.parent.name if file and re.fullmatch("[0-9a-f]{40}", file.parent.name) else None
+        self._processor = sources.read_processor(source, config)
+        self._model = sources.read_model(transformers.AutoModel, source, torch.float32).eval()
+        self._origin = {"model": name, "revision": commit}
+        self._weights = weights_fingerprint(self._model.state_dict())
+        self._model.to(self.device).vision_model.to(self._dtype)
+        self._side, self._tokens = config.vision_config.image_size, config.text_config.max_position_embeddings
+        self.picture_side, self.batch = 4 * self._side, 2 if self.device.type == "cpu" else 32
+
+    def describe(self) -> dict[str, Any]:
+        return self._origin | {"identity": digest_of([self._weights, _VIEWS_VERSION])[:16], **self._shape}
+
+    @cached_property
+    def _shape(self) -> dict[str, int]:
+        config = self._model.config
+        return {"regions": 3, "width": getattr(config, "projection_dim", config.vision_config.hidden_size)}
+
+    def views(self, picture: Image.Image) -> list[Image.Image]:
+        """The whole picture and its halves, in which a small thing is twice as large."""
+        width, height = picture.size
+        across, down = (max(1, width // 2), height) if width >= height else (width, max(1, height // 2))
+        boxes = [(0, 0, width, height), (0, 0, across, down), (across % width, down % height, width, height)]
+        return [picture.crop(box).resize((self._side,) * 2, Image.Resampling.BILINEAR) for box in boxes]
+
+    @torch.inference_mode()
+    def embed_views(
+        self, views: Sequence[NDArray[np.uint8]], places: Sequence[int]
+    ) -> list[NDArray[np.float16]]:
+        """[regions, width] for each view. `places` say which of a picture's views each is."""
+        images = self._processor.image_processor
+        mean, deviation = (
+            torch.tensor(each, device=self.device) for each in (images.image_mean, images.image_std)
+        )
+        pixels = (torch.from_numpy(np.stack(views)).to(self.device) / 255 - mean) / deviation
+        with torch.autocast(self.device.type, self._dtype, enabled=self._dtype != torch.float32):
+            made = self._model.get_image_features(pixels.permute(0, 3, 1, 2).to(self._dtype)).pooler_output
+        return list(_finite(normalize(made.float(), dim=-1)).astype(np.float16)[:, None])
+
+    def embed_picture(self, picture: Image.Image) -> NDArray[np.float16]:
+        picture = picture.resize(fitted_size(picture.size, self.picture_side), Image.Resampling.BOX)
+        views = list(map(np.asarray, self.views(picture)))
+        return np.concatenate(self.embed_views(views, range(len(views))))
+
+    @torch.inference_mode()
+    def embed_phrases(self, phrases: Sequence[str]) -> NDArray[np.float32]:
+        """Padded to the full length, as SigLIP learnt them."""
+        tokenizer, options = self._processor.tokenizer, {"max_length": self._tokens, "truncation": True}
+        ids = tokenizer(list(phrases), padding="max_length", split_special_tokens=True, **options)[
+            "input_ids"
+        ]
+        if any(row[-1] != tokenizer.pad_token_id for row in ids):
+            notify(f"note: the index reads only a phrase's first {self._tokens} tokens.")
+        made = self._model.get_text_features(torch.tensor(ids, device=self.device)).pooler_output
+        return _finite(normalize(made, dim=-1))
+
+
+def _finite(vectors: torch.Tensor) -> NDArray[np.float32]:
+    if not vectors.isfinite().all():
+        raise DriveLeoError("The index model's output is not a number; check its weights, or --dtype.")
+    return vectors.cpu().numpy()

@@ -1,0 +1,1 @@
+"""What a search leaves for people and for other commands."""
