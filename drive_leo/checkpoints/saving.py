@@ -1,20 +1,16 @@
 """Saving a model with its processor, whole or as an adapter."""
 
 import os
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
 
 from drive_leo.checkpoints.assembly import weights_fingerprint
-from drive_leo.checkpoints.loading import LoadedModel, ModelSource, load_model, resolve_model
+from drive_leo.checkpoints.loading import LoadedModel
 from drive_leo.checkpoints.lora import carries_adapter
 from drive_leo.checkpoints.manifest import ADAPTER_NAME, MANIFEST_NAME, Manifest
 from drive_leo.checkpoints.sources import Weights
-from drive_leo.errors import DriveLeoError
 from drive_leo.spec import BASE_ENCODER, ModelSpec
 from drive_leo.storage.files import StrPath, write_json
 
@@ -68,40 +64,3 @@ def _portable(spec: ModelSpec) -> ModelSpec:
 
     encoders = tuple(each.model_copy(update={"source": anchored(each.source)}) for each in spec.encoders)
     return spec.model_copy(update={"base": anchored(spec.base), "encoders": encoders, "feature_cache": None})
-
-
-@contextmanager
-def staged(folder: Path) -> Iterator[Path]:
-    staging = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(staging, ignore_errors=True)
-    try:
-        yield staging
-        staging.replace(folder)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
-
-
-def new_folder(source: ModelSource, out: StrPath | None, suffix: str) -> Path:
-    """Where a run is written in another form: `out`, or else beside it, or here for one from the hub."""
-    run = source.hub_name.partition("/")[2] if source.hub_name else source.folder
-    folder = Path(out or f"{run}-{suffix}").expanduser().absolute()
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise DriveLeoError(f"{folder} is not empty; give a new folder with --out.")
-    return folder
-
-
-def merge(
-    run: StrPath, out: StrPath | None = None, *, bf16: bool = False, base: StrPath | None = None
-) -> Path:
-    """Fold a LoRA run into a plain checkpoint that needs nothing else; by default in `RUN-merged`."""
-    manifest = resolve_model(run).manifest
-    if manifest is None or manifest.lora is None:
-        raise DriveLeoError(f"{run} has no adapter to fold in; give the folder of a LoRA run.")
-    source = resolve_model(run, {"base": str(base)} if base else {})
-    folder = new_folder(source, out, "merged")
-    loaded = load_model(source)
-    if bf16:
-        loaded.model.to(torch.bfloat16)
-    with staged(folder) as staging:
-        save_model(loaded, staging)
-    return folder

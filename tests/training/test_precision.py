@@ -13,7 +13,7 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.model import cpu_linear
 from drive_leo.training.job import prepare_job
 from drive_leo.training.launch import train
-from drive_leo.training.loader import ShareLoader
+from drive_leo.training.objectives.supervised import Supervised
 from drive_leo.training.recipe import load_recipe
 from drive_leo.training.session import load_for_training
 from tests.training.helpers import logged, rewind
@@ -69,7 +69,7 @@ def test_in_bf16_frozen_layers_multiply_in_bf16_and_are_never_cast(settings, mon
     )  # Or the encoders would emulate it in fp32.
     job = prepare_job(load_recipe("lingoqa-small", settings))
     loaded = load_for_training(job, torch.bfloat16)
-    (batch,) = ShareLoader(job, job.plan, loaded.processor).share(job.plan[0]).batches
+    (batch,) = Supervised(job, loaded).read(job.plan[0]).batches
     with Casts() as seen:
         with torch.autocast("cpu", torch.bfloat16):
             loss = loaded.model(batch.row).loss

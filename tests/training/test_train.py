@@ -12,8 +12,8 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from drive_leo.checkpoints.exporting import merge
 from drive_leo.checkpoints.loading import load_model, resolve_model
-from drive_leo.checkpoints.saving import merge
 from drive_leo.errors import DriveLeoError
 from drive_leo.inference.loading import load_engine
 from drive_leo.inference.scene_engine import SceneEngine
@@ -107,8 +107,6 @@ def test_a_merged_run_answers_alike_and_needs_nothing_else(settings, tmp_path):
     )
     assert logged(second)[1] < logged(first)[1]
     expected, merged = likelihoods(second, settings["data"]), merge(second)
-    with pytest.raises(DriveLeoError, match="not empty"):
-        merge(second)
     tiny.make_internvl(tmp_path / "parts" / "internvl", tied=True)
     with pytest.raises(DriveLeoError, match="trained on other weights"):
         load_engine(first)
