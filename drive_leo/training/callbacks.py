@@ -43,7 +43,7 @@ class Schedule(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         recipe, step = self.trainer.job.recipe, state.global_step
         last = step == state.max_steps
-        stop = self.trainer.any_rank_signalled and not last
+        stop = bool(self.trainer.any_rank_signalled or self.trainer.objective.dead_end()) and not last
         control.should_log = last or step % recipe.logging_steps == 0
         control.should_evaluate = recipe.validates_at(step, state.max_steps) and not stop
         control.should_save = stop or step % recipe.save_steps == 0
@@ -78,7 +78,7 @@ class Best(TrainerCallback):
         trainer, recipe = self.trainer, self.trainer.job.recipe
         if recipe.keep_best is None:
             return
-        value, sign = metrics[f"eval_{recipe.keep_best}"], 1 if recipe.metric else -1
+        value, sign = metrics[f"eval_{recipe.keep_best}"], -1 if trainer.job.lowest_is_best else 1
         if state.best_metric is None or sign * value > sign * state.best_metric:
             state.best_global_step, state.best_metric = state.global_step, value
             with trainer.staging(then=trainer.folder.commit_best):
@@ -87,6 +87,15 @@ class Best(TrainerCallback):
             control.should_training_stop, control.should_save = True, False
             if state.is_world_process_zero:
                 notify(f"Stopping early: no better {recipe.keep_best} since step {state.best_global_step}.")
+
+
+def _rollouts(logs: dict[str, float]) -> str:
+    rewards = [f"{name[7:]} {value:.3f}" for name, value in logs.items() if name.startswith("reward/")]
+    return (
+        f"{', '.join(rewards) or 'no reward'}; no signal in {logs['no_signal']:.0%} of groups, "
+        f"entropy {logs['entropy']:.2f}, {logs['length']:.1f} tokens, {logs['cut_short']:.0%} cut short"
+        + (f", KL {logs['kl']:.2g}" if "kl" in logs else "")
+    )
 
 
 class Display(TrainerCallback):
@@ -102,7 +111,8 @@ class Display(TrainerCallback):
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **kwargs: Any) -> None:
         step = f"step {state.global_step}/{state.max_steps}"
         if "loss" in logs:
-            notify(f"{step}: loss {logs['loss']:.4f}, {logs['questions_per_second']:.3g} questions a second")
+            learnt = _rollouts(logs) if "no_signal" in logs else f"loss {logs['loss']:.4f}"
+            notify(f"{step}: {learnt}, {logs['questions_per_second']:.3g} questions a second")
         elif "eval_loss" in logs:
             others = [name for name in logs if name not in ("eval_loss", "eval_seconds")]
             scores = (f", {name[5:]} {logs[name]:.2f}" for name in others if name.startswith("eval_"))

@@ -87,7 +87,7 @@ def check_launch(job: TrainingJob, nproc: int) -> Roots:
     warn_if_emulated(device, dtype)
     config = job.source.config()
     unfreeze(skeleton(config), job.recipe)
-    return check_job(job, job.source.processor(config))
+    return check_job(job, job.fitted(job.source.processor(config)))
 
 
 def on_ranks(

@@ -29,10 +29,19 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 LOSS = "loss"
 """What `keep_best` takes besides a metric's name."""
+_GRPO_KEYS = ("rewards", "group_size", "temperature", "kl", "signal_patience")
+_GRPO_DEFAULTS = {"learning_rate": 1e-6, "schedule": "linear", "warmup_ratio": 0.0, "weight_decay": 0.0}
+"""TRL's, where they are not fine-tuning's."""
 
 
 def _is_off(value: Any) -> bool:
     return str(value).strip().lower() in ("", "none", "false")
+
+
+def _metric_name(text: str) -> str:
+    """A file's and a function's names keep their letters."""
+    name, colon, rest = text.strip().partition(":")
+    return text.strip() if ".py:" in text else name.lower().replace("-", "_") + colon + rest
 
 
 class DataSource(Strict):
@@ -60,6 +69,14 @@ class Recipe(Strict):
     data: Annotated[tuple[DataSource, ...], Field(min_length=1)]
     validation: str | None = None
     output: Annotated[str, Field(min_length=1)]
+
+    method: Annotated[Literal["sft", "grpo"], AnyCase] = "sft"
+    reasoning: bool = True
+    rewards: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    group_size: Annotated[int, Field(ge=2)] = 8
+    temperature: PositiveFloat = 1.0
+    kl: NonNegativeFloat = 0.0
+    signal_patience: PositiveInt = 50
 
     train: Annotated[tuple[str, ...], Field(min_length=1)] = ("bridge", "language")
     lora_rank: NonNegativeInt = 0
@@ -97,6 +114,28 @@ class Recipe(Strict):
     keep_checkpoints: PositiveInt = 2
     report_to: tuple[str, ...] = ()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _by_method(cls, values: Any) -> Any:
+        return _GRPO_DEFAULTS | values if str(values.get("method")).lower() == "grpo" else values
+
+    @field_validator("rewards", mode="before")
+    @classmethod
+    def _as_weights(cls, value: Any) -> Any:
+        """From `choice,format=0.2`, from a list of such, or from a mapping."""
+        if isinstance(value, Mapping):
+            pairs = list(value.items())
+        else:
+            named = value if isinstance(value, list | tuple) else str(value).split(",")
+            if not all(isinstance(each, str) for each in named) or callable(value):
+                raise ValueError("name each as text, such as choice, format=0.2 or mine.py:function")
+            parts = (each.partition("=") for each in named if not _is_off(each))
+            pairs = [(name, weight.strip() if equals else 1.0) for name, equals, weight in parts]
+        weights = {_metric_name(str(name)): weight for name, weight in pairs}
+        if len(weights) < len(pairs):
+            raise ValueError("a reward is named twice; name it once, with a weight")
+        return weights
+
     @field_validator("data", "train", mode="before")
     @classmethod
     def _as_list(cls, value: Any) -> Any:
@@ -122,7 +161,7 @@ class Recipe(Strict):
     @field_validator("keep_best")
     @classmethod
     def _as_metric(cls, name: str | None) -> str | None:
-        return name and name.strip().lower().replace("-", "_").removeprefix("eval_")
+        return name and (_metric_name(name) if ".py:" in name else _metric_name(name).removeprefix("eval_"))
 
     @field_validator("model", "validation", "output", "deepspeed", "judge", mode="before")
     @classmethod
@@ -154,8 +193,28 @@ class Recipe(Strict):
             raise ValueError("keep_best chooses on a validation file; give one as validation=FILE")
         if self.patience and not self.keep_best:
             raise ValueError("patience counts validations that bring no new best; add keep_best=loss")
-        if self.judge and not self.metric:
+        if self.judge and not (self.metric or self.rewards):
             raise ValueError("judge scores answers for keep_best; set keep_best=lingo_judge, or remove judge")
+        return self
+
+    @model_validator(mode="after")
+    def _suit_the_method(self) -> Self:
+        if self.method == "sft":
+            for key in _GRPO_KEYS:
+                if getattr(self, key) != Recipe.model_fields[key].get_default(call_default_factory=True):
+                    other = ", or set model.temperature for the answers" * (key == "temperature")
+                    raise ValueError(f"{key} is for reinforcement learning; add method=grpo{other}")
+        elif not any(self.rewards.values()):
+            raise ValueError("method=grpo needs a reward; give one, such as rewards=choice")
+        elif self.lora_dropout:
+            raise ValueError(
+                "with lora_dropout, GRPO would train another model than it draws from; set lora_dropout=0"
+            )
+        elif self.turns != "independent":
+            raise ValueError(
+                f"turns={self.turns} makes conversations up from references, which GRPO does not learn; "
+                "set turns=independent"
+            )
         return self
 
     @property

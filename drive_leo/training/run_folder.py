@@ -33,6 +33,7 @@ class RunFolder:
         self.staging = self.path / ".saving"
         self.best = self.path / "best"
         self._earlier_best = self.path / ".earlier-best"
+        self._reward_failed = self.path / ".reward-failed"
 
     @property
     def finished(self) -> bool:
@@ -91,6 +92,15 @@ class RunFolder:
             finally:
                 self.clear_staging()
 
+    @contextmanager
+    def rewarding(self) -> Iterator[None]:
+        """A reward that has stopped the run may be mended, and the run goes on with it."""
+        try:
+            yield
+        except DriveLeoError:
+            self._reward_failed.touch()
+            raise
+
     def record(self) -> dict[str, Any]:
         """In today's form. A setting that is newer than the run had its default.
 
@@ -103,15 +113,19 @@ class RunFolder:
         check_version(record.get("version"), RUN_FORMAT_VERSION, path)
         recipe, model = (each.model_construct().model_dump(mode="json") for each in (Recipe, ModelSpec))
         identity = recipe | {f"model.{key}": value for key, value in model.items()}
+        # Version 1 knew frames by their names and sizes alone.
+        unknown = ["data_frames", "validation_frames"] * (record["version"] == 1)
         return record | {
             "recipe": recipe | record["recipe"],
             "identity": identity | record["identity"],
-            # Version 1 knew frames by their names and sizes alone.
-            "unknown": ("data_frames", "validation_frames") if record["version"] == 1 else (),
+            "unknown": unknown + ["functions"] * self._reward_failed.exists(),
         }
 
     def write_record(self, record: Mapping[str, Any]) -> None:
         write_json(self.path / RECORD_NAME, {"version": RUN_FORMAT_VERSION, **record})
+        if self._reward_failed.exists():
+            notify("note: a reward stopped this run, so it goes on with the rewards' files as they now are.")
+            self._reward_failed.unlink()
 
     def clear_staging(self) -> None:
         shutil.rmtree(self.staging, ignore_errors=True)
@@ -178,6 +192,8 @@ def _change(key: str, before: Any, now: Any) -> str:
     if key == "precision":
         names = {str(dtype): name for name, dtype in DTYPES.items()}
         return f"dtype changed from {names.get(before, before)} to {names[now]}"
+    if key == "functions":
+        return "the Python file of a reward or of keep_best changed"
     if key == "deepspeed":
         return "the deepspeed settings changed"
     return f"{'the number of ranks (--nproc)' if key == 'ranks' else key} changed from {before!r} to {now!r}"

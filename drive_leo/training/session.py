@@ -10,6 +10,7 @@ from accelerate.utils import gather_object
 from drive_leo.checkpoints.devices import choose_device
 from drive_leo.checkpoints.loading import LoadedModel, load_model
 from drive_leo.checkpoints.manifest import read_manifest
+from drive_leo.errors import DriveLeoError
 from drive_leo.launch.signals import Stopped
 from drive_leo.progress import notify
 from drive_leo.storage.files import writing_to
@@ -31,7 +32,7 @@ def load_for_training(job: TrainingJob, dtype: torch.dtype) -> LoadedModel:
     stays_frozen = bool(job.recipe.lora_rank) or "language" not in job.recipe.train
     with loading_whole():
         loaded = load_model(job.source, dtype, carry=stays_frozen and all(each.origin for each in begun))
-    model = loaded.model
+    model, loaded.processor = loaded.model, job.fitted(loaded.processor)
     torch.manual_seed(job.recipe.seed)
     loaded.lora = unfreeze(model, job.recipe)
     if next(model.bridge.parameters()).requires_grad:
@@ -88,11 +89,19 @@ def _train(trainer: SceneTrainer) -> None:
     with schedule.catching_signals():
         trainer.train_from(checkpoint)
         step, history = trainer.state.global_step, trainer.state.log_history
+        dead_end = trainer.objective.dead_end()
         if step < len(job.plan) and not best.out_of_patience:
+            if dead_end:
+                raise DriveLeoError(
+                    f"{dead_end} The model so far is in {folder.path / f'checkpoint-{step}'}; to go on "
+                    "all the same, raise signal_patience."
+                )
             raise Stopped(
                 f"Stopped by a signal, after saving checkpoint-{step} in {folder.path}; "
                 "run the same command to go on."
             )
+        if dead_end and first:
+            notify(f"note: {dead_end}")
         with trainer.staging(then=folder.commit_model) as staging:
             if first:
                 plot_losses(history, staging / "loss.png")

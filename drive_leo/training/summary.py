@@ -15,19 +15,45 @@ from drive_leo.training.run_folder import RunFolder
 
 History = Sequence[Mapping[str, Any]]
 _CURVES = {"loss": "training", "eval_loss": "validation"}
+_ROLLOUT_PANELS = {
+    "no_signal": "share of groups with no signal",
+    "entropy": "entropy, nats a token",
+    "length": "tokens a completion",
+    "cut_short": "share of completions cut short",
+    "kl": "KL from the start",
+}
+
+
+def _panels(history: History) -> dict[str, Mapping[str, str]]:
+    """Each panel's title, with its curves' keys and names."""
+    keys = list(dict.fromkeys(key for entry in history for key in entry))
+    if "no_signal" not in keys:
+        return {"loss per answer token": _CURVES}
+    titles = {key: f"reward: {key[7:]}" for key in keys if key.startswith("reward/")} | _ROLLOUT_PANELS
+    titles |= {
+        key: f"validation {key[5:]}" for key in keys if key.startswith("eval_") and key != "eval_seconds"
+    }
+    return {title: {key: title} for key, title in titles.items() if key in keys}
 
 
 def plot_losses(history: History, path: Path) -> None:
-    figure = Figure(figsize=(7, 3.8), layout="constrained")
-    axes = figure.subplots()
-    for key, label in _CURVES.items():
-        if points := [(entry["step"], entry[key]) for entry in history if key in entry]:
-            axes.plot(*zip(*points, strict=True), label=label, marker="o" if len(points) < 40 else None, ms=4)
-    axes.set(xlabel="step", ylabel="loss per answer token", ylim=(0, None))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
-    axes.legend(frameon=False)
+    panels = _panels(history)
+    columns = min(len(panels), 3)
+    rows = -(-len(panels) // columns)
+    figure = Figure(figsize=(7, 3.8) if columns == 1 else (11, 2.8 * rows), layout="constrained")
+    for place, (title, curves) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(rows, columns, place)
+        for key, label in curves.items():
+            if points := [(entry["step"], entry[key]) for entry in history if key in entry]:
+                marker = "o" if len(points) < 40 else None
+                axes.plot(*zip(*points, strict=True), label=label, marker=marker, ms=4, clip_on=False)
+        axes.set_title(title, loc="left", size=11, parse_math=False)
+        axes.set(xlabel="step", ylim=(0, 1) if title.startswith("share") else (min(0, axes.dataLim.y0), None))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+        if len(curves) > 1:
+            axes.legend(frameon=False)
     figure.savefig(path, dpi=130)
 
 
@@ -51,13 +77,23 @@ def write_model_card(job: TrainingJob, loaded: LoadedModel, history: History, pa
         "Steps": f"{steps:,} of {recipe.batch_size} questions, at a rate of {recipe.learning_rate:g}",
         "Prompt": f"frames {spec.frames}, {spec.tiling} tiling, {recipe.turns} turns",
     }
+    if recipe.method == "grpo":
+        facts["Method"] = (
+            f"GRPO, in groups of {recipe.group_size}, at a temperature of {recipe.temperature:g}"
+        )
+        for name, weight in recipe.rewards.items():
+            marks = [entry[f"reward/{name}"] for entry in history if f"reward/{name}" in entry]
+            course = f", from {marks[0]:.3f} to {marks[-1]:.3f}" if marks else ""
+            facts[f"Reward {_code(name)}"] = f"weight {weight:g}{course}"
     for key, label in _CURVES.items():
         if losses := [entry[key] for entry in history if key in entry]:
             facts[f"Last {label} loss"] = f"{losses[-1]:.4f}"
     if steps < len(job.plan):
         facts["Stopped early"] = f"of {len(job.plan):,} steps, with a patience of {recipe.patience}"
     if best := RunFolder(recipe.output).best_so_far():
-        facts[f"Best validation {recipe.keep_best}"] = f"{best[1]:.4f}, at step {best[0]:,}, kept in `best/`"
+        facts[f"Best validation {_code(str(recipe.keep_best))}"] = (
+            f"{best[1]:.4f}, at step {best[0]:,}, kept in `best/`"
+        )
     rows = "\n".join(f"| {name} | {value} |" for name, value in facts.items())
     write_text(
         path,

@@ -21,10 +21,13 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.storage.files import read_json, write_json
 from drive_leo.training.failures import saving, stop_together, within_memory
 from drive_leo.training.job import TrainingJob
-from drive_leo.training.loader import MicroBatch, Share, ShareLoader
+from drive_leo.training.loader import StepLoader
+from drive_leo.training.objectives.grpo import Grpo
+from drive_leo.training.objectives.objective import Objective, Share
+from drive_leo.training.objectives.supervised import Supervised
 from drive_leo.training.planning.plan import StepPlan
 from drive_leo.training.run_folder import STATE_NAME, RunFolder
-from drive_leo.training.validation import answer_scenes, score_answers
+from drive_leo.training.validation import answer_scenes, validation_score
 from drive_leo.training.zero import set_master_weights, shard_weights, whole
 
 _UNLOGGED_NAME = "unlogged_losses.json"
@@ -67,6 +70,9 @@ class SceneTrainer(Trainer):
         super().__init__(model=loaded.model, args=arguments)
         self.remove_callback(PrinterCallback)
         self.job, self.loaded = job, loaded
+        self.objective: Objective = (
+            Grpo(job, loaded, arguments.device) if job.recipe.method == "grpo" else Supervised(job, loaded)
+        )
         self.folder = RunFolder(job.recipe.output)
         self.unlogged_losses: list[float] = []
         self.signalled = self.any_rank_signalled = False
@@ -74,10 +80,10 @@ class SceneTrainer(Trainer):
         self._dtype = torch.bfloat16 if arguments.bf16 else torch.float32
         self._questions, self._clock = 0, time.monotonic()
 
-    def get_train_dataloader(self) -> ShareLoader:
-        return ShareLoader(self.job, self.job.plan, self.loaded.processor)
+    def get_train_dataloader(self) -> StepLoader:
+        return StepLoader(self.job.plan, self.objective.read)
 
-    def get_resumed_dataloader(self, dataloader: ShareLoader, num_batches: int) -> ShareLoader:
+    def get_resumed_dataloader(self, dataloader: StepLoader, num_batches: int) -> StepLoader:
         # A resumed run's patience may be spent before its first step.
         return replace(
             dataloader, start=len(dataloader) if self.control.should_training_stop else num_batches
@@ -104,10 +110,6 @@ class SceneTrainer(Trainer):
             fused=True if self.job.deepspeed is None or self.job.offloads_optimizer else None,
         )
         return self.optimizer
-
-    def _token_losses(self, model: Any, batch: MicroBatch) -> Tensor:
-        losses: Tensor = model(batch.row.to(self.args.device)).token_losses
-        return losses[: len(batch.scenes)]
 
     def _confer(self, share: Share, losses: list[Tensor]) -> float:
         """The step's loss, summed over all ranks. This is where they learn of any fault or signal."""
@@ -138,9 +140,14 @@ class SceneTrainer(Trainer):
             f"at once (scene {(largest.scenes or ['none'])[0]!r})"
         )
 
-    def training_step(self, model: Any, inputs: dict[str, Share], num_items_in_batch: Any = None) -> Tensor:
+    def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
         """Backpropagate the mean loss over the whole step's answer tokens, a micro-batch at a time."""
-        share = inputs["share"]
+        with self.objective.share(inputs["read"], self.state.global_step + 1) as share:
+            self._backpropagate(model, share)
+        self._questions += share.questions
+        return torch.full((), self.unlogged_losses[-1], device=self.args.device)
+
+    def _backpropagate(self, model: Any, share: Share) -> None:
         model.train()
         torch.manual_seed(hash((self.args.seed, self.state.global_step, self.args.process_index)) % 2**63)
         losses = []
@@ -150,14 +157,12 @@ class SceneTrainer(Trainer):
                 # DeepSpeed takes its optimizer step inside the backward pass that this marks.
                 self.accelerator.sync_gradients = last
                 with nullcontext() if last or self.is_deepspeed_enabled else self.accelerator.no_sync(model):
-                    part = self._token_losses(model, batch)
+                    part = self.objective.token_losses(model, batch)
                     losses.append(part.detach())
                     if last:
                         self.unlogged_losses.append(self._confer(share, losses) / share.labels)
                     # Gradients are averaged over ranks, and these parts must add up.
                     self.accelerator.backward(part.sum() / share.labels * self.args.world_size)
-        self._questions += share.questions
-        return torch.full((), self.unlogged_losses[-1], device=self.args.device)
 
     def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> float:
         """A finite loss can have a gradient that is not. DeepSpeed would skip the step without a word."""
@@ -174,6 +179,7 @@ class SceneTrainer(Trainer):
         if "loss" in logs:
             # The Trainer's own mean starts afresh on resuming, and would differ from an unbroken run's.
             logs["loss"] = sum(self.unlogged_losses) / len(self.unlogged_losses)
+            logs |= self.objective.logs()
             logs["seconds"] = time.monotonic() - self._clock
             logs["questions_per_second"] = self._questions / logs["seconds"]
             self.unlogged_losses, self._questions, self._clock = [], 0, time.monotonic()
@@ -185,12 +191,13 @@ class SceneTrainer(Trainer):
         if self.job.validation_plan is None:
             return {}
         self.model_wrapped.eval()
+        supervised = Supervised(self.job, self.loaded)
         loss, labels, began = 0.0, 0, time.monotonic()
-        for item in ShareLoader(self.job, self.job.validation_plan, self.loaded.processor):
-            share = item["share"]
+        for item in StepLoader(self.job.validation_plan, supervised.read):
+            share = item["read"]
             with self._running(share):
                 loss += self._confer(
-                    share, [self._token_losses(self.model_wrapped, batch) for batch in share.batches]
+                    share, [supervised.token_losses(self.model_wrapped, batch) for batch in share.batches]
                 )
             labels += share.labels
         metrics = {"eval_loss": loss / labels}
@@ -212,11 +219,11 @@ class SceneTrainer(Trainer):
             if self.job.shards_weights
             else nullcontext() as saved
         ):
-            answers = answer_scenes(saved or self.loaded, scenes, self.args.device, self._dtype)
+            answers = answer_scenes(self.loaded, saved, scenes, self.args.device, self._dtype)
         shares = gather_object([answers])
         main = self.is_world_process_zero()
         everyones = {key: answer for share in shares for key, answer in share.items()}
-        value = score_answers(self.job, everyones, str(self.args.device)) if main else None
+        value = validation_score(self.job, everyones, str(self.args.device)) if main else None
         return float(broadcast_object_list([value])[0])
 
     @contextmanager
@@ -252,6 +259,7 @@ class SceneTrainer(Trainer):
             self._save_optimizer_and_scheduler(str(staging))
             if self.is_world_process_zero():
                 write_json(staging / _UNLOGGED_NAME, self.unlogged_losses)
+                self.objective.save(staging)
         self.seconds_to_save = time.monotonic() - began
 
     def _prepare_for_training(self, max_steps: int, train_dataloader: Any, checkpoint: str | None) -> Any:
@@ -272,4 +280,5 @@ class SceneTrainer(Trainer):
 
     def train_from(self, checkpoint: Path | None) -> None:
         self.unlogged_losses = read_json(checkpoint / _UNLOGGED_NAME) if checkpoint else []
+        self.objective.start(checkpoint)
         self.train(resume_from_checkpoint=checkpoint and str(checkpoint))

@@ -11,16 +11,19 @@ import torch
 from drive_leo.checkpoints.devices import dtype_name
 from drive_leo.checkpoints.loading import LoadedModel
 from drive_leo.data_prep.common.overlap import frame_identities
-from drive_leo.errors import DriveLeoError, did_you_mean
+from drive_leo.errors import DriveLeoError, alike, did_you_mean
 from drive_leo.evaluation.answers.references import scene_references
-from drive_leo.evaluation.metrics.registry import JUDGED, METRICS, Marker
-from drive_leo.inference.interface import Engine, Exchange, Query, overlapped
+from drive_leo.evaluation.marking import score_answers
+from drive_leo.evaluation.metrics.registry import METRICS, find_metric
+from drive_leo.inference.interface import Decoding, Engine, Exchange, Query, overlapped
 from drive_leo.inference.loading import load_engine
 from drive_leo.inference.scene_engine import SceneEngine
-from drive_leo.predictions import Key, Prediction, key_of
+from drive_leo.predictions import Key, key_of
 from drive_leo.progress import notify
+from drive_leo.prompts.processor import Processor
 from drive_leo.scenes import Scene
 from drive_leo.training.job import TrainingJob
+from drive_leo.training.objectives.rewards import reward_metrics
 from drive_leo.training.planning.dealing import naming
 from drive_leo.training.recipe import LOSS
 from drive_leo.training.zero import loading_whole
@@ -52,57 +55,55 @@ def note_shared_frames(job: TrainingJob) -> int:
 
 
 def check_metric(job: TrainingJob) -> None:
-    """Score one answer now, so that a metric or judge that cannot be had costs no training."""
+    """Score an answer now, so that a metric or judge that cannot be had costs no training."""
     recipe = job.recipe
-    if recipe.metric is None:
-        return
-    if recipe.metric not in METRICS:
-        known = [LOSS, *METRICS]
-        raise DriveLeoError(
-            f"keep_best={recipe.metric} is not one of {', '.join(known)}{did_you_mean(recipe.metric, known)}"
-        )
-    if recipe.judge and recipe.metric not in JUDGED:
-        raise DriveLeoError(f"keep_best={recipe.metric} uses no judge; remove judge.")
-    first = scene_references(job.validation_scenes)[0]
-    score_answers(job, {first.key: first.answers[0]}, "cpu")
+    if recipe.metric and recipe.metric not in METRICS and alike(recipe.metric, [LOSS, *METRICS]) == LOSS:
+        raise DriveLeoError(f"keep_best={recipe.metric} is not a metric{did_you_mean(recipe.metric, [LOSS])}")
+    metrics = [*reward_metrics(recipe).values(), *map(find_metric, filter(None, [recipe.metric]))]
+    if recipe.judge and not any(metric.judged for metric in metrics):
+        raise DriveLeoError(f"{metrics[0].name} uses no judge; remove judge.")
+    if recipe.metric:
+        items = scene_references(job.validation_scenes)[: 1 if metrics[-1].judged else None]
+        validation_score(job, {item.key: item.answers[0] for item in items if item.answers}, "cpu")
 
 
-def score_answers(job: TrainingJob, answers: Mapping[Key, str], device: str) -> float:
+def validation_score(job: TrainingJob, answers: Mapping[Key, str], device: str) -> float:
     """What `score` would give for the metric of `keep_best`."""
-    metric, items = str(job.recipe.metric), scene_references(job.validation_scenes)
-    rows = [Prediction(*item.key, answers[item.key]) if item.key in answers else None for item in items]
-    marker = Marker(items, [rows])
-    marker.mark([metric], job.recipe.judge, device)
-    value = None if metric in marker.unavailable else marker.marks[0].measures[metric].value
-    if value is None:
-        reason = marker.unavailable.get(metric, "It has no question that this metric scores.")
-        raise DriveLeoError(f"{job.recipe.validation} cannot be scored by keep_best={metric}: {reason}")
-    return value
+    recipe, items = job.recipe, [each for each in scene_references(job.validation_scenes) if each.answers]
+    try:
+        return score_answers(find_metric(str(recipe.metric)), items, answers, recipe.judge, device)
+    except DriveLeoError as error:
+        raise DriveLeoError(
+            f"{recipe.validation} cannot be scored by keep_best={recipe.metric}: {error}"
+        ) from None
 
 
 def answer_scenes(
-    model: LoadedModel | Path, scenes: Sequence[Scene], device: torch.device, dtype: torch.dtype
+    loaded: LoadedModel, saved: Path | None, scenes: Sequence[Scene], device: torch.device, dtype: torch.dtype
 ) -> dict[Key, str]:
     """What `predict` would answer, from the model in training or from a folder that it was just saved in."""
     engine: Engine
-    if isinstance(model, Path):
+    if saved:
         with loading_whole():
-            engine = load_engine(model, device=str(device), dtype=dtype_name(dtype), warn_untrained=False)
+            engine = load_engine(saved, device=str(device), dtype=dtype_name(dtype), warn_untrained=False)
     else:
-        engine = SceneEngine(model, "the model in training")
-    by_scene = list(overlapped(engine, partial(_answer_scene, engine), scenes))
+        engine = SceneEngine(loaded, "the model in training")
+    by_scene = list(overlapped(engine, partial(_answer_scene, engine, loaded.processor), scenes))
     del engine
     gc.collect()  # Its caches must be gone before the next step.
     return {key: answer for answers in by_scene for key, answer in answers.items()}
 
 
-def _answer_scene(engine: Engine, scene: Scene) -> dict[Key, str]:
+def _answer_scene(engine: Engine, processor: Processor, scene: Scene) -> dict[Key, str]:
     """A follow-up comes after the model's own answers, so questions are asked a generation at a time."""
     turns: dict[str | None, tuple[Exchange, ...]] = {None: ()}
+    written = {}
     with naming(scene):
-        encoded = engine.encode(scene.frames)
+        encoded, anchor = engine.encode(scene), processor.plan(scene).anchor
         while wave := [each for each in scene.questions if each.id not in turns and each.parent in turns]:
-            answers = engine.answer(encoded, [Query(each.question, turns[each.parent]) for each in wave])
+            queries = [Query(each.question, turns[each.parent]) for each in wave]
+            answers = engine.answer(encoded, queries, Decoding(seed=processor.spec.seed))
             for question, answer in zip(wave, answers, strict=True):
                 turns[question.id] = (*turns[question.parent], (question.question, answer.text))
-    return {key_of(scene.id, question.id): turns[question.id][-1][1] for question in scene.questions}
+                written[key_of(scene.id, question.id)] = processor.in_pixels(anchor, answer.written)
+    return written

@@ -1,6 +1,7 @@
 import pytest
 
 from drive_leo.training.launch import train
+from tests.training import rewards
 
 
 @pytest.fixture(scope="session")
@@ -36,3 +37,12 @@ def faint_run(settings, tmp_path_factory):
     """A LoRA run whose updates are mostly too small for bf16 weights to show."""
     faint = {"learning_rate": 1e-5, "max_steps": 2, "validation": None}
     return train("lingoqa-small", settings | faint | {"output": tmp_path_factory.mktemp("faint") / "run"})
+
+
+@pytest.fixture(scope="session")
+def grpo_settings(tiny_model, tiny_scenes):
+    """Four steps of four questions, for `grpo-small`."""
+    model = {"model": tiny_model, "model.frames": 1, "model.max_tiles": 1, "model.max_new_tokens": 3}
+    steps = {"batch_size": 4, "max_steps": 4, "logging_steps": 2, "save_steps": 1, "keep_checkpoints": 4}
+    method = {"rewards": f"{rewards.__file__}:Varied", "group_size": 4, "kl": 0.1, "learning_rate": 0.01}
+    return model | steps | method | {"data": tiny_scenes, "device": "cpu"}

@@ -71,7 +71,7 @@ class Pair:
 
 
 @pytest.fixture(scope="module")
-def pair(settings, faint_run, tmp_path_factory):
+def pair(settings, grpo_settings, faint_run, tmp_path_factory):
     pair = Pair(tmp_path_factory.mktemp("pair"), settings)
     zero2 = UNEVEN | {"deepspeed": "zero2", "save_steps": 100, "eval_steps": 3}
     stopping = command(settings | zero2 | {"output": pair.folder / "stopped"}, "--nproc", "2")
@@ -101,6 +101,11 @@ def pair(settings, faint_run, tmp_path_factory):
             f"after-{name}", still | {"model": faint_run, "lora_rank": 0, "dtype": "bf16", "deepspeed": name}
         )
     pair.add("unreadable", zero2 | {"data": damaged})
+    for name in ("zero1", "zero2"):
+        # One step holds two questions, and without a KL term a rank may have nothing to learn.
+        grpo = grpo_settings | {"turns": "independent", "validation": None, "deepspeed": name, "max_steps": 5}
+        grpo |= {"kl": 0.1, "lora_rank": 0, "learning_rate": 0.003} if name == "zero2" else {"kl": 0}
+        pair.add(f"grpo-{name}", grpo | UNEVEN, "grpo-small", again_from=3)
     pair.run()
     return pair
 
@@ -143,6 +148,16 @@ def test_in_bf16_the_masters_hold_an_earlier_stages_updates_and_positions_stay_e
     update = after[key] - before[key]
     assert (found["masters"][key] - before[key].bfloat16() - update).norm() < 0.02 * update.norm()
     assert found["buffers"] == {str(torch.float32)}
+
+
+@needs_deepspeed
+@on_the_pair
+@pytest.mark.parametrize("name", ["grpo-zero1", "grpo-zero2"])
+def test_grpo_on_ranks_resumes_and_matches_one_process(pair, name):
+    assert logged(pair.folder / name) == pytest.approx(pair.found[0][name]["losses"], abs=1e-6)
+    alone = pair.in_one_process(name)
+    for key in ("loss", "reward", "grad_norm", "no_signal", "entropy", "kl"):
+        assert logged(pair.folder / name, key) == pytest.approx(logged(alone, key), abs=5e-4), key
 
 
 @needs_deepspeed

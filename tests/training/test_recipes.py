@@ -12,7 +12,7 @@ from drive_leo.training.zero import deepspeed_config
 
 @pytest.mark.parametrize("name", shipped_names("recipes"))
 def test_a_shipped_recipe_survives_being_written_out(name, tmp_path):
-    recipe = load_recipe(name, ["data=a.jsonl", "model.frames=[0,4]"])
+    recipe = load_recipe(name, ["data=a.jsonl", "model.frames=[0,4]", *["rewards=l2=0.5"] * ("grpo" in name)])
     (tmp_path / "recipe.yaml").write_text(recipe.as_yaml())
     assert load_recipe(tmp_path / "recipe.yaml") == recipe
 

@@ -10,8 +10,8 @@ from functools import cached_property
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.prompts.processor import Processor, RootPlan
-from drive_leo.prompts.trees import Turn
-from drive_leo.scenes import Scene
+from drive_leo.prompts.trees import Root, Turn
+from drive_leo.scenes import Question, Scene
 from drive_leo.spec import NO_PARENT
 from drive_leo.training.planning.plan import Group, Step
 
@@ -65,6 +65,11 @@ class TrainingSequence:
     def labels(self) -> int:
         return sum(len(self.known[question].answer) for question in self.scored)
 
+    def read(self, processor: Processor) -> Root:
+        """With its frames' pixels."""
+        with naming(self.scene):
+            return processor.root(self.root)
+
     def halves(self) -> list["TrainingSequence"]:
         middle = len(self.scored) // 2
         return [replace(self, scored=part) for part in (self.scored[:middle], self.scored[middle:])]
@@ -72,6 +77,14 @@ class TrainingSequence:
 
 Hand = list[list[TrainingSequence]]
 """A rank's micro-batches."""
+
+
+def reference_answer(question: Question, epoch: int) -> str:
+    """Several references take turns."""
+    answers = [answer for answer in question.answers if answer.strip()]
+    if not answers:
+        raise DriveLeoError(f"question {question.id!r} has no answer to learn; add one or remove it.")
+    return answers[epoch % len(answers)]
 
 
 def tokenise(group: Group, processor: Processor) -> TrainingSequence:
@@ -87,22 +100,21 @@ def tokenise(group: Group, processor: Processor) -> TrainingSequence:
         if index in needed:
             needed.add(parent_of(index))
     with naming(scene):
-        root = processor.plan(scene.frames)
+        root = processor.plan(scene)
         known: dict[int, Turn] = {}
         path_tokens = {NO_PARENT: 0}
         for index in sorted(needed - {NO_PARENT}):
             question = scene.questions[index]
-            answers = [answer for answer in question.answers if answer.strip()]
-            if not answers:
-                raise DriveLeoError(f"question {question.id!r} has no answer to learn; add one or remove it.")
-            answer = answers[group.epoch % len(answers)]
-            turn = processor.turn(root.anchor, question.question, answer, parent_of(index))
+            answer = reference_answer(question, group.epoch)
+            turn = processor.turn(
+                root.anchor, question.question, answer, parent_of(index), question.reasoning
+            )
             if (
                 index in group.drawn
                 and len(root.ids) + path_tokens[turn.parent] + len(turn) > processor.spec.context
             ):
                 # A made-up conversation that has filled the context starts again from the root.
-                turn = processor.turn(root.anchor, question.question, answer)
+                turn = processor.turn(root.anchor, question.question, answer, reasoning=question.reasoning)
             prompt = path_tokens[turn.parent] + len(turn.question)
             processor.check_fit(len(root.ids), prompt, len(turn.answer), question.question)
             known[index], path_tokens[index] = turn, prompt + len(turn.answer)
@@ -120,9 +132,13 @@ def _within(sequence: TrainingSequence, budget: int) -> list[TrainingSequence]:
 
 
 def deal(step: Step, processor: Processor, ranks: int, budget: int) -> list[Hand]:
-    """Each rank's micro-batches. All get as many, some empty, since ZeRO needs the ranks to keep step."""
-    sequences = [part for group in step for part in _within(tokenise(group, processor), budget)]
-    while len(sequences) < ranks:
+    return share_out([tokenise(group, processor) for group in step], ranks, budget)
+
+
+def share_out(whole: Sequence[TrainingSequence], ranks: int, budget: int) -> list[Hand]:
+    """All ranks get as many micro-batches, some empty, since ZeRO needs them to keep step."""
+    sequences = [part for sequence in whole for part in _within(sequence, budget)]
+    while 0 < len(sequences) < ranks:
         fullest = max(range(len(sequences)), key=lambda index: len(sequences[index].scored))
         if len(sequences[fullest].scored) == 1:
             break

@@ -78,7 +78,7 @@ def dry_run(
         config = build_config(job.source.spec, shipped_config)
         processor = processor_for(job.source.spec, config, EstimatedChat())
         notify(f"note: {error} Planning from the shipped shapes, with text at four characters a token.")
-    model = skeleton(config)
+    model, processor = skeleton(config), job.fitted(processor)
     unfreeze(model, job.recipe)
     roots = check_job(job, processor)
     heaviest = heaviest_steps(job, processor, roots) if job.plan.questions > SAMPLE else None
@@ -89,6 +89,7 @@ def dry_run(
     pictures = Pictures.of(roots.values(), processor)
     plan = {
         "model": job.recipe.model,
+        "method": job.recipe.method,
         "device": device,
         "ranks": ranks,
         "dtype": "bf16" if size == 2 else "fp32",
@@ -173,6 +174,12 @@ def format_dry_run(plan: dict[str, Any]) -> str:
             f"{rate}, without saves or validation"
         ],
     }
+    if plan["method"] == "grpo":
+        rows["tokens"][0] = (
+            f"at most {about}{plan['tokens']:,}, of which {plan['answer_tokens']:,} are completions, "
+            "if all differ and run to their limit"
+        )
+        rows["time"].append("drawing a token at a time is slower than that; --rehearse measures it")
     if "fits" in plan:
         rows[f"fits {plan['gpu_memory_limit'] / 2**30:g} GiB"] = _fit(plan)
     if plan["finished"] or plan["resumes_from"]:

@@ -34,9 +34,10 @@ def ways_to_fit(
     def workload(tokens: int) -> Workload:
         return measure(changed({"micro_batch_tokens": tokens}))
 
+    whole = job.source.spec.feature_cache or recipe.method == "grpo"
     halved = (recipe.micro_batch_tokens >> times for times in range(1, 5))
     choices: dict[str, list[Any]] = {
-        "deepspeed": [name for name in _DEEPSPEED if not (job.source.spec.feature_cache and "3" in name)],
+        "deepspeed": [name for name in _DEEPSPEED if not (whole and "3" in name)],
         "micro_batch_tokens": [tokens for tokens in halved if tokens >= _LEAST_TOKENS],
         "gradient_checkpointing": [True],
         "dtype": ["bf16"] * (value_bytes(recipe) > 2),

@@ -37,19 +37,21 @@ def local_tflops(device: str) -> float:
     return _SHARE_OF_PRODUCTS * 2 * _SIDE**3 / min(seconds) / 1e12
 
 
-def operations(model: SceneModel, checkpointing: bool, work: Workload) -> float:
-    """Two for each weight and token in each pass, and attention's own."""
+def operations(model: SceneModel, checkpointing: bool, work: Workload, more_passes: int = 0) -> float:
+    """Two for each weight and token in each pass, and attention's own. `more_passes` only go forward."""
 
     def passes(part: nn.Module) -> float:
         """Forward, again if checkpointed, back to the inputs, and back to whichever weights learn."""
         every, trained = count_parameters(part)
-        return 2 + checkpointing + trained / every
+        return 2 + checkpointing + more_passes + trained / every
 
     language: Any = model.language_model
     text, layers = language.config, language.model.layers
     attention = 4 * work.attended * (text.num_hidden_layers - stateful_layers(text)) * attention_width(text)
-    total = 2 * count_parameters(layers)[0] * work.tokens * passes(layers) + attention * (3 + checkpointing)
-    total += 6 * work.answer_tokens * text.vocab_size * text.hidden_size
+    total = 2 * count_parameters(layers)[0] * work.tokens * passes(layers) + attention * (
+        3 + checkpointing + more_passes
+    )
+    total += 2 * (3 + more_passes) * work.answer_tokens * text.vocab_size * text.hidden_size
     for encoder in model.encoders:
         depth, width = depth_and_width(encoder.backbone.config)
         patches = Pictures(work.pictures, work.picture_area).tiles_for(encoder) * encoder.patches**2
@@ -69,7 +71,13 @@ def training_hours(
             picture_area=min(work.picture_area, distinct.area),
         )
     busiest = work.busiest_rank_tokens / work.all_ranks_tokens
-    return busiest * operations(model, job.recipe.gradient_checkpointing, work) / (tflops * 1e12) / 3600
+    drawing_and_reference = (job.recipe.method == "grpo") + bool(job.recipe.kl)
+    return (
+        busiest
+        * operations(model, job.recipe.gradient_checkpointing, work, drawing_and_reference)
+        / (tflops * 1e12)
+        / 3600
+    )
 
 
 def format_hours(hours: float) -> str:

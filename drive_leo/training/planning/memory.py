@@ -6,6 +6,7 @@ from torch import nn
 
 from drive_leo.checkpoints.assembly import skeleton
 from drive_leo.checkpoints.loading import ModelSource
+from drive_leo.inference.scheduler import LIVE_TOKENS, SCENE_TOKENS
 from drive_leo.model.base import SceneModel
 from drive_leo.model.rose import Rose
 from drive_leo.training.job import TrainingJob
@@ -66,9 +67,29 @@ def gpu_bytes(model: SceneModel, job: TrainingJob, work: Workload) -> dict[str, 
     size = value_bytes(job.recipe)
     activations = activation_bytes(model, job.recipe.gradient_checkpointing, work, size)
     parts = _state(model, job)[0] | {"activations": activations, "overhead": CUDA_OVERHEAD}
+    if job.recipe.method == "grpo":
+        parts |= _rollout_bytes(model, job, work, activations)
     if job.recipe.metric and job.shards_weights:
         parts["a whole model to answer with"] = size * count_parameters(model)[0]
     return {name: int(part) for name, part in parts.items()}
+
+
+def _rollout_bytes(
+    model: SceneModel, job: TrainingJob, work: Workload, activations: float
+) -> dict[str, float]:
+    """The KV cache is gone before the gradient's activations come, so only the larger of them counts."""
+    text: Any = model.language_model.config
+    size, roots = value_bytes(job.recipe), work.most_root_tokens_at_once
+    width = attention_width(text) * text.num_key_value_heads // text.num_attention_heads
+    tokens = min(roots, SCENE_TOKENS) + min(LIVE_TOKENS, roots + work.answer_tokens)
+    cache = 2 * size * width * (text.num_hidden_layers - stateful_layers(text)) * tokens
+    trained = count_parameters(model)[1]
+    parts = {
+        "activations": max(activations, cache),
+        "a step's features": size * roots * sum(each.width for each in model.encoders if each.frozen),
+        "starting weights": bool(job.recipe.kl) * trained * (size if job.deepspeed else 4),
+    }
+    return {name: part for name, part in parts.items() if part}
 
 
 def depth_and_width(config: Any) -> tuple[int, int]:

@@ -50,7 +50,9 @@ TURN_SCHEMES: dict[str, Callable[[Sequence[int], Recipe, Random], int] | None] =
 
 def learnt(scene: Scene) -> list[int]:
     """The indices of the questions to learn from. The others are there only for their follow-ups."""
-    return [index for index, question in enumerate(scene.questions) if not question.context]
+    return [
+        index for index, question in enumerate(scene.questions) if question.learn and not question.context
+    ]
 
 
 class StepPlan:

@@ -74,7 +74,10 @@ def rehearse(
     except Stopped:
         raise Stopped("The rehearsal was stopped by a signal, and has left nothing behind.") from None
     losses, resumed = first.logged("loss"), again.logged("loss")
-    resumes = all(math.isclose(resumed[step], loss, rel_tol=LOSS_TOLERANCE) for step, loss in losses.items())
+    resumes = all(
+        math.isclose(resumed[step], loss, rel_tol=LOSS_TOLERANCE, abs_tol=1e-6)
+        for step, loss in losses.items()
+    )
     agrees, comparison = _compare_base(job)
     problems = ["The resumed run's losses are not the unbroken run's; do not rely on resuming."] * (
         not resumes
@@ -116,6 +119,7 @@ def _scratch(output: Path) -> Iterator[Path]:
 def _shortened(job: TrainingJob, steps: list[Step], scratch: Path) -> TrainingJob:
     """The same job on a few steps, which writes nowhere but in `scratch`."""
     changes: dict[str, Any] = {"output": str(scratch), "report_to": (), "patience": None}
+    changes |= {"signal_patience": len(steps) + 1}
     changes |= {"logging_steps": 1, "save_steps": _SAVED, "eval_steps": len(steps)}
     spec = job.source.spec
     spec = spec.model_copy(update={"feature_cache": spec.feature_cache and str(scratch / ".features")})

@@ -10,8 +10,17 @@ from drive_leo.prompts.processor import Processor, RootPlan
 from drive_leo.prompts.turns import Anchor
 from drive_leo.scenes import Scene
 from drive_leo.training.job import TrainingJob, uncollected
-from drive_leo.training.planning.dealing import cost_of, deal, naming, root_cost, tokenise
-from drive_leo.training.planning.plan import Group, Step
+from drive_leo.training.objectives.rewards import check_rewards
+from drive_leo.training.objectives.trees import asked, at_its_longest
+from drive_leo.training.planning.dealing import (
+    TrainingSequence,
+    cost_of,
+    naming,
+    root_cost,
+    share_out,
+    tokenise,
+)
+from drive_leo.training.planning.plan import Group, Step, learnt
 from drive_leo.training.reporting import check_reporting
 from drive_leo.training.validation import check_metric, note_shared_frames
 
@@ -28,6 +37,8 @@ def check_job(job: TrainingJob, processor: Processor) -> Roots:
     roots = check_data(job, processor)
     note_shared_frames(job)
     check_metric(job)
+    if job.recipe.rewards:
+        check_rewards(job.recipe, job.scenes)
     return roots
 
 
@@ -35,28 +46,36 @@ def check_job(job: TrainingJob, processor: Processor) -> Roots:
 def check_data(job: TrainingJob, processor: Processor) -> Roots:
     """Every chosen frame has a readable header, and every question an answer and room in the context."""
     roots: Roots = {}
-    markup = max(len(processor.turn(Anchor(), "?", "?", parent)) for parent in (-1, 0))
-    for scene in track([*job.scenes, *job.validation_scenes], "Checking the data", "scene"):
+    # A first turn's mark-up and a follow-up's, with a thought's, are more than any one turn has.
+    markup = sum(len(processor.turn(Anchor(), "?", "?", parent, "?")) for parent in (-1, 0))
+    drawn = job.recipe.method == "grpo"
+    scenes = [(each, drawn) for each in job.scenes] + [(each, False) for each in job.validation_scenes]
+    for scene, is_drawn in track(scenes, "Checking the data", "scene"):
         with naming(scene):
-            roots[id(scene)] = root = processor.plan(scene.frames)
-        if not _plainly_sound(scene, processor.spec.context - len(root.ids), markup):
+            roots[id(scene)] = root = processor.plan(scene)
+        room = processor.spec.context - len(root.ids) - is_drawn * processor.spec.max_new_tokens
+        if not _plainly_sound(scene, room, markup):
             references = max(len(question.answers) for question in scene.questions)
             for epoch in range(max(references, 1)):
-                tokenise(Group(scene, tuple(range(len(scene.questions))), {}, epoch), processor)
+                (asked if is_drawn else tokenise)(Group(scene, tuple(learnt(scene)), {}, epoch), processor)
     return roots
 
 
 def _plainly_sound(scene: Scene, room: int, markup: int) -> bool:
-    """Most scenes need no tokenising to be sure of them, as no byte of a text makes over two tokens."""
+    """Most scenes need no tokenising to be sure of them, as no byte of a text makes over two tokens.
+
+    A box may be in a frame that the model is not shown.
+    """
     paths: dict[str | None, int] = {None: 0}
     for question in scene.questions:
         answers = "".join(question.answers)
+        text = question.question + answers + (question.reasoning or "")
         try:
-            most = markup + 2 * len((question.question + answers).encode())
+            most = markup + 2 * len(text.encode())
         except UnicodeEncodeError:
             return False
         paths[question.id] = paths[question.parent] + most
-        if paths[question.id] > room or not answers.strip():
+        if paths[question.id] > room or not answers.strip() or "<box" in text:
             return False
     return True
 
@@ -73,7 +92,9 @@ def heaviest_steps(job: TrainingJob, processor: Processor, roots: Roots) -> list
         for group in step:
             root = root_cost(roots[id(group.scene)], processor)
             questions = [group.scene.questions[index] for index in group.questions]
-            answers = [max(map(len, each.answers)) for each in questions]
+            answers = [
+                len(each.reasoning or "") + max(map(len, each.answers), default=0) for each in questions
+            ]
             texts = [len(each.question) + answer for each, answer in zip(questions, answers, strict=True)]
             longest, answered = max(longest, root + max(texts) / 4), max(answered, sum(answers))
             total += root + sum(texts) / 4
@@ -129,6 +150,7 @@ class Workload:
     picture_area: float = 0
     attended: int = 0
     most_area_at_once: float = 0
+    most_root_tokens_at_once: int = 0
 
 
 def measure_workload(
@@ -145,10 +167,21 @@ def measure_workload(
     return work
 
 
+def _planned(group: Group, job: TrainingJob, processor: Processor) -> TrainingSequence:
+    if job.recipe.method == "grpo":
+        return at_its_longest(group, processor, job.recipe.group_size)
+    return tokenise(group, processor)
+
+
 def _measure(steps: Iterable[Step], job: TrainingJob, processor: Processor) -> Workload:
     work = Workload()
     for step in track(steps, "Planning", "step"):
-        hands = deal(step, processor, job.ranks, job.recipe.micro_batch_tokens)
+        sequences = [_planned(group, job, processor) for group in step]
+        hands = share_out(sequences, job.ranks, job.recipe.micro_batch_tokens)
+        work.questions += sum(len(group.questions) for group in step)
+        # A rank holds its roots for a whole step of GRPO.
+        held = sorted((len(each.root.ids) for each in sequences), reverse=True)[: -(-len(step) // job.ranks)]
+        work.most_root_tokens_at_once = max(work.most_root_tokens_at_once, sum(held))
         work.busiest_rank_tokens += max(sum(map(cost_of, hand)) for hand in hands)
         for batch in (batch for hand in hands for batch in hand):
             tokens, labels = sum(each.tokens for each in batch), sum(each.labels for each in batch)
@@ -166,7 +199,6 @@ def _measure(steps: Iterable[Step], job: TrainingJob, processor: Processor) -> W
             work.most_sequences_at_once = max(work.most_sequences_at_once, len(batch))
             for each in batch:
                 root = len(each.root.ids)
-                work.questions += len(each.scored)
                 work.tokens_unshared += sum(root + len(each.known[q]) for q in each.scored)
                 work.attended += root * (each.tokens - root // 2)
     return work

@@ -18,7 +18,7 @@ from drive_leo.scenes import Frame, Question, Scene, frames_from_images, read_sc
 from drive_leo.training import trainer
 from drive_leo.training.job import prepare_job
 from drive_leo.training.launch import train
-from drive_leo.training.loader import ShareLoader
+from drive_leo.training.objectives.supervised import Supervised
 from drive_leo.training.planning import dry_run as planning
 from drive_leo.training.planning import rehearsal, survey
 from drive_leo.training.planning.dry_run import dry_run, format_dry_run
@@ -40,7 +40,7 @@ def size_of(folder, pattern):
 def one_step(job):
     """The model, the first step as one row, the bytes kept for its backward pass, and its operations."""
     loaded, kept = load_for_training(job, torch.float32), {}
-    (batch,) = ShareLoader(job, job.plan, loaded.processor).share(job.plan[0]).batches
+    (batch,) = Supervised(job, loaded).read(job.plan[0]).batches
 
     def keep(tensor):
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()

@@ -1,0 +1,1 @@
+"""What a step learns from: reference answers, or the rewards of its own."""
