@@ -11,43 +11,22 @@ from dataclasses import dataclass, field, replace
 from importlib import metadata
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.progress import notify
 from drive_leo.scenes import Scene
 from drive_leo.storage.files import StrPath, check_version, read_json, replacing, write_json, write_text
-from drive_leo.tables import TableRow, clean_text, iter_table, table_header
+from drive_leo.tables import TableRow, clean_text, iter_table
 
 RECORD_FORMAT_VERSION = 2
 OFFICIAL_COLUMNS = ("question_id", "segment_id", "answer")
 TABLE_COLUMNS = ("recording", "time", "question", "answer", "yes_probability", "segment_id", "question_id")
-_ALIASES: dict[str, Sequence[str]] = {"question_id": ("id", "qid"), "segment_id": ("scene_id",)}
-# The columns that say what was asked, the likeliest first. A prompt may hold much besides.
-_ASKED = {"question": "question", "questions": "question", "question text": "question", "q": "question"}
-_ASKED |= dict.fromkeys(("prompt", "query", "instruction"), "prompt")
 _DETAILS = ("yes_probability", "cut_short", "visual_contribution", "reordered", "confidence", "refused")
 _DETAILS += ("written", "reasoning", "reasoning_cut_short")
 # Apostrophes in front count too, so that removing one always gives back the text as it was.
 _FORMULA = re.compile(r"['\s]*[=+\-@＝＋－＠]|'*[\t\r]")
 # Other people's scripts read the official CSV, so "-3 m" and "-a1" stay, which can call nothing.
 _RUNNABLE = re.compile(r"['\s]*(?:[=@＝＠]|[+\-＋－].*?(?:\w\(|[|!]\S))", re.DOTALL)
-
-# What a word in a column's name says that the column holds.
-_MODELS = re.compile(
-    r"\b(pred|preds|predict(ed|ions?)?|responses?|generated|model (answer|output|reply|text))\b"
-)
-_PERHAPS_MODELS = re.compile(r"\b(answers?|outputs?|completion|generation|hypothesis|reply|text)\b")
-_NEVER_MODELS = re.compile(
-    r"\b(gt|ground|groundtruth|truth|true|ref|references?|target|gold|correct|expected|human"
-    r"|(?<!pred )(?<!predicted )labels?|q?ids?|idx|index|unnamed|question|prompt|query|instruction)\b"
-    r"|^(q|questions|questionid|segmentid|sceneid)$"
-)
-_SOMETHING_ELSE = re.compile(
-    r"\b(images?|video|recording|path|file|name|category|kind|type|tags?|split|at|time|seconds|ms|latency"
-    r"|score|prob|probability|logprob|logit|confidence|tokens?|len|length|count|version)\b|^(model|source)$"
-)
-_LIKELY = (*OFFICIAL_COLUMNS, "id", "qid", "scene_id", "question", "prediction", "pred", "response", "text")
 
 Key = tuple[str, str]
 """A scene's id and a question's id. A question's id alone is unique only within its scene."""
@@ -59,7 +38,7 @@ class Prediction:
 
     `answer` is the final answer, and `written` the whole text, where there is more to it than that.
     `confidence` is the geometric mean of the tokens' probabilities. `question` is what a file that was
-    read says was asked, if it says, and `prompt` the whole text that it says the model was given.
+    read says was asked, if it says.
     """
 
     segment_id: str
@@ -72,7 +51,6 @@ class Prediction:
     confidence: float | None = field(default=None, compare=False)
     refused: bool = False
     question: str = field(default="", compare=False, repr=False)
-    prompt: str = field(default="", compare=False, repr=False)
     written: str = field(default="", repr=False)
     reasoning: str = field(default="", repr=False)
     reasoning_cut_short: bool = field(default=False, repr=False)
@@ -196,9 +174,7 @@ def with_details(path: StrPath, predictions: Iterable[Prediction]) -> list[Predi
 
 
 def _prediction(row: TableRow) -> Prediction:
-    texts = [row[name] for name in ("segment_id", "question_id", "answer")]
-    texts.append(" ".join(row.texts("question")))
-    prompt = row.cells.get("prompt")
+    texts = [row[name] for name in ("segment_id", "question_id", "answer", "question")]
     if not texts[1]:
         raise DriveLeoError(f"{row.where} has no question_id; fill it in or remove the row.")
     texts = [unguarded(text, _FORMULA if "yes_probability" in row.cells else _RUNNABLE) for text in texts]
@@ -211,71 +187,17 @@ def _prediction(row: TableRow) -> Prediction:
         raise DriveLeoError(
             f"{row.where}: yes_probability is {written!r}; give a number from 0 to 1."
         ) from None
-    # A prompt that is a list of messages goes unchecked.
-    given = prompt if type(prompt) is str else ""
-    return Prediction(texts[0], texts[1], texts[2], probability, question=texts[3], prompt=given)
+    return Prediction(texts[0], texts[1], texts[2], probability, question=texts[3])
 
 
-class AnswerColumn(NamedTuple):
-    """`reason` is for the user, where there was a choice. `unread` holds the columns of unknown meaning."""
+def read_predictions(path: StrPath, limit: int | None = None) -> list[Prediction]:
+    """Every row of a file in the official columns, or of a `predict --table` table, duplicates included.
 
-    name: str
-    reason: str = ""
-    unread: tuple[str, ...] = ()
-
-
-def _spaced(name: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
-
-
-def answer_column_of(path: StrPath, named: str | None = None) -> AnswerColumn:
-    """The column that was `named`, or is plainly the model's, or is the only one that could be.
-
-    Many files keep the reference in `answer`, beside the model's.
+    A `limit` gives the first rows, with no details.
     """
-    if named is not None:
-        return AnswerColumn(named)
-    header = table_header(path, _LIKELY, keyed=True)
-    possible = [name for name in header if _spaced(name) and not _NEVER_MODELS.search(_spaced(name))]
-    others = [name for name in possible if not _SOMETHING_ELSE.search(_spaced(name))]
-    plain = [name for name in others if _MODELS.search(_spaced(name))]
-    perhaps = [name for name in others if _PERHAPS_MODELS.search(_spaced(name))]
-    found = (plain or perhaps) if header else ["answer"]
-    if len(found) != 1:
-        listed = ", ".join(repr(name[:40]) for name in (found or header)[:12])
-        problem = "several columns that could" if found else "no column that seems to"
-        raise DriveLeoError(
-            f"{path} has {problem} hold the model's answers ({listed}); name the one with --answer-column."
-        )
-    (name,) = found
-    if _spaced(name) == "answer":
-        unread = (one for one in possible if one in others or re.search(r"\b(model|pred)", _spaced(one)))
-        return AnswerColumn(name, unread=tuple(other for other in unread if other != name))
-    rivals = "".join(f", not {other!r}" for other in perhaps if other != name)
-    return AnswerColumn(
-        name, f"the model's answers are read from {name!r}{rivals}; --answer-column takes another."
-    )
-
-
-def read_predictions(
-    path: StrPath, answer_column: str | None = None, limit: int | None = None
-) -> list[Prediction]:
-    """Every row of a predictions file or of a `predict --table` table, duplicates included.
-
-    `segment_id` is empty where the file has no such column. A `limit` gives the first rows, with no details.
-    """
-    column = answer_column_of(path, answer_column)
-    if column.reason:
-        notify(f"{Path(path).name}: {column.reason}")
-    chosen = {} if column.name == "answer" else {"answer": column.name}
-    header = {_spaced(name) for name in table_header(path, (*_LIKELY, column.name), keyed=True)}
-    asked = next((name for name in _ASKED if name in header - {_spaced(column.name)}), "question")
-    optional, aliases = ("segment_id", "yes_probability", _ASKED[asked]), _ALIASES | {_ASKED[asked]: (asked,)}
-    rows = iter_table(path, ("question_id", "answer"), optional, aliases=aliases, chosen=chosen, keyed=True)
+    rows = iter_table(path, OFFICIAL_COLUMNS, ("question", "yes_probability"))
     read = list(islice(map(_prediction, rows), limit))
-    read = read if limit else with_details(path, read)
-    # One prompt for every row is the system's.
-    return read if len({row.prompt for row in read}) > 1 else [replace(row, prompt="") for row in read]
+    return read if limit else with_details(path, read)
 
 
 def as_text(cell: object) -> object:

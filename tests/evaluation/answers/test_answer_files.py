@@ -10,7 +10,7 @@ from drive_leo.evaluation.comparison import compare
 from drive_leo.evaluation.report import report
 from drive_leo.evaluation.results import format_result
 from drive_leo.evaluation.scoring import score
-from drive_leo.predictions import Prediction, read_predictions, write_predictions
+from drive_leo.predictions import Prediction, write_predictions
 from tests.places import FIXTURES, SHARED
 
 SCENE = [("Is the gate open?", ("No.",)), ("How many vans?", ("Two.",))]
@@ -46,7 +46,6 @@ def test_a_column_that_is_plainly_the_models_is_taken_over_answer(name, table, r
     assert result["match"] == 0
     assert f"read from {name!r}, not 'answer'" in capsys.readouterr().err
     assert f"read from {name!r}" in format_result(result)
-    assert [row.answer for row in read_predictions(run)] == list(WRONG)
     assert score(run, references, "match", answer_column="Answer")["match"] == 100
 
 
