@@ -17,9 +17,9 @@ from drive_leo.inference.interface import Engine
 from drive_leo.launch.crew import Crew
 from drive_leo.predictions import Key, Prediction
 from drive_leo.progress import counted, notify, progress_bar
-from drive_leo.storage.files import StrPath, writing_to
+from drive_leo.storage.files import StrPath, file_digest, writing_to
 from drive_leo.workflows.predict.answering import Outcome, answer_tasks, note_flaws
-from drive_leo.workflows.predict.tasks import Method, SceneTask, answers_digest
+from drive_leo.workflows.predict.tasks import Method, SceneTask
 
 _RECORD_EVERY_SECONDS = 30
 _SKIPS_SHOWN = 20
@@ -123,7 +123,7 @@ class Recorder:
     def finish(self, keys: Sequence[Key]) -> None:
         rows = [self.done[key] for key in keys if key in self.done]
         files.write_predictions(self.out, rows)
-        self.record |= {"complete": len(rows) == len(keys), "answers": answers_digest(rows)}
+        self.record |= {"complete": len(rows) == len(keys), "digest": file_digest(self.out)}
         self._save_record()
         note_flaws(rows)
         if skipped := self.record["skipped"]:

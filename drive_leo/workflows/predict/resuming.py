@@ -1,6 +1,7 @@
 """Taking up a predictions file where it stopped, as far as all that decided its answers is the same."""
 
 import csv
+import hashlib
 import io
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,10 +16,10 @@ from drive_leo.inference.interface import Engine
 from drive_leo.predictions import Key, Prediction
 from drive_leo.progress import notify
 from drive_leo.scenes import Scene
-from drive_leo.storage.outputs import locked as sole_writer  # noqa: F401
+from drive_leo.storage.files import file_digest
 from drive_leo.tables import clean_text
 from drive_leo.workflows.predict.answering import answer_tasks
-from drive_leo.workflows.predict.tasks import Method, answers_digest, input_digests, scene_task
+from drive_leo.workflows.predict.tasks import Method, input_digests, scene_task
 from drive_leo.workflows.predict.upgrading import upgraded_record, upgraded_row
 
 # Where a model lies and runs, and what it caches, do not make it another model.
@@ -35,7 +36,7 @@ class _Unusable(DriveLeoError):
 class Earlier:
     """What still stands of an earlier run, which may be nothing.
 
-    `inputs` are the scenes' digests today, and `whole` says that none of them has changed.
+    `inputs` are the scenes' digests today, and `whole` says that the files need no rewriting.
     """
 
     out: Path
@@ -64,7 +65,7 @@ class Earlier:
             if record is None or not rows:
                 return
             # Taking rows out has them asked again, but an edited answer would pass for the model's.
-            if record.get("answers") not in (None, answers_digest(rows)) and (
+            if _edited(self.out, record, rows) and (
                 self.overwrite or len(rows) + len(record["skipped"]) == record["scenes"]["questions"]
             ):
                 raise _Unusable(f"{self.out} was edited since `predict` wrote it")
@@ -85,7 +86,7 @@ class Earlier:
             if len(self.rows) < len(rows) or len(list(known)) < len(rows):
                 raise _Unusable(f"{self.out} has rows that predict did not write")
             self.rows = {key: row for key, row in self.rows.items() if key[0] not in stale}
-            self.whole = not changes
+            self.whole = not changes and record["version"] == files.RECORD_FORMAT_VERSION
 
     def check_model(
         self, model: Mapping[str, Any], engine: Engine, shown: Sequence[Scene], method: Method
@@ -137,6 +138,12 @@ def _stored(out: Path) -> tuple[dict[str, Any] | None, list[Prediction]]:
     if there and record is None:
         raise _Unusable(f"{there[0]} exists, with no {files.record_path(out).name} to say what made it")
     return record, finished_rows(out) if out in there else []
+
+
+def _edited(out: Path, record: Mapping[str, Any], rows: Sequence[Prediction]) -> bool:
+    """Other line ends or quotes are no edit."""
+    as_written = hashlib.sha256(files.format_rows(rows, header=True).encode()).hexdigest()
+    return record.get("digest") not in (None, as_written, file_digest(out))
 
 
 def finished_rows(out: Path) -> list[Prediction]:

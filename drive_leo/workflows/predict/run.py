@@ -132,7 +132,9 @@ class _Run:
         if tasks or not (before and before["complete"] and earlier.whole):
             spent = before or {"seconds": 0.0, "peak_memory": {}, "tiles": {}}
             record |= {name: spent[name] for name in ("seconds", "peak_memory", "tiles")}
-            record |= {"nproc": crew.size, "versions": files.versions(), "complete": False, "skipped": []}
+            maker = before if before and not tasks else {"nproc": crew.size, "versions": files.versions()}
+            record |= {name: maker[name] for name in ("nproc", "versions")}
+            record |= {"complete": False, "skipped": []}
             # The long lists go last, so that a person who opens the record finds the rest.
             record["questions"] = record.pop("questions")
             record["inputs"] = earlier.inputs if before else input_digests(shown, method, model)

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -105,11 +105,6 @@ def conversation(scene: Scene, method: Method) -> list[Any]:
         followed = set(parents.values())
         found += [(q.question, q.answers[:1]) for q in scene.questions if q.id in followed]
     return found
-
-
-def answers_digest(rows: Iterable[Prediction]) -> str:
-    """A finished record's `answers`, by which an edit is noticed."""
-    return digest_of(sorted((row.key, row.answer) for row in rows))[:16]
 
 
 def input_digests(shown: Sequence[Scene], method: Method, model: Mapping[str, Any]) -> dict[str, str]:

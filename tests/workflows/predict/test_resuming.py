@@ -143,8 +143,9 @@ def test_the_same_words_with_other_odds_are_another_model(run, said):
 
 def test_an_edited_answer_is_kept_and_never_passes_for_the_models(run):
     whole, written = run(), run.out.read_bytes()
-    run.out.write_bytes(written.replace(b"why,a,The lamp is lit.\r\n", b"").replace(b"\r", b""))
-    assert run() == whole
+    for harmless in (b"\r", b"why,a,The lamp is lit.\r\n"):
+        run.out.write_bytes(written.replace(harmless, b""))
+        assert run() == whole
     run.out.write_bytes(edited := written.replace(b"Yes", b"No"))
     with pytest.raises(DriveLeoError, match=r"was edited.*--overwrite"):
         run()
