@@ -1,7 +1,10 @@
 """Commands that open the browser: dashboard and demo."""
 
 import atexit
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,19 +21,47 @@ app = typer.Typer()
 
 Host = Annotated[str, typer.Option(help="The address to listen on; 0.0.0.0 lets other machines in.")]
 Port = Annotated[int | None, typer.Option(min=1, max=65535, help="[default: the first free one from 7860]")]
-Login = Annotated[
-    str | None,
-    typer.Option(metavar="USER:PASSWORD", envvar="DRIVE_LEO_LOGIN", help="Ask visitors for this login."),
+Logins = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--login",
+        metavar="USER:PASSWORD",
+        help="Ask visitors to log in; give it once for each reviewer.  [env var: DRIVE_LEO_LOGIN]",
+    ),
 ]
 
 
-def _user_and_password(login: str | None) -> tuple[str, str] | None:
-    if login is None:
-        return None
-    user, _, password = login.partition(":")
-    if not user.strip() or not password:
-        raise DriveLeoError("--login needs a name and a password; give it as USER:PASSWORD.")
-    return user.strip(), password
+def _from_environment() -> list[str]:
+    """White space divides several logins, but may also lie within a single one's password."""
+    text = os.environ.get("DRIVE_LEO_LOGIN", "")
+    return text.split() if all(":" in part for part in text.split()) else [text]
+
+
+def _access(
+    port: Port = None, host: Host = "127.0.0.1", logins: Logins = None, no_auth: options.NoAuth = False
+) -> options.Values:
+    if logins and no_auth:
+        raise DriveLeoError("--login asks visitors to log in, and --no-auth lets anyone in; give one.")
+    passwords: dict[str, str] = {}
+    for login in logins or _from_environment():
+        user, _, password = login.partition(":")
+        if not (user := user.strip()) or not password:
+            raise DriveLeoError("--login needs a name and a password; give it as USER:PASSWORD.")
+        if passwords.setdefault(user, password) != password:
+            raise DriveLeoError(
+                f"--login gives {user} two passwords; give each reviewer a name of their own."
+            )
+    return {"port": port, "host": host, "logins": passwords, "no_auth": no_auth}
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Importing Gradio makes no garbage, and looking for some would take a third of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _serve(served: "Dashboard") -> None:
@@ -41,7 +72,7 @@ def _serve(served: "Dashboard") -> None:
 
 
 @app.command()
-@options.grouped(settings=options.settings_from)
+@options.grouped(access=_access, settings=options.settings_from)
 def dashboard(
     paths: Annotated[
         list[Path] | None,
@@ -60,20 +91,17 @@ def dashboard(
             metavar="FILE", help="Where saved answers go.  [default: NAME.reviewed.jsonl by SCENES]"
         ),
     ] = None,
-    port: Port = None,
-    host: Host = "127.0.0.1",
-    login: Login = None,
+    *,
+    access: options.Values,
     judge: options.Judge = None,
     cache_mb: Annotated[int, typer.Option(min=0, help="Memory for scenes that are already encoded.")] = 2048,
     device: options.Device = "auto",
-    *,
     settings: options.Values,
     dtype: options.Dtype = "auto",
     judge_prompt: options.JudgePrompt = None,
     answer_column: options.AnswerColumn = None,
 ) -> None:
     """Replay scenes, ask about them and review predictions or labels, in the browser."""
-    credentials = _user_and_password(login)
     files, scenes = list(predictions or ()), list(paths or ())
     if files:
         # In `--predictions A B`, B arrives as an argument. Only the first .jsonl can be the scenes.
@@ -82,8 +110,9 @@ def dashboard(
     if len(scenes) > 1:
         raise DriveLeoError(f"{scenes[1]} is a second scene file; give one, or put --predictions before it.")
 
-    from ..dashboard.server import Dashboard
-    from ..dashboard.workspace import Workspace
+    with _without_collecting():
+        from ..dashboard.server import Dashboard
+        from ..dashboard.workspace import Workspace
 
     workspace = Workspace(
         scenes[0] if scenes else None,
@@ -98,10 +127,11 @@ def dashboard(
         judge_prompt=judge_prompt,
         answer_column=answer_column,
     )
-    _serve(Dashboard(workspace, host=host, port=port, login=credentials))
+    _serve(Dashboard(workspace, **access))
 
 
 @app.command()
+@options.grouped(access=_access)
 def demo(
     serve: Annotated[bool, typer.Option(help="End in the dashboard.")] = True,
     model: options.Model = options.DEFAULT_MODEL,
@@ -109,9 +139,8 @@ def demo(
         Path | None,
         typer.Option(metavar="DIR", help="Where the sample and answers go.  [default: the cache]"),
     ] = None,
-    port: Port = None,
-    host: Host = "127.0.0.1",
-    login: Login = None,
+    *,
+    access: options.Values,
     judge: options.Judge = None,
     device: options.Device = "auto",
     max_new_tokens: options.MaxNewTokens = None,
@@ -122,8 +151,6 @@ def demo(
     judge_prompt: options.JudgePrompt = None,
 ) -> None:
     """Prepare the sample scenes, answer their questions, score the answers and open the dashboard."""
-    credentials = _user_and_password(login)
-
     from drive_leo.workflows import demo as workflow
 
     settings = options.settings_from(max_new_tokens=max_new_tokens)
@@ -152,4 +179,4 @@ def demo(
             save_to=None if out else SAMPLE_LABELS,
             judge_prompt=judge_prompt if run.result["judge"] else None,
         )
-        _serve(Dashboard(workspace, host=host, port=port, login=credentials, reviewing=train))
+        _serve(Dashboard(workspace, **access, reviewing=train))

@@ -1,96 +1,86 @@
-"""Serving the dashboard: where it listens, who may log in, and which files it gives out."""
+"""Serving the dashboard: where it listens, and who may come in."""
 
-import ipaddress
 import signal
+import socket
 import threading
-from urllib.parse import quote
+from collections.abc import Mapping
+from contextlib import suppress
 
-from fastapi.responses import PlainTextResponse
-from starlette.middleware import Middleware
-from starlette.types import ASGIApp, Receive, Scope, Send
+import uvicorn
+from fastapi import FastAPI
+from starlette.types import ASGIApp
 
+from drive_leo.arguments import typed_call
 from drive_leo.errors import DriveLeoError
 from drive_leo.progress import notify
 
-from .page.layout import build_page, script, theme
-from .replay.uploads import MAX_MEGABYTES
+from ..server.access import made_secret
+from .login import Login
+from .page.layout import mount_page
 from .routes import make_routes
-from .views import asset
 from .workspace import Workspace
 
 LOOPBACK = "127.0.0.1"
-# Gradio's own routes give any upload to any visitor, and fetch addresses on their behalf.
-_CLOSED_ROUTES = ("/gradio_api/file", "/gradio_api/proxy")
+_PORTS = range(7860, 7960)
+_MADE_NAME = "visitor"
 
 
-class _OwnMediaOnly:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+def _listen(host: str, port: int | None) -> socket.socket:
+    for each in _PORTS if port is None else [port]:
+        with suppress(OSError, OverflowError, TypeError):
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            return socket.create_server((host.strip("[]"), each), family=family)
+    where = f"{host}:{port}" if port else host
+    raise DriveLeoError(f"The dashboard cannot listen on {where}; give another --port or --host.")
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        closed = scope["type"] == "http" and any(route in scope["path"] for route in _CLOSED_ROUTES)
-        app = PlainTextResponse("The dashboard serves no such file.", 403) if closed else self._app
-        await app(scope, receive, send)
 
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
+def _address(host: str, port: int) -> str:
+    name = "localhost" if host.strip("[]") in ("", "0.0.0.0", "::") else host.strip("[]")
+    return f"http://{f'[{name}]' if ':' in name else name}:{port}/"
 
 
 class Dashboard:
     """Serves a workspace from a thread, until `close`, which closes the workspace too.
 
-    With no `port` it takes the first free one from 7860. `login` is a user's name and password.
+    With no `port` it takes the first free one from 7860. `logins` holds each reviewer's password by name.
+    Without any, and where other machines can come in, it makes one and prints it, unless `no_auth`.
     With `reviewing`, its `url` opens on the Review tab.
     """
 
+    @typed_call
     def __init__(
         self,
         workspace: Workspace,
         *,
         host: str = LOOPBACK,
         port: int | None = None,
-        login: tuple[str, str] | None = None,
+        logins: Mapping[str, str] | None = None,
+        no_auth: bool = False,
         reviewing: bool = False,
     ) -> None:
-        self.workspace = workspace
-        self._page = build_page(workspace, can_log_out=bool(login))
-        if not _is_loopback(host) and not login:
-            notify(f"Anyone who can reach {host} can see these scenes and save answers; consider --login.")
-        icon = "data:image/svg+xml," + quote(asset("page/icon.html"))
+        self.workspace, self.logins = workspace, dict(logins or {})
         try:
-            _, url, _ = self._page.launch(
-                server_name=host,
-                server_port=port,
-                auth=login,
-                auth_message="The drive-leo dashboard" if login else None,
-                theme=theme(),
-                css=asset("page/layout.css") + asset("page/panels.css"),
-                head=f'<link rel="icon" href="{icon}"><script>{script()}</script>',
-                max_file_size=MAX_MEGABYTES * 10**6,
-                app_kwargs={"middleware": [Middleware(_OwnMediaOnly)], "routes": make_routes(workspace)},
-                footer_links=[],
-                prevent_thread_lock=True,
-                quiet=True,
-                # Each of these could otherwise be switched on by a notebook or a GRADIO_ variable.
-                share=False,
-                inline=False,
-                ssr_mode=False,
-                mcp_server=False,
-                run_history=False,
-                enable_monitoring=False,
-                num_workers=0,
-            )
-        except OSError:
+            listener = _listen(host, port)
+        except DriveLeoError:
             workspace.close()
-            where = f"{host}:{port}" if port else host
-            raise DriveLeoError(
-                f"The dashboard cannot listen on {where}; give another --port or --host."
-            ) from None
-        self.url: str = f"{url}?tab=review" if reviewing else url
+            raise
+        if not logins and (password := made_secret(host, no_auth)):
+            self.logins = {_MADE_NAME: password}
+            notify(
+                f"Other machines can reach {host}, so log in as {_MADE_NAME} with the password {password} "
+                "(--login sets your own, and --no-auth lets anyone in)."
+            )
+        pages = FastAPI(openapi_url=None, routes=make_routes(workspace, named=bool(logins)))
+        mount_page(pages, workspace, can_log_out=bool(self.logins))
+        app: ASGIApp = Login(pages, self.logins) if self.logins else pages
+        # The page runs no Python for an event, so Gradio's queue is not started. Routes log their faults.
+        settings = uvicorn.Config(
+            app, lifespan="off", ws="none", log_config=None, log_level="critical", timeout_graceful_shutdown=1
+        )
+        self.url = _address(host, listener.getsockname()[1]) + "?tab=review" * reviewing
+        self._server = uvicorn.Server(settings)
+        self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
+        self._thread.start()
 
     def wait(self) -> None:
         """Serve until Ctrl-C or SIGTERM, then close, which deletes the uploads."""
@@ -105,5 +95,6 @@ class Dashboard:
             self.close()
 
     def close(self) -> None:
-        self._page.close(verbose=False)
+        self._server.should_exit = True
+        self._thread.join(5)
         self.workspace.close()

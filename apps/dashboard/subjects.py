@@ -8,7 +8,7 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.scenes import Question, Scene
 
 from .replay.uploads import Upload
-from .review.labels import question_in_words
+from .saving.questions import question_in_words
 from .workspace import Workspace
 
 
@@ -35,9 +35,9 @@ class Subject(BaseModel):
         """What a question is asked about, and an answer saved with."""
         if upload := self.uploaded(workspace):
             return upload.clip(upload.start_at if self.at is None else self.at)
-        position = 0 if self.scene is None else workspace.index.position(self.scene)
-        if position is None:
-            raise DriveLeoError(f"{workspace.index.path.name} has no scene {self.scene!r}; open another.")
+        if (position := workspace.index.position(self.scene)) is None:
+            lack = "no scenes" if self.scene is None else f"no scene {self.scene!r}; open another"
+            raise DriveLeoError(f"{workspace.index.path.name} has {lack}.")
         scene = workspace.index[position]
         if self.stamp not in (None, stamp(scene)):
             raise DriveLeoError(

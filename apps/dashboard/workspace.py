@@ -6,34 +6,41 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from drive_leo.arguments import typed_call
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.answers.answer_files import AnswerFile, read_answers
+from drive_leo.evaluation.answers.answer_files import AnswerFile, read_answer_files
 from drive_leo.evaluation.judges.loading import is_no_judge, load_judge
+from drive_leo.evaluation.result_files import PREDICTIONS_FILE, RESULT_FILE
 from drive_leo.inference import loading
 from drive_leo.inference.interface import Engine
+from drive_leo.progress import notify
 from drive_leo.storage.files import StrPath
 from drive_leo.workflows.demo import sample_scenes
 from drive_leo.workflows.engines import AnyModel, as_engine
 from drive_leo.workflows.search import folder as search_folder
 
+from .background import Loading
 from .index import SceneIndex
-from .replay.assistant import Assistant, Loading
-from .replay.media import Media
+from .player.media import Media
+from .replay.assistant import Assistant
 from .replay.uploads import Uploads
-from .review.labels import Labels
-from .review.table import Review
+from .review.reading import Review
+from .saving.labels import SUFFIX, Labels
 
 # In the working folder: the sample lives in the cache, which is no place for anyone's work.
-SAMPLE_LABELS = "sample.reviewed.jsonl"
+SAMPLE_LABELS = f"sample{SUFFIX}"
+LONG_BYTES = 10**6
+"""Files of this size in all are read behind the page."""
 
 
 class Workspace:
-    """Reads the files, refusing bad ones at once, and starts to load the model in the background.
+    """Starts to read the files and to load the model. Bad files are refused at once, unless they are long.
 
     `scenes` is a scene file, or the folder of a search. `model` is a name or a folder to load, or a model
     that is loaded. `judge` is what `--judge` takes.
     """
 
+    @typed_call
     def __init__(
         self,
         scenes: StrPath | None = None,
@@ -42,7 +49,7 @@ class Workspace:
         *,
         device: str = "auto",
         settings: Mapping[str, Any] | None = None,
-        judge: str | None = None,
+        judge: StrPath | None = None,
         save_to: StrPath | None = None,
         cache_megabytes: float = 2048,
         dtype: str = "auto",
@@ -56,44 +63,61 @@ class Workspace:
                 model, device=device, settings=settings, dtype=dtype, cache_megabytes=cache_megabytes
             )
 
+        def read_files(limit: int | None) -> list[AnswerFile]:
+            return read_answer_files(predictions, answer_column, limit=limit) if predictions else []
+
         if scenes is not None and Path(scenes, search_folder.RECORD).is_file():
             scenes, events = _found_in(Path(scenes))
             predictions = predictions or [events]
         if missing := [path for path in predictions if not Path(path).exists()]:
             raise DriveLeoError(f"{missing[0]} is not a file; check the path.")
-        files = [read_answers(path, answer_column) for path in predictions]
-        if scenes is None and files:
-            scenes = _scenes_behind(files[0])
+        if scenes is None and predictions:
+            scenes = _scenes_behind(read_files(1)[0])
         elif scenes is None:
             scenes, save_to = sample_scenes(), save_to or SAMPLE_LABELS
         self.wants_judge, self.closed = not is_no_judge(judge), False
         with ExitStack() as opened:
             self.index = SceneIndex(scenes)
             opened.callback(self.index.close)
-            self.review = Review(self.index, files) if files or self.index.teachers else None
-            self.labels = Labels(
-                save_to or Path(scenes).with_suffix(".reviewed.jsonl"),
-                (scenes, *predictions, *(file.path for file in files)),
-            )
+            self.review = Review(self.index, read_files)
+            sources = [file for path in (scenes, *predictions) for file in _files_in(Path(path))]
+            self.labels = Labels(save_to or Path(scenes).with_suffix(SUFFIX), sources)
+            if sum(file.stat().st_size for file in sources) < LONG_BYTES:
+                self.index.scan()
+                self.review.read()
+                self.reading = Loading(lambda: None)
+                self.reading.settled.wait()
+            else:
+                self.reading = Loading(self._read_long_files)
+            if refusal := self.labels.unwritable():
+                notify(refusal)
             self.media = Media()
             opened.callback(self.media.close)
             self.uploads = Uploads(self.media.folder)
             self.assistant = Assistant(
                 _short_name(model), load_model, lambda: load_judge(judge, device, judge_prompt)
             )
-            self.judging = Loading(self._judge_review, after=self.assistant.judge.settled)
+            self.judging = Loading(self._judge_review, self.assistant.judge, self.reading)
             self._opened = opened.pop_all()
 
+    def _read_long_files(self) -> None:
+        try:
+            self.index.scan()
+            self.review.read_first()
+            self.review.read()
+        except ValueError:
+            if not self.closed:  # Closing the scene file ends the reading.
+                raise
+
     def _judge_review(self) -> None:
-        if self.review and (judge := self.assistant.judge.value):
+        if judge := self.assistant.judge.value:
             self.review.apply_judge(judge)
 
     @property
     def settled(self) -> tuple[bool, ...]:
-        """Which of the model, the judge and the judging of the predictions are over."""
-        return tuple(
-            job.settled.is_set() for job in (self.assistant.model, self.assistant.judge, self.judging)
-        )
+        """Which of the reading, the model, the judge and the judging of the predictions are over."""
+        jobs = (self.reading, self.assistant.model, self.assistant.judge, self.judging)
+        return tuple(not job.under_way for job in jobs)
 
     @property
     def busy(self) -> bool:
@@ -102,6 +126,12 @@ class Workspace:
     def close(self) -> None:
         self.closed = True
         self._opened.close()
+
+
+def _files_in(path: Path) -> list[Path]:
+    """A folder of `evaluate` is read through these."""
+    files = [path / PREDICTIONS_FILE, path / RESULT_FILE] if path.is_dir() else [path]
+    return list(filter(Path.is_file, files))
 
 
 def _short_name(model: AnyModel) -> str:

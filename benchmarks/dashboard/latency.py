@@ -6,7 +6,6 @@ import os
 import platform
 import statistics
 import tempfile
-from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +15,7 @@ from PIL import Image
 from drive_leo.errors import DriveLeoError
 from drive_leo.inference.interface import Query
 from drive_leo.progress import track
-from drive_leo.scenes import Frame
+from drive_leo.scenes import Frame, Scene
 
 # The rest of the dashboard needs PyAV, and benchmarks must import without it.
 if TYPE_CHECKING:
@@ -27,25 +26,25 @@ FIRST = "What is the current action and its justification?"
 SECOND = "Are there any pedestrians on the road?"
 
 
-def answered(workspace: "Workspace", frames: Sequence[Frame], query: Query) -> dict[str, Any]:
-    return {key: value for news in workspace.assistant.reply(frames, query) for key, value in news.items()}
+def answered(workspace: "Workspace", scene: Scene, query: Query) -> dict[str, Any]:
+    return {key: value for news in workspace.assistant.reply(scene, query) for key, value in news.items()}
 
 
 def measure_scene(workspace: "Workspace", position: int) -> dict[str, Any]:
     """The second question is a follow-up of the first."""
     scene = workspace.index[position]
-    first = answered(workspace, scene.frames, Query(FIRST))
+    first = answered(workspace, scene, Query(FIRST))
     follow_up = Query(SECOND, ((FIRST, first["answer"]),))
-    second = answered(workspace, scene.frames, follow_up)
+    second = answered(workspace, scene, follow_up)
     model = workspace.assistant.model.value
     assert model and first["encode_time"] is not None and second["encode_time"] is None
     return {
         "scene": scene.id,
-        "scene_tokens": model.view(scene.frames).tokens,
+        "scene_tokens": model.view(scene).tokens,
         "encode_seconds": first["encode_time"],
         "first_seconds": first["first_token_time"],
         "second_seconds": second["first_token_time"],
-        "same_answer": model.answer(model.encode(scene.frames), [follow_up])[0].text == second["answer"],
+        "same_answer": model.answer(model.encode(scene), [follow_up])[0].text == second["answer"],
     }
 
 
@@ -62,7 +61,8 @@ def measure(
             # The first call of all pays for starting the libraries, which would flatter the ratio.
             # The engine finds frames by their content, so this picture is in no scene.
             Image.effect_noise((640, 360), 40).save(noise := Path(scratch, "noise.png"))
-            answered(workspace, [Frame(str(noise))], Query(FIRST))
+            answered(workspace, Scene("noise", (Frame(str(noise)),)), Query(FIRST))
+            workspace.reading.settled.wait()
             positions = range(min(repeats, len(workspace.index)))
             runs = [measure_scene(workspace, position) for position in track(positions, "Asking", "scene")]
     first, second = (

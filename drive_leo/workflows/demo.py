@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from drive_leo.data_prep.sample import prepare_sample
-from drive_leo.errors import DriveLeoError
+from drive_leo.errors import DriveLeoError, one_line
 from drive_leo.evaluation.metrics.rules import choices
-from drive_leo.evaluation.printout import one_line
 from drive_leo.evaluation.result_files import Result
 from drive_leo.evaluation.results import format_result
 from drive_leo.evaluation.scoring import score

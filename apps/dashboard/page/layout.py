@@ -1,32 +1,29 @@
 """The page: its theme and its layout. It runs no Python for an event; its scripts call `routes.py`."""
 
-import json
 from typing import Any
+from urllib.parse import quote
 
 import gradio as gr
+from fastapi import FastAPI
 
-from .. import views
 from ..replay.uploads import LIMITS
-from ..review.table import ALL, Review
+from ..templates import asset, render
 from ..workspace import Workspace
 
 _SCRIPTS = (
-    "page/link",
-    "review/saves",
-    "replay/player",
-    "replay/chat",
-    "replay/replay",
-    "review/review",
+    *("page/link", "saving/saves", "saving/drafts", "player/player"),
+    *("replay/chat", "replay/turns", "replay/editor", "replay/replay", "replay/upload", "review/review"),
     "page/page",
 )
+_STYLES = ("page/layout", "page/parts", "player/player", "replay/replay", "review/review", "page/narrow")
 
 
-def script() -> str:
+def _script() -> str:
     """The scripts share one scope, in this order."""
-    return '(() => {"use strict";\n' + "\n".join(views.asset(f"{name}.js") for name in _SCRIPTS) + "})();"
+    return '(() => {"use strict";\n' + "\n".join(asset(f"{name}.js") for name in _SCRIPTS) + "})();"
 
 
-def theme() -> gr.Theme:
+def _theme() -> gr.Theme:
     """The fonts ship with Gradio, so the page asks no other host for them."""
     # Bold stands in for semi-bold, whose file lacks most Latin letters.
     fonts = gr.themes.LocalFont
@@ -55,83 +52,77 @@ def theme() -> gr.Theme:
     )
 
 
-def _panel(name: str, content: str = "") -> None:
+def _panel(name: str, template: str = "page/parts", macro: str = "slot", *arguments: Any) -> None:
+    content = render(template, macro, *arguments)
     gr.HTML(content, elem_id=name, elem_classes="leo-panel", js_on_load=None, apply_default_css=False)
 
 
-def _bare(label: str, name: str) -> dict[str, Any]:
-    return {"label": label, "elem_id": name, "show_label": False, "container": False, "interactive": True}
+def _filter_box(name: str, hint: str, function: str) -> gr.Textbox:
+    """Fields whose text is saved are plain HTML: Gradio's take a value or the focus some frames late."""
+    box = gr.Textbox(
+        "", placeholder=hint, label=hint, elem_id=name, max_lines=1, container=False, interactive=True
+    )
+    box.change(None, [box], js=f"(text) => leo.{function}(text)")
+    return box
 
 
-def _replay_tab() -> list[Any]:
+def _tab(name: str) -> gr.Column:
+    return gr.Column(elem_id=f"{name}-tab", elem_classes="leo-tab", min_width=0)
+
+
+def _replay_tab() -> gr.Textbox:
     with gr.Row(elem_id="replay"):
         with gr.Column(elem_classes="leo-card", elem_id="browse"):
-            search = gr.Textbox(
-                "", placeholder="Search scenes", max_lines=1, **_bare("Search scenes", "search")
-            )
-            _panel("scenes", views.render("replay/replay", "scenes"))
-            upload = gr.UploadButton(
-                "Upload a video or images", file_count="multiple", size="md", elem_id="upload"
-            )
-            _panel("upload-note", views.render("replay/replay", "upload_note", LIMITS))
+            box = _filter_box("search", "Search scenes", "searchScenes")
+            _panel("scenes", "replay/replay", "scenes")
+            _panel("upload", "replay/replay", "upload", LIMITS)
         with gr.Column(elem_id="stage"):
-            _panel("player", views.render("replay/player", "slot"))
-            _panel("sees", views.render("replay/player", "slot"))
+            _panel("player")
+            _panel("sees")
         with gr.Column(elem_classes="leo-card", elem_id="talk"):
-            _panel("talk-panel", views.render("replay/replay", "talk"))
-    search.change(None, [search], js="(text) => leo.search(text)")
-    upload.upload(None, [upload], js="(files) => { leo.upload(files); }")
-    return [search]
+            _panel("talk-panel", "replay/replay", "talk")
+    return box
 
 
-def _review_tab(review: Review) -> list[Any]:
+def _review_tab(workspace: Workspace) -> gr.Textbox:
+    _panel("no-review", "review/review", "no_predictions", workspace.index.path)
     with gr.Row(elem_id="review"):
         with gr.Column(elem_classes="leo-card", elem_id="review-list"):
             with gr.Row(elem_id="filters"):
-                filters: list[Any] = [
-                    gr.Radio(review.filters, value=ALL, **_bare("Show", "show")),
-                    gr.Textbox(
-                        "", placeholder="Filter by text", max_lines=1, **_bare("Filter rows", "filter")
-                    ),
-                    gr.Dropdown(
-                        list(review.orders),
-                        value=review.first_order,
-                        filterable=False,
-                        visible=len(review.orders) > 1,
-                        **_bare("Order", "order"),
-                    ),
-                ]
-            _panel("review-table", views.render("review/review", "table", review))
+                _panel("show")
+                box = _filter_box("filter", "Filter by text", "filterRows")
+                _panel("order")
+            _panel("review-table", "review/review", "table")
         with gr.Column(elem_id="review-stage"):
-            _panel("review-player", views.render("replay/player", "slot"))
+            _panel("review-player")
             with gr.Column(elem_classes="leo-card", elem_id="review-detail"):
-                _panel("review-item", views.render("review/review", "detail", review))
-    for control in filters:
-        control.change(None, filters, js="(show, filter, order) => leo.filter({ show, filter, order })")
-    return filters
+                _panel("review-item", "review/review", "detail")
+    return box
 
 
-def _offered(review: Review | None) -> dict[str, list[str]]:
-    if review is None:
-        return {}
-    return {"show": review.filters, "filter": [""], "order": [review.first_order, *review.orders]}
-
-
-def build_page(workspace: Workspace, *, can_log_out: bool = False) -> gr.Blocks:
-    """Fields whose text is saved are plain HTML: Gradio's take a value or the focus some frames late."""
+def mount_page(app: FastAPI, workspace: Workspace, *, can_log_out: bool) -> None:
     page = gr.Blocks(title="drive-leo", analytics_enabled=False, fill_width=True)
     with page:
-        _panel("header", views.render("replay/player", "header", workspace, can_log_out))
-        with gr.Tabs(elem_id="tabs") as tabs:
-            with gr.Tab("Replay", id="replay"):
-                controls = _replay_tab()
-            with gr.Tab("Review", id="review"):
-                if workspace.review:
-                    controls += _review_tab(workspace.review)
-                else:
-                    _panel("no-review", views.render("review/review", "no_predictions", workspace))
-        tabs.change(None, js="() => { leo.tabChanged(); }")
-        page.load(
-            None, outputs=[tabs, *controls], js=f"() => leo.start({json.dumps(_offered(workspace.review))})"
-        )
-    return page
+        _panel("header", "page/parts", "header", can_log_out)
+        # Not Gradio's tabs, which draw a tab only once it is opened: the scripts draw in all of them.
+        with _tab("replay"):
+            scene_box = _replay_tab()
+        with _tab("review"):
+            row_box = _review_tab(workspace)
+        page.load(None, outputs=[scene_box, row_box], js="() => leo.start('replay')")
+    icon = "data:image/svg+xml," + quote(asset("page/icon.html"))
+    gr.mount_gradio_app(
+        app,
+        page,
+        "",
+        theme=_theme(),
+        css="".join(asset(f"{name}.css") for name in _STYLES),
+        head=f'<link rel="icon" href="{icon}"><script>{_script()}</script>',
+        app_kwargs={"openapi_url": None},
+        footer_links=[],
+        # Each of these could otherwise be switched on by a GRADIO_ variable.
+        ssr_mode=False,
+        mcp_server=False,
+        run_history=False,
+        enable_monitoring=False,
+    )

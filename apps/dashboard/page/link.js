@@ -3,9 +3,11 @@ const $ = (selector) => document.querySelector(selector);
 const $$ = (selector) => [...document.querySelectorAll(selector)];
 const text = (value) => String(value).replace(/[&<>"']/g, (sign) => `&#${sign.charCodeAt(0)};`);
 const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
+const token = () => crypto.getRandomValues(new Uint32Array(4)).join("-").padEnd(16, "-");
+const clock = (seconds) => `${Math.floor(seconds / 60)}:${(Math.floor((seconds % 60) * 10 + 0.01) / 10).toFixed(1).padStart(4, "0")}`;
 const sleep = (seconds) => new Promise((wake) => setTimeout(wake, seconds * 1000));
 
-// Gradio draws its components one by one, and a tab's only once it is opened.
+// Gradio draws its components one by one.
 function mounted(...selectors) {
   return new Promise((resolve) => {
     const check = () => selectors.every($) && resolve(observer.disconnect());
@@ -47,6 +49,11 @@ function reveal(list, item, margin = 0) {
   if (!item) return list.scrollTo(0, 0);
   const [frame, box] = [list.getBoundingClientRect(), item.getBoundingClientRect()];
   list.scrollTop += Math.min(box.top - frame.top - margin, Math.max(0, box.bottom - frame.bottom));
+}
+
+// On a phone the lists lie below what they open.
+function bringIntoSight(stage) {
+  if (matchMedia("(max-width: 980px)").matches) stage.scrollIntoView({ block: "start" });
 }
 
 // Kept for this browser tab, through a reload.
@@ -104,20 +111,21 @@ const server = {
 
   // Tries until `read` has had a whole reply. Every request may safely be sent twice.
   async call(route, body, { signal, read = (reply) => reply.json(), patience } = {}) {
-    const json = JSON.stringify(body, (_, value) => value?.toWellFormed?.() ?? value);
-    for (let again = false; ; again = true) {
+    const bytes = body instanceof ArrayBuffer;
+    const content = bytes ? body : JSON.stringify(body, (_, value) => value?.toWellFormed?.() ?? value);
+    for (;;) {
       try {
         const reply = await fetch(`leo/${route}`, {
           method: "POST",
-          headers: { "Content-Type": "application/json" },
-          body: json,
+          headers: { "Content-Type": bytes ? "application/octet-stream" : "application/json" },
+          body: content,
           signal: patience ? AbortSignal.timeout(patience * 1000) : signal,
         });
         if (reply.ok) {
           this.report("");
-          return await read(reply, again);
+          return await read(reply);
         }
-        if (reply.status === 401) this.report('<b>Logged out.</b> <a class="leo-link" href="">Log in</a> to go on.');
+        if (reply.status === 401) this.report('<b>Logged out.</b> <a class="leo-link" href="#" data-go="logIn">Log in</a> to go on.');
         else if (reply.status > 500) this.offline();
         else throw new Refusal(await reply.text());
       } catch (error) {
@@ -126,6 +134,23 @@ const server = {
       }
       await sleep(1);
     }
+  },
+
+  // The reply is a line of JSON for each piece of news, and the last has one of the stages that end it.
+  follow(route, body, signal, take) {
+    const read = async (reply) => {
+      const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
+      for (let rest = ""; ; ) {
+        const { value, done } = await reader.read();
+        if (done || signal.aborted) throw new Error("The reply broke off.");
+        const lines = (rest + value).split("\n");
+        rest = lines.pop();
+        const news = lines.map((line) => JSON.parse(line));
+        take(news);
+        if (["done", "failed"].includes(news.at(-1)?.stage)) return;
+      }
+    };
+    return this.call(route, body, { signal, read });
   },
 
   // For a panel: only the latest request under a name is answered, and the others give null.

@@ -1,4 +1,6 @@
-// The Replay tab: the list of scenes, the open one, and the visitor's upload.
+// The Replay tab: the list of scenes, the open one, and what the model sees of it.
+const UNSEEN = '<section class="leo-sees"><div class="leo-heading"><h3>What the model sees</h3></div><p class="leo-quiet"></p></section>';
+
 const replay = {
   subject: null,
   own: new Map(),
@@ -6,19 +8,26 @@ const replay = {
   question: null,
   search: "",
   page: null,
-  upload: memory.get("upload"),
+  seen: null,
 
-  // What a question or a label is about, at this very moment.
-  shown() {
-    if (!this.subject?.upload) return this.subject;
-    const at = player.playhead();
-    return at === undefined ? null : { ...this.subject, at };
+  // What a question or a label is about, at this very moment. `stop` pauses an upload there.
+  shown(stop = true) {
+    return this.subject?.upload ? { ...this.subject, at: player.playhead(stop) } : this.subject;
+  },
+
+  async start(place = {}) {
+    this.question = place.question;
+    const refusal = await this.load(place);
+    if (refusal && !this.subject && (place.scene || place.upload)) {
+      notices.say(refusal);
+      await this.load({});
+    }
+    await this.list();
   },
 
   // With no page, the one that holds the open scene.
   async list(page = null) {
-    const { search, upload } = this;
-    const reply = await server.latest("scenes", "scenes", { search, page, upload, scene: this.subject?.scene });
+    const reply = await server.latest("scenes", "scenes", { search: this.search, page, upload: uploads.name, scene: this.subject?.scene });
     if (!reply) return;
     if (reply.error) return notices.say(reply.error);
     this.page = reply.page;
@@ -32,21 +41,23 @@ const replay = {
     reveal($(".leo-scenes"), $('.leo-scene[aria-current="true"]'));
   },
 
-  // The old scene leaves the screen at once, so nothing can be asked or saved about it by mistake.
   open(subject) {
     if (same(subject, this.subject)) return;
-    this.enter(subject);
-    this.question = null;
-    const title = `<div class="leo-title"><h2>${text(subject.scene ?? "Your upload")}</h2></div>`;
-    player.show($("#player .leo-slot"), `<div class="leo-player">${title}<div class="leo-screen"></div></div>`);
-    draw($("#sees .leo-slot"), '<section class="leo-sees"><div class="leo-heading"><h3>What the model sees</h3></div><p class="leo-quiet"></p></section>');
+    player.blank($("#player .leo-slot"), subject.scene ?? "Your upload");
     draw($("#questions"), "");
+    uploads.remember(null);
+    if (subject.upload) uploads.note("");
+    this.question = null;
+    this.enter(subject);
     this.load(subject);
   },
 
+  // All that belongs to the last scene leaves the screen at once.
   enter(subject) {
-    this.subject = subject;
-    chat.open(subject);
+    if (!same(subject, this.subject)) draw($("#sees .leo-slot"), UNSEEN);
+    server.waiting.sees?.abort();
+    Object.assign(this, { subject, seen: null });
+    chat.follow();
     this.markOpen();
     address.write();
   },
@@ -55,15 +66,14 @@ const replay = {
   async load({ scene, upload }) {
     const reply = await server.latest("open", "open", { subject: { scene, upload } });
     if (!reply) return;
-    player.show($("#player .leo-slot"), reply.player ?? problem(reply.error));
+    player.show($("#player .leo-slot"), reply.player ?? problem(reply.error), reply.drawings);
     draw($("#questions"), reply.questions ?? "");
     if (reply.error) {
       draw($("#sees .leo-slot"), "");
       return reply.error;
     }
     this.own = new Map(reply.own.map((question) => [question.id, question]));
-    this.objects = reply.tagged;
-    this.tag("");
+    this.objects = reply.drawings;
     this.enter(reply.subject);
     this.choose(this.question);
     this.see();
@@ -78,39 +88,27 @@ const replay = {
     address.write();
   },
 
-  // A turn's objects, or else all of the scene's.
-  tag(tagged) {
-    player.tag($("#player .leo-slot"), tagged || this.objects);
+  // What a turn points at, or else all of the scene's objects.
+  drawUnder(drawings) {
+    player.drawUnder($("#player .leo-slot"), drawings || this.objects);
   },
 
   async see() {
-    const subject = this.shown();
-    const reply = subject && (await server.latest("sees", "sees", { subject }));
-    if (reply && same({ ...subject, at: 0 }, { ...this.subject, at: 0 })) {
-      draw($("#sees .leo-slot"), reply.sees ?? problem(reply.error));
-    }
-  },
-
-  // A new upload replaces the last.
-  async take(files) {
-    const note = $("#upload-note .leo-slot");
-    const name = crypto.getRandomValues(new Uint32Array(4)).join("-").padEnd(16, "-");
-    for (let reply = { share: 0 }; !reply.ready; ) {
-      draw(note, `<p class="leo-note leo-working" role="status">Preparing the replay · ${Math.floor(100 * reply.share)}%</p>`);
-      reply = await server.latest("upload", "upload", { name, files: files.map(({ path }) => path) });
-      if (!reply) return;
-      if (reply.error) return draw(note, problem(reply.error));
-    }
-    draw(note, "");
-    const replaced = this.upload;
-    memory.set("upload", (this.upload = name));
-    this.open({ upload: name });
-    this.list(this.page);
-    if (replaced) saves.drained().then(() => server.call("discard", { name: replaced }));
+    const [subject, slot] = [this.shown(false), $("#sees .leo-slot")];
+    if (!subject || same(subject, this.seen)) return;
+    this.seen = subject;
+    slot.ariaBusy = true;
+    const reply = await server.latest("sees", "sees", { subject });
+    if (!reply) return;
+    draw(slot, reply.sees ?? problem(reply.error));
+    slot.ariaBusy = false;
   },
 };
 
 Object.assign(actions, {
-  openScene: (subject) => replay.open(JSON.parse(subject)),
+  openScene(subject) {
+    replay.open(JSON.parse(subject));
+    bringIntoSight($("#stage"));
+  },
   turnScenes: (step) => replay.list(Math.max(0, replay.page + Number(step))),
 });

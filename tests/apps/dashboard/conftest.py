@@ -57,10 +57,10 @@ def browser(chromium):
 @pytest.fixture
 def visit(browser):
     """Opens a page as a new visitor, and checks afterwards that it raised nothing and asked no other host."""
-    faults = []
+    pages, faults = [], []
 
-    def opened(url, query="", width=1366):
-        page = browser.new_page()
+    def opened(url, query="", width=1366, context=browser):
+        pages.append(page := context.new_page())
         page.set_viewport_size({"width": width, "height": 768})
         page.set_default_timeout(footage.WAIT * 1000)
         page.on("pageerror", faults.append)
@@ -69,6 +69,6 @@ def visit(browser):
         return page
 
     yield opened
-    for page in browser.pages:
+    for page in pages:
         page.close()
     assert faults == []

@@ -2,17 +2,22 @@
 
 import copy
 import threading
+import uuid
 from contextlib import closing
+from pathlib import Path
 
 import av
 import numpy as np
 from PIL import Image
 
-from drive_leo.apps.dashboard.actions import Ask, Save
+from drive_leo.apps.dashboard.replay.actions import TakeUpload
+from drive_leo.apps.dashboard.replay.asking import Ask
+from drive_leo.apps.dashboard.saving.actions import Save
+from drive_leo.inference.interface import frames_in
 from drive_leo.predictions import Prediction, write_predictions
 from drive_leo.scenes import Frame, Question, Recording, Scene, read_scenes, write_scenes
 
-WAIT = 40
+WAIT = 60
 MARKUP = (
     'Is <c1,CAM_FRONT,1321.7,495.0> **near** <img src=x onerror="window.broken=1"> ${1+1} {{value}} $x$ `y`?'
 )
@@ -29,15 +34,28 @@ def nearest_colour(pixel):
     return int(np.abs(np.array(COLOURS) - np.array(pixel[:3], int)).sum(1).argmin())
 
 
-def make_video(path, seconds=6, rate=10, codec="mpeg4"):
+def make_video(path, seconds=6, rate=10, codec="mpeg4", size=(128, 72)):
     """A video whose second number n has colour number n, in a codec that browsers do not play."""
     with av.open(str(path), "w") as file:
-        stream = file.add_stream(codec, rate, width=128, height=72)
+        stream = file.add_stream(codec, rate, width=size[0], height=size[1])
         for number in range(seconds * rate):
-            pixels = np.full((72, 128, 3), COLOURS[number // rate % len(COLOURS)], np.uint8)
+            pixels = np.full((*size[::-1], 3), COLOURS[number // rate % len(COLOURS)], np.uint8)
             file.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
         file.mux(stream.encode())
     return str(path)
+
+
+def played(path):
+    with av.open(str(path)) as file:
+        stream = file.streams.video[0]
+        assert (stream.codec_context.name, stream.codec_context.pix_fmt) == ("h264", "yuv420p")
+        return [(frame.time, frame.to_image()) for frame in file.decode(stream)]
+
+
+def colours_at(path, times):
+    frames = played(path)
+    shown = ([image for start, image in frames if start <= time][-1] for time in times)
+    return [nearest_colour(image.getpixel((image.width // 2, image.height // 2))) for image in shown]
 
 
 def make_scenes(folder):
@@ -82,9 +100,9 @@ def watch(engine):
     model.encoded, model.queries, model.tokens, model.running = [], [], 0, threading.Event()
     model.running.set()
 
-    def encode(frames):
-        model.encoded.append(tuple(frames))
-        return engine.encode(frames)
+    def encode(scene, **options):
+        model.encoded.append(frames_in(scene))
+        return engine.encode(scene, **options)
 
     def generate(scene, query):
         model.queries.append(query)
@@ -92,7 +110,7 @@ def watch(engine):
             for answer in answers:
                 model.tokens += 1
                 yield answer
-                assert not answer.text.strip() or model.running.wait(WAIT)
+                assert not (answer.reasoning or answer.text).strip() or model.running.wait(WAIT)
 
     model.encode, model.generate = encode, generate
     return model
@@ -102,13 +120,33 @@ def asked(workspace, question, scene="junction", **more):
     """The turn that a page would hold once the reply has ended."""
     turn = {}
     for news in Ask(**{"subject": {"scene": scene}, "question": question} | more).news(workspace):
-        turn |= news
+        turn |= news | {"reasoning": turn.get("reasoning", "") + news.get("more_reasoning", "")}
     return turn
 
 
-def save(workspace, scene, question, answer, source="user", **more):
-    change = {"subject": {"scene": scene}, "question": question, "answer": answer, "source": source}
-    return Save(changes=[change | more]).run(workspace)["results"][0]
+def change(scene, question, answer, **more):
+    return {
+        "subject": {"scene": scene},
+        "question": question,
+        "answer": answer,
+        "token": uuid.uuid4().hex,
+    } | more
+
+
+def save(workspace, scene, question, answer, source="user", by=None, **more):
+    changes = [change(scene, question, answer, source=source, **more)]
+    return Save(changes=changes).by(by).run(workspace)["results"][0]
+
+
+def send_upload(workspace, *files, name=None):
+    """As a page does it, in parts that end anywhere. Returns the upload's name."""
+    name, content = name or uuid.uuid4().hex, b"".join(Path(file).read_bytes() for file in files)
+    taking = TakeUpload(
+        name=name, files=[{"name": Path(f).name, "size": Path(f).stat().st_size} for f in files]
+    )
+    while not (reply := taking.run(workspace))["ready"]:
+        workspace.uploads.add(name, reply["received"], content[reply["received"] :][: len(content) // 3 + 1])
+    return name
 
 
 def saved(path):

@@ -1,6 +1,8 @@
 """The page itself, in Chromium. The tests share one server and one browser."""
 
+import re
 import threading
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -26,9 +28,7 @@ def served(browser, scene_file, prediction_files, predictor, tmp_path_factory):
 
     model, labels = watch(predictor), tmp_path_factory.mktemp("labels") / "saved.jsonl"
     workspace = Workspace(scene_file, model, prediction_files, judge="none", save_to=labels)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(server, "MAX_MEGABYTES", 1)
-        dashboard = server.Dashboard(workspace)
+    dashboard = server.Dashboard(workspace)
     yield SimpleNamespace(url=dashboard.url, model=model, labels=labels)
     model.running.set()
     dashboard.close()
@@ -56,7 +56,7 @@ def saved(served):
 def test_play_search_and_ask(visit, served):
     page = visit(served.url)
     until(page, "#player video", "video.currentTime > 0")
-    page.get_by_title("Go to 0:02").click()
+    page.locator("#player").get_by_title("Go to 0:02").click()
     until(page, "#player video", "video.paused && !video.seeking && Math.floor(video.currentTime) == 2")
     assert nearest_colour(page.locator("#player video").evaluate(CENTRE)) == 2
     expect(page.locator("#sees")).to_contain_text("of 8,192 tokens")
@@ -76,6 +76,20 @@ def test_play_search_and_ask(visit, served):
     expect(page.locator("#chat .leo-saved")).to_have_text("Corrected")
     assert saved(served)["And then?"] == (("It turns green.",), "user")
 
+    # No reply about the last scene is shown beside the next, however late it comes.
+    held = []
+    page.route("**/leo/sees", lambda route: held.append(route))
+    for name in ("motorway", "surround"):
+        with page.expect_request("**/leo/sees"):
+            page.locator(".leo-scene", has_text=name).click()
+        expect(page.locator("#sees figure")).to_have_count(0)
+    page.wait_for_timeout(50)
+    for route in reversed(held):
+        route.continue_()
+    expect(page.locator("#sees figcaption").first).to_contain_text(re.compile("front|back"))
+    page.unroute("**/leo/sees")
+    assert not page.locator("#player video").evaluate("video => video.controls")
+
     page.get_by_placeholder("Search scenes").fill("unread")
     expect(page.locator(".leo-scene")).to_have_count(1)
     page.locator(".leo-scene").click()
@@ -88,13 +102,22 @@ def test_two_visitors_upload_stream_and_stop(visit, served, tmp_path):
     for name, content, message in (
         ("empty.mp4", b"", "empty.mp4 is empty"),
         ("<i>broken.mp4", b"no video", "broken.mp4 is not a readable video"),
-        ("large.mp4", bytes(1_100_000), "maximum allowed size"),
     ):
         upload(page, {"name": name, "mimeType": "video/mp4", "buffer": content})
         expect(page.get_by_text(message)).to_be_visible()
     upload(page, make_video(tmp_path / "mine.avi"))
     expect(page.locator("#player h2")).to_have_text("mine.avi")
     until(page, "#player video", "video.readyState >= 2 && video.currentTime == 4")
+    for play_on in (
+        page.get_by_role("button", name="Play", exact=True).click,
+        partial(page.keyboard.press, "ArrowRight"),
+    ):
+        page.locator("#player video").evaluate("video => { video.currentTime = 5.7; video.play(); }")
+        until(page, "#player video", "video.ended")
+        play_on()
+        until(page, "#player video", "video.currentTime < 2")
+    page.keyboard.press("ArrowRight")
+    until(page, "#player video", "video.paused && video.currentTime == 1")
     page.locator("#player video").evaluate("video => video.currentTime = 2.5")
     expect(page.locator("#sees figcaption").last).to_contain_text("0:02.5")
 
@@ -116,11 +139,19 @@ def test_two_visitors_upload_stream_and_stop(visit, served, tmp_path):
     expect(other.locator("[data-stage=done]")).to_be_visible()
     assert "ours" not in page.locator("#chat").inner_text()
 
+    page.get_by_role("button", name="Correct").click()
+    page.keyboard.type("Half a thought")
     upload(page, *(picture(tmp_path / f"still{n}.png", COLOURS[n]) for n in range(3)))
+    expect(page.locator("#upload")).to_contain_text("Your upload is ready")
+    expect(page.get_by_label("Answer to save")).to_have_value("Half a thought")
+    page.locator(".leo-scene", has_text="still0").click()
+    page.locator("#notices", has_text="Half a thought").get_by_role("button", name="Save").click()
+    expect(page.locator("#notices")).to_be_empty()
     expect(page.locator("#player h2")).to_have_text("still0.png and 2 more")
     ask(page, "And these?")
     expect(page.locator("[data-stage=done]")).to_be_visible()
     assert len(served.model.encoded[-1]) == 3
+    assert saved(served)["What is mine?"] == (("Half a thought",), "user")
 
 
 def test_a_phone_shows_the_tabs_and_which_answer_each_button_accepts(visit, served):
@@ -130,6 +161,9 @@ def test_a_phone_shows_the_tabs_and_which_answer_each_button_accepts(visit, serv
     assert page.locator("[data-go=theme]").bounding_box()["x"] >= tab["x"] + tab["width"]
     expect(page.locator("[data-do=accept] kbd:visible")).to_have_text(["A", "B"])
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    page.get_by_role("tab", name="Replay").click()
+    page.locator(".leo-scene", has_text="motorway").click()
+    expect(page.locator("#player video")).to_be_in_viewport(ratio=0.9)
 
 
 def test_review_by_mouse_and_keys(visit, served):
@@ -142,8 +176,7 @@ def test_review_by_mouse_and_keys(visit, served):
     expect(page.locator("#review-player h2")).to_have_text("motorway")
     until(page, "#review-player video", "video.duration < 3 && video.currentTime > 0")
 
-    page.get_by_label("Order").click()
-    page.get_by_role("option", name="Most likely yes first").click()
+    page.get_by_label("Order").select_option("Most likely yes first")
     expect(rows.first).to_contain_text("0.90")
     page.locator("#show").get_by_text("Disagree").click()
     expect(rows).to_have_count(2)
@@ -172,7 +205,7 @@ def test_login_then_browse_while_the_model_loads(visit, scene_file, predictor, t
     loaded = threading.Event()
     monkeypatch.setattr(loading, "load_engine", lambda *_, **__: loaded.wait(3 * WAIT) and predictor)
     workspace = Workspace(scene_file, "slow", judge="none", save_to=tmp_path / "saved.jsonl")
-    dashboard = Dashboard(workspace, login=("visitor", "secret"))
+    dashboard = Dashboard(workspace, logins={"visitor": "secret"})
     try:
         page = visit(dashboard.url)
         link = dashboard.url + workspace.media.video(workspace.index[0])
@@ -183,12 +216,6 @@ def test_login_then_browse_while_the_model_loads(visit, scene_file, predictor, t
         expect(page.locator("#model-state")).to_have_text("Loading slow")
         until(page, "#player video", "video.currentTime > 0")
         assert page.request.get(link, headers={"Range": "bytes=0-9"}).status == 206
-
-        # Gradio's own route would give this file to any visitor who had its name.
-        sent = {"files": {"name": "a.txt", "mimeType": "text/plain", "buffer": b"private"}}
-        (path,) = page.request.post(f"{dashboard.url}gradio_api/upload", multipart=sent).json()
-        for file in (path, scene_file):
-            assert page.request.get(f"{dashboard.url}gradio_api/file={file}").status == 403
 
         ask(page, "Are you there?")
         expect(page.locator("#chat")).to_contain_text("Waiting for the model to load")

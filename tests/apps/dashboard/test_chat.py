@@ -1,26 +1,22 @@
 import html
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 
-from drive_leo.apps.dashboard.actions import Ask, ListScenes, Open, See, Status, TakeUpload
+from drive_leo.apps.dashboard.page.status import Status
 from drive_leo.apps.dashboard.replay import uploads
+from drive_leo.apps.dashboard.replay.actions import ListScenes, Open, See
+from drive_leo.apps.dashboard.replay.asking import Ask
 from drive_leo.errors import DriveLeoError
 from drive_leo.inference.interface import Query
-from drive_leo.scenes import MAX_TEXT_LENGTH, read_scenes
-from tests.apps.dashboard.footage import MARKUP, asked, make_video, save
-
-UPLOAD = "a name of some length"
+from drive_leo.scenes import MAX_TEXT_LENGTH, read_scenes, write_scenes
+from tests.apps.dashboard.footage import MARKUP, asked, make_video, save, send_upload
 
 
 @pytest.fixture
-def uploaded(workspace, tmp_path, monkeypatch):
-    monkeypatch.setenv("GRADIO_TEMP_DIR", str(tmp_path))
-    taking = TakeUpload(name=UPLOAD, files=[make_video(tmp_path / "a.avi")])
-    while not taking.run(workspace)["ready"]:
-        pass
-    assert not (tmp_path / "a.avi").exists()
-    return lambda at: {"upload": UPLOAD, "at": at}
+def uploaded(workspace, tmp_path):
+    name = send_upload(workspace, make_video(tmp_path / "a.avi"))
+    return lambda at: {"upload": name, "at": at}
 
 
 def test_follow_ups_see_their_history_behind_one_encoding(workspace, watched, predictor):
@@ -54,7 +50,7 @@ def test_the_engines_cache_is_bounded(open_workspace, tiny_model, megabytes, enc
 
 def test_closing_a_reply_ends_the_work(workspace, watched):
     reply = Ask(subject={"scene": "junction"}, question="One?").news(workspace)
-    next(news for news in reply if "answer" in news)
+    next(news for news in reply if "first_token_time" in news)
     assert workspace.busy
     reply.close()
     assert watched.tokens == 1 and not workspace.busy
@@ -89,12 +85,16 @@ def test_a_label_for_an_upload_is_at_the_playhead_and_outlives_it(
     assert predictor.answer(predictor.encode(scene.frames), ["What is ahead?"])[0].text == turn["answer"]
 
 
-def test_only_uploaded_files_are_taken(workspace, tmp_path, monkeypatch):
-    monkeypatch.setenv("GRADIO_TEMP_DIR", str(tmp_path / "uploads"))
-    video = make_video(tmp_path / "a.avi", seconds=1)
-    with pytest.raises(DriveLeoError, match="not uploaded"):
-        TakeUpload(name=UPLOAD, files=[tmp_path / "uploads/../a.avi"]).run(workspace)
-    assert Path(video).exists()
+def test_the_model_is_given_the_scenes_state_and_system_prompt(
+    open_workspace, predictor, scene_file, tmp_path
+):
+    bare = read_scenes(scene_file)[0]
+    scene = replace(bare, state={"speed_mps": 8.1}, system="You drive a lorry.")
+    write_scenes(tmp_path / "state.jsonl", [scene])
+    workspace = open_workspace(predictor, scenes=tmp_path / "state.jsonl")
+    whole, without = (predictor.answer(predictor.encode(one), ["What now?"])[0].text for one in (scene, bare))
+    assert asked(workspace, "What now?")["answer"] == whole != without
+    assert f"<b>{predictor.view(scene).tokens}</b>" in See(subject={}).run(workspace)["sees"]
 
 
 def test_scenes_can_be_browsed_when_the_model_fails(open_workspace):

@@ -70,7 +70,7 @@ def test_with_no_scenes_it_serves_the_sample_privately(run, tmp_path, monkeypatc
 
 def test_one_flag_takes_several_predictions(run, scene_file, prediction_files):
     _, dashboard = run("dashboard", scene_file, "--predictions", *prediction_files)
-    assert dashboard.workspace.review.names == ["first", "second"]
+    assert dashboard.workspace.review.table.names == ["first", "second"]
     assert dashboard.workspace.labels.path == scene_file.with_name("scenes.reviewed.jsonl")
 
 
@@ -80,6 +80,8 @@ def test_bad_arguments_are_refused(run, scene_file, prediction_files):
             (["missing.jsonl"], "missing.jsonl does not exist"),
             ([scene_file, scene_file], "a second scene file"),
             ([scene_file, "--login", "visitor"], "USER:PASSWORD"),
+            ([scene_file, "--login", "a:1", "--login", "a:2"], "two passwords"),
+            ([scene_file, "--login", "a:1", "--no-auth"], "give one"),
             ([scene_file, "--save-to", scene_file], "never changed"),
             (["--predictions", "missing.csv"], "missing.csv is not a file"),
             (["--predictions", prediction_files[0]], "are not known; name them"),
@@ -105,7 +107,7 @@ def test_the_demo_runs_twice_and_ends_in_the_dashboard(run, cache, monkeypatch):
     second, served = run("demo")
     assert second.stdout == first.stdout
     assert loads == [served.workspace.assistant.model.value]
-    assert len(served.workspace.review.rows) == len(questions)
+    assert len(served.workspace.review.table.rows) == len(questions)
 
     assert run("demo", "--no-serve", "--max-new-tokens", 2)[0].exit_code == 0
     assert run("dashboard", "--predictions", answers)[1].workspace.index.path == scenes
@@ -117,10 +119,14 @@ def test_the_demo_fine_tunes_and_shows_before_and_after(run, cache, monkeypatch)
     monkeypatch.setattr(demo, "_EPOCHS", 1)
     printed, served = run("demo", "--train", "--max-new-tokens", 3)
     review, (tuned,) = served.workspace.review, (cache / "sample").glob("tuned-*")
-    assert review.names == ["before", "after"] and all(all(row.answers) for row in review.rows)
+    assert review.table.names == ["before", "after"] and all(all(row.answers) for row in review.table.rows)
     assert served.url.endswith("/?tab=review")
-    assert printed.stdout.count("    before  ") == printed.stdout.count("    after  ") == len(review.rows)
-    before, after = (read_record(next(cache.glob(f"sample/*/{name}.csv")))["model"] for name in review.names)
+    assert (
+        printed.stdout.count("    before  ") == printed.stdout.count("    after  ") == len(review.table.rows)
+    )
+    before, after = (
+        read_record(next(cache.glob(f"sample/*/{name}.csv")))["model"] for name in review.table.names
+    )
     assert before["weights"] != after["weights"] and before["prompt"] == after["prompt"]
     assert served.workspace.assistant.model.value.describe()["model"] == after["model"] == str(tuned)
 
@@ -137,8 +143,8 @@ def test_the_folder_of_a_search_opens_on_its_events(run, tmp_path):
     make_video(footage / "drive.avi")
     run("search", footage, "-q", "Is the light red?", "--every-moment", "--out", "found")
     review = run("dashboard", "found")[1].workspace.review
-    assert review.first_order == "Most likely yes first"
-    assert {row.question.question for row in review.rows} == {"Is the light red?"}
+    assert review.table.orders[0] == "Most likely yes first"
+    assert {row.question.question for row in review.table.rows} == {"Is the light red?"}
 
     search_folder.write_record(tmp_path / "found", {"complete": False})
     with pytest.raises(DriveLeoError, match="stopped before its end"):

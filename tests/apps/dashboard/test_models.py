@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from drive_leo.apps.dashboard.actions import See
+from drive_leo.apps.dashboard.replay.actions import See
 from drive_leo.inference.interface import Decoding, Query
 from tests.apps.dashboard.footage import asked
 from tests.apps.server.conftest import engine, start  # noqa: F401 (fixtures)

@@ -4,36 +4,19 @@ from contextlib import closing
 from dataclasses import replace
 from xml.etree import ElementTree
 
-import av
+import numpy as np
 import pytest
 from PIL import Image
 
-from drive_leo.apps.dashboard.replay.media import Media
-from drive_leo.apps.dashboard.replay.uploads import MAX_IMAGES, Upload
-from drive_leo.apps.dashboard.views import clock, player, questions, tagged
+from drive_leo.apps.dashboard.player.drawings import drawings
+from drive_leo.apps.dashboard.player.media import Media
+from drive_leo.apps.dashboard.player.state import gauges
+from drive_leo.apps.dashboard.player.views import player
+from drive_leo.apps.dashboard.replay.actions import questions
 from drive_leo.errors import DriveLeoError
 from drive_leo.media.preview import write_scene_video
-from drive_leo.media.video import save_clip
-from drive_leo.scenes import Frame, KeyObject, Question, Recording, Scene, read_scenes
-from drive_leo.storage.files import file_digest
-from tests.apps.dashboard.footage import COLOURS, make_video, nearest_colour, picture
-
-
-def played(path):
-    with av.open(str(path)) as file:
-        stream = file.streams.video[0]
-        assert (stream.codec_context.name, stream.codec_context.pix_fmt) == ("h264", "yuv420p")
-        return [(frame.time, frame.to_image()) for frame in file.decode(stream)]
-
-
-def colours_at(path, times):
-    frames = played(path)
-    shown = ([image for start, image in frames if start <= time][-1] for time in times)
-    return [nearest_colour(image.getpixel((image.width // 2, image.height // 2))) for image in shown]
-
-
-def colours_of(frames):
-    return [nearest_colour(Image.open(frame.path).getpixel((5, 5))) for frame in frames]
+from drive_leo.scenes import Frame, KeyObject, Question, Reading, Recording, Scene, read_scenes
+from tests.apps.dashboard.footage import COLOURS, colours_at, nearest_colour, picture, played
 
 
 def fetched(media, link):
@@ -88,32 +71,11 @@ def test_a_picture_is_served_as_pixels_alone(tmp_path, media):
 
 
 def test_videos_on_disk_are_bounded_and_made_again(scene_file, media, monkeypatch):
-    monkeypatch.setattr("drive_leo.apps.dashboard.replay.media.MAX_VIDEO_BYTES", 1)
+    monkeypatch.setattr("drive_leo.apps.dashboard.player.media.MAX_VIDEO_BYTES", 1)
     first, second = map(media.video, read_scenes(scene_file)[:2])
     for link in (first, second, first):
         video = fetched(media, link)
         assert list(media.folder.iterdir()) == [video]
-
-
-def test_an_uploaded_video_gives_the_clip_that_ends_at_the_playhead(tmp_path, media):
-    upload = Upload([make_video(tmp_path / "my drive.avi")], media.folder)
-    assert colours_of(upload.clip(5.5).frames) == [1, 2, 3, 4, 5]
-    assert colours_of(upload.clip(1.2).frames) == [0, 1]
-    assert upload.clip(99).frames[-1].time == pytest.approx(5.9)
-    assert colours_at(upload.preview, [0.5, 2.95, 3.05, 5.5]) == [0, 2, 3, 5]
-
-
-def test_an_mpg_upload_plays_and_is_asked_about(tmp_path, media):
-    upload = Upload([make_video(tmp_path / "old.mpg", seconds=3, rate=25, codec="mpeg2video")], media.folder)
-    assert colours_of(upload.clip(2.5).frames) == colours_at(upload.preview, [0.5, 1.5, 2.5]) == [0, 1, 2]
-
-
-def test_the_time_that_is_shown_gives_the_frames_of_ask(tmp_path, media):
-    path = make_video(tmp_path / "a.avi", seconds=7, rate=26)
-    frames = Upload([path], media.folder).clip(6.538).frames
-    assert clock(frames[-1].time) == "0:06.5"
-    theirs = save_clip(path, 6.5, tmp_path / "ask")
-    assert [(f.time, file_digest(f.path)) for f in frames] == [(f.time, file_digest(f.path)) for f in theirs]
 
 
 def test_the_strip_counts_from_the_players_zero(scene_file, media):
@@ -128,7 +90,7 @@ def test_tags_are_drawn_on_their_cameras_with_the_scenes_boxes(scene_file, media
     car = KeyObject("<c1,CAM_BACK,30.0,20.5>", "back", (10, 12, 50, 29))
     scene = replace(read_scenes(scene_file)[2], objects=(car,))
     texts = ["Is <c1,CAM_BACK,30,20.5> near <c2,CAM_FRONT_LEFT,100.0,60.0>?", "No, <c3,CAM_ROOF,1.0,1.0> is."]
-    left, back = ElementTree.fromstring(f"<p>{tagged(media, scene, texts)}</p>")
+    left, back = ElementTree.fromstring(f"<p>{drawings(media, scene, texts[0], texts[1:])}</p>")
     for camera, colour in ((left, 0), (back, 4)):
         pixels = Image.open(io.BytesIO(fetched(media, camera.find("image").get("href"))))
         assert (camera.get("viewBox"), nearest_colour(pixels.getpixel((5, 5)))) == ("0 0 128 72", colour)
@@ -139,7 +101,54 @@ def test_tags_are_drawn_on_their_cameras_with_the_scenes_boxes(scene_file, media
         17,
     ]
     assert [left.find("g/circle").get(axis) for axis in ("cx", "cy")] == ["100.0", "60.0"]
-    assert tagged(media, scene, ["Is it raining?"]) == ""
+    assert drawings(media, scene, "Is it raining?", ["No, 1 of 2."], {"Model": "3, 4, 5, 6"}) == ""
+
+
+def test_boxes_are_drawn_on_their_own_frames(scene_file, media):
+    answers = {
+        "first": "At <box frame=1>[50, 40, 10, 20]</box>, <box frame=9>[1, 1, 2, 2]</box>",
+        "<b>": "[1, 2, 4, 8]",
+    }
+    drawn = drawings(media, read_scenes(scene_file)[0], "Where?", ["<box>[12, 20, 60, 48]</box>"], answers)
+    boxes = {}
+    for frame in ElementTree.fromstring(f"<p>{drawn}</p>"):
+        colour = nearest_colour(
+            Image.open(io.BytesIO(fetched(media, frame.find("image").get("href")))).getpixel((5, 5))
+        )
+        for shape in frame.findall("g"):
+            boxes[shape.get("data-tag")] = (
+                colour,
+                *(float(shape.find("rect").get(k)) for k in ("x", "y", "width", "height")),
+            )
+    assert boxes == {"True": (4, 12, 20, 48, 28), "first": (1, 10, 20, 40, 20), "<b>": (4, 1, 2, 3, 6)}
+
+
+def test_paths_are_drawn_from_above_to_one_scale(media):
+    def points(*given):
+        lines = ElementTree.fromstring(drawings(media, scene, "Plan?", *given)).iter("g")
+        return {
+            g.get("data-path"): np.array([p.split(",") for p in g[0].get("points").split()], float)
+            for g in lines
+        }
+
+    true, turning = [(5.0 * n, 0.0) for n in range(1, 7)], [(4.0 * n, n * n / 2) for n in range(1, 7)]
+    scene = Scene("a", (), (Question("plan", "Plan?", (str(true),), category="plan"),))
+    drawn = points([str(true)], {"Model": f"I would drive {turning}."})
+    (car, *_, end), square = drawn["True"], np.concatenate(list(drawn.values()))
+    scale = (car[1] - end[1]) / 30
+    # Forward is up the page, and left is left.
+    assert np.allclose((car - drawn["Model"][1:])[:, ::-1] / scale, turning, atol=0.05) and scale > 0
+    assert square.min() >= 0 and square.max() <= 200
+    assert points([], {"Model": str(turning)}).keys() == {"True", "Model"}
+
+
+def test_the_state_is_read_in_words_at_each_time():
+    telemetry = (Reading(10, {"speed_mps": 8.14, "yaw_rate_dps": -0.01}), Reading(10.5, {}))
+    scene = Scene("a", (), state={"speed_mps": 0.0, "command": "turn left", "gear": 3}, telemetry=telemetry)
+    names, readings, _ = gauges(scene, 10)
+    assert names == ["Speed", "Yaw rate", "Command", "Gear"]
+    assert readings == [(0, ["8.1 m/s", "0.0 °/s", "turn left", "3"]), (0.5, ["–", "–", "turn left", "3"])]
+    assert gauges(replace(scene, telemetry=()), 10).readings == [(0, ["0.0 m/s", "turn left", "3"])]
 
 
 def test_a_long_list_of_questions_is_grouped_by_category():
@@ -151,35 +160,3 @@ def test_a_long_list_of_questions_is_grouped_by_category():
         ("perception", "60"),
     ]
     assert "<summary>" not in questions(Scene("a", (), own[:5]))
-
-
-def test_uploaded_images_are_in_natural_order(tmp_path, media):
-    files = [picture(tmp_path / f"frame{name}.png", COLOURS[n]) for n, name in ((2, 10), (0, 1), (1, 2))]
-    upload = Upload(files, media.folder)
-    assert colours_of(upload.clip(upload.start_at).frames) == [0, 1, 2]
-    assert colours_of(upload.clip(1.97).frames) == [0, 1]
-
-
-@pytest.mark.parametrize(
-    ("files", "message"),
-    [
-        ({"a.mp4": b""}, "^a.mp4 is empty"),
-        ({"a.mp4": b"no video"}, "^a.mp4 is not a readable video"),
-        ({"notes.txt": b"no picture"}, "^notes.txt is not a readable image"),
-        ({"a.qt": b"1"}, r"^a.qt is a video in a format that is not read \(.qt\); convert"),
-        ({"a.mp4": b"1", "b.png": b"2"}, "by itself"),
-        ({f"{number}.png": b"1" for number in range(MAX_IMAGES + 1)}, "too large"),
-    ],
-)
-def test_a_bad_upload_is_named_and_leaves_nothing(tmp_path, media, files, message):
-    for name, content in files.items():
-        (tmp_path / name).write_bytes(content)
-    with pytest.raises(DriveLeoError, match=message) as refusal:
-        Upload([tmp_path / name for name in files], media.folder)
-    assert str(media.folder) not in str(refusal.value)
-    assert list(media.folder.iterdir()) == []
-
-
-def test_an_overlong_video_is_refused(tmp_path, media):
-    with pytest.raises(DriveLeoError, match=r"long\.avi lasts over 10 minutes"):
-        Upload([make_video(tmp_path / "long.avi", seconds=605, rate=1)], media.folder)

@@ -1,17 +1,17 @@
 """What is saved is what was on screen: in Chromium, over a slow link, and through restarts."""
 
 import random
-import socket
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
 
-from drive_leo.apps.dashboard.workspace import Workspace
 from drive_leo.evaluation.judges.loading import load_judge
 from drive_leo.predictions import Prediction, write_predictions
 from drive_leo.scenes import Frame, Question, Scene, read_scenes, write_scenes
 from tests.apps.dashboard.footage import COLOURS, make_video, picture, saved, watch
+from tests.apps.dashboard.served import Served, on_disk, type_in
 from tests.chromium import slow_down
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -55,26 +55,6 @@ def files(tmp_path_factory):
     return folder / "scenes.jsonl", [folder / "a.csv", folder / "b.csv"]
 
 
-class Served:
-    """A dashboard that can be stopped, and started afresh at the same address."""
-
-    def __init__(self, files, model, labels, judge="none"):
-        # Not the first free port, which another test's dashboard could take while this one is stopped.
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.model, self.labels, self.port = model, labels, probe.getsockname()[1]
-        self._workspace = lambda: Workspace(files[0], model, files[1], judge=judge, save_to=labels)
-        self.start()
-
-    def start(self):
-        from drive_leo.apps.dashboard.server import Dashboard
-
-        self.dashboard = Dashboard(self._workspace(), port=self.port)
-        self.url = self.dashboard.url
-
-    def stop(self):
-        self.dashboard.close()
-
-
 @pytest.fixture(scope="module")
 def served(browser, files, predictor, tmp_path_factory):
     served = Served(files, watch(predictor), tmp_path_factory.mktemp("labels") / "saved.jsonl")
@@ -95,16 +75,6 @@ def reviewing(visit, served):
         return page
 
     return opened
-
-
-def on_disk(page, served):
-    page.wait_for_function("sessionStorage['leo-queue'] == '[]'")
-    return saved(served.labels)
-
-
-def type_in(page, name, text):
-    page.locator(f"#{name} textarea").fill(text)
-    page.keyboard.press("Enter")
 
 
 def test_two_quick_corrections_are_two_corrections(reviewing, served):
@@ -131,6 +101,24 @@ def test_a_double_click_saves_one_row(reviewing, served):
     page.keyboard.press("Enter")
     page.locator('[data-key="b"]').dblclick()
     assert on_disk(page, served) == {"s1/q5": ("one", "user"), "s1/q6": ("Yes, b 1 6", "model")}
+
+
+def test_what_is_typed_is_kept_whatever_happens_to_its_row(reviewing, served):
+    page, field = reviewing("s5", "q28", latency=0), "#review-answer textarea"
+    page.keyboard.type("ca tram")
+    page.locator(".leo-rows tbody tr").last.click()
+    expect(page.locator("#notices q")).to_have_text("a tram")
+    page.keyboard.type("ca tractor")
+    page.keyboard.press("Escape")
+    page.keyboard.press("a")
+    assert on_disk(page, served) == {"s5/q29": ("Yes, a 5 29", "model")}
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.reload()
+    expect(page.locator(field)).to_have_value("a tractor")
+    page.keyboard.type("c\np")
+    expect(page.locator(field)).to_have_value("a tram")
+    page.keyboard.type("c\n")
+    assert on_disk(page, served) == {"s5/q28": ("a tram", "user"), "s5/q29": ("a tractor", "user")}
 
 
 def test_a_restart_keeps_the_open_scene(reviewing, served):
@@ -309,7 +297,19 @@ def test_rows_come_as_they_are_needed_and_the_address_keeps_the_place(reviewing,
 
 def test_a_dropped_link_keeps_the_chat_and_the_upload(reviewing, served, tmp_path):
     page = reviewing(tab="replay", latency=0)
-    page.locator("input[type=file]").set_input_files(make_video(tmp_path / "mine.avi"))
+    # The link drops for the second of its parts.
+    video, parts = Path(make_video(tmp_path / "mine.avi")), []
+    video.write_bytes(video.read_bytes() + bytes(10**6))
+    page.route(
+        "**/leo/part*",
+        lambda route: parts.append(route) if "offset=0" not in route.request.url else route.continue_(),
+    )
+    page.locator("input[type=file]").set_input_files(video)
+    expect(page.locator("#upload")).to_contain_text("Uploading · 51%")
+    while not parts:
+        page.wait_for_timeout(20)
+    parts[0].abort()
+    page.unroute("**/leo/part*")
     page.wait_for_function("document.querySelector('#player [data-steps] video')?.readyState > 1")
     page.locator("#player video").evaluate("video => video.currentTime = 3.538")
     type_in(page, "question", "One?")
@@ -327,9 +327,19 @@ def test_a_dropped_link_keeps_the_chat_and_the_upload(reviewing, served, tmp_pat
     type_in(page, "question", "§" * 9000)
     expect(page.locator("#chat")).to_contain_text("over the context")
     expect(page.locator("#question textarea")).to_have_value("§" * 9000)
+    page.get_by_label("Switch between light and dark").click()
     page.reload()
     expect(page.locator("#player h2")).to_have_text("mine.avi")
     expect(page.locator("[data-stage=done]")).to_have_count(2)
+    expect(page.locator("#player .leo-controls")).to_contain_text("0:03.5 /")
+    expect(page.locator("body.dark")).to_be_attached()
+    page.evaluate("localStorage.clear()")
+
+    served.stop()
+    served.start()
+    expect(page.locator("#player")).to_contain_text("upload it again")
+    type_in(page, "question", "Three?")
+    expect(page.locator("[data-stage=failed]").last).to_contain_text("upload it again")
 
 
 def test_own_questions_get_predicts_answers_and_the_judges_verdicts(
@@ -365,7 +375,8 @@ def test_own_questions_get_predicts_answers_and_the_judges_verdicts(
 
         page.get_by_role("tab", name="Review").click()
         expect(page.locator("#verdicts")).to_contain_text("(not Lingo-Judge)")
-        rows = served.dashboard.workspace.review.rows
+        rows = served.dashboard.workspace.review.table.rows
+        rows = [row for row in rows if all(row.answers)]
         right = [
             [
                 judge.verdicts([(r.question.question, r.question.answers, a.answer)])[0].correct

@@ -4,8 +4,8 @@ from contextlib import closing
 import pytest
 
 from drive_leo.apps.dashboard import index as index_module
-from drive_leo.apps.dashboard.actions import ListScenes, Open
 from drive_leo.apps.dashboard.index import SceneIndex
+from drive_leo.apps.dashboard.replay.actions import ListScenes, Open
 from drive_leo.errors import DriveLeoError
 from drive_leo.scenes import read_scenes
 
@@ -14,8 +14,18 @@ def line(name, **more):
     return json.dumps({"id": name, "frames": [{"path": "a.jpg"}], **more}) + "\n"
 
 
+def scanned(path):
+    index = SceneIndex(path)
+    try:
+        index.scan()
+    except DriveLeoError:
+        index.close()
+        raise
+    return index
+
+
 def test_scenes_equal_those_of_the_plain_reader(scene_file):
-    with closing(SceneIndex(scene_file)) as index:
+    with closing(scanned(scene_file)) as index:
         assert [index[position] for position in range(len(index))] == read_scenes(scene_file)
 
 
@@ -24,14 +34,14 @@ def test_scenes_equal_those_of_the_plain_reader(scene_file):
     [("", [0, 1, 2, 3]), ("MONDAY crossing", [0]), ("van", [1, 2, 3]), ("drive.avi", [1]), ("van red", [])],
 )
 def test_search_needs_every_word(scene_file, words, expected):
-    with closing(SceneIndex(scene_file)) as index:
+    with closing(scanned(scene_file)) as index:
         assert list(index.search(words)) == expected
 
 
 def test_byte_order_mark_blank_lines_and_accents(tmp_path):
     path = tmp_path / "scenes.jsonl"
     path.write_bytes(("\ufeff" + line("Straße") + "\n" + line(7)).replace("\n", "\r\n").encode())
-    with closing(SceneIndex(path)) as index:
+    with closing(scanned(path)) as index:
         assert (index[1].id, index.position("7"), list(index.search("straße"))) == ("7", 1, [0])
 
 
@@ -48,7 +58,7 @@ def test_byte_order_mark_blank_lines_and_accents(tmp_path):
 def test_a_bad_file_is_refused_by_line(tmp_path, text, message):
     (tmp_path / "scenes.jsonl").write_text(text)
     with pytest.raises(DriveLeoError, match=message):
-        SceneIndex(tmp_path / "scenes.jsonl")
+        scanned(tmp_path / "scenes.jsonl")
 
 
 def test_a_long_file_parses_only_the_page_that_is_shown(tmp_path, open_workspace, predictor, monkeypatch):

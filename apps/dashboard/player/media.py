@@ -11,9 +11,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from PIL import Image
+
 from drive_leo.media import preview
 from drive_leo.scenes import Frame, Scene
 
+SMALL, MEDIUM, LARGE = 240, 640, 2048
 MAX_LINKS = 20_000
 MAX_VIDEO_BYTES = 2**30
 
@@ -36,7 +39,11 @@ class Media:
         self._videos: OrderedDict[Path, int] = OrderedDict()
 
     def picture(self, frame: Frame, side: int) -> str:
-        return self._link(self._name((frame.path, side), ".jpg"), partial(_jpeg, frame.path, side))
+        return self.image((frame.path, side), partial(preview.thumbnail, frame.path, side))
+
+    def image(self, subject: object, make: Callable[[], Image.Image]) -> str:
+        """`subject` tells this picture from every other."""
+        return self._link(self._name(subject, ".jpg"), lambda: _jpeg(make()))
 
     def video(self, scene: Scene) -> str:
         name = self._name((scene.frames, scene.recording), ".mp4")
@@ -78,7 +85,7 @@ class Media:
         return path
 
 
-def _jpeg(path: str, side: int) -> bytes:
+def _jpeg(image: Image.Image) -> bytes:
     encoded = io.BytesIO()
-    preview.thumbnail(path, side).save(encoded, "JPEG", quality=88)
+    image.save(encoded, "JPEG", quality=88)
     return encoded.getvalue()
