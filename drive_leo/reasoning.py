@@ -1,22 +1,35 @@
 """What a model wrote, taken apart: its reasoning, and its final answer."""
 
+import json
 import re
 from typing import NamedTuple
 
 OPENING, CLOSING = "<think>", "</think>"
-_TAG = re.compile(r"<(/?)(?:think|thinking|thought|reasoning)>", re.IGNORECASE)
-_MAY_BE_MARKED = re.compile(r"<|\\boxed|answer", re.IGNORECASE)
-_ANSWER_TAGS = re.compile(r"<(/?)(?:final[_ ])?answer>|<\|(?:begin|(end))_of_box\|>", re.IGNORECASE)
+_THINK = r"(?:seed:)?(?:think|thinking|thought|reasoning) ?"
+# Kimi, Magistral, OpenThoughts and Gemma spell the tags in their own ways. The group is a closing tag.
+_TAG = re.compile(
+    rf"(</{_THINK}>|◁/think▷|\[/THINK\]|<\|end_of_thought\|>|<channel\|>)"
+    rf"|<{_THINK}>|◁think▷|\[THINK\]|<\|begin_of_thought\|>|<\|channel>thought",
+    re.IGNORECASE,
+)
+_MAY_BE_MARKED = re.compile(r"<|think|answer|\\boxed|答案")
+_ANSWER_TAGS = re.compile(
+    r"<(/?)(?:(?:final[_ ])?answer|conclusion)>|<\|(?:begin|(end))_of_(?:box|solution)\|>", re.IGNORECASE
+)
 _BOXED = re.compile(r"\\boxed\s*\{")
-_LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}")
-_FINAL = re.compile(r"\bfinal answers?[*_]{0,2}(?: ?[:：]|[ \t]*\n| is\b:?)", re.IGNORECASE)
+_LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}|\\(%)|\\(?:left|right)\b")
+_FINAL = re.compile(
+    r"\bfinal answers?[*_]{0,2}(?: ?[:：]|[ \t]*\n| is\b:?| [-–—] )|最终答案[是为]?[:：]", re.IGNORECASE
+)
 # Elsewhere in a text, these words are often no label: "No. The answer is based on the lights."
 _LABEL = re.compile(
-    r"^[#*_ ]{0,6}answer(?:s|\(s\))?[*_]{0,2} ?[:：]|\A[*_]{0,2}the (?:correct |best )?answers? (?:is|are)\b:?",
+    r"(?:^|(?<=[.!?] ))[#*_ ]{0,6}(?:answer(?:s|\(s\))?|答案)[*_]{0,2} ?[:：]"
+    r"|\A[*_]{0,2}the (?:correct |best )?answers? (?:is|are)\b:?",
     re.IGNORECASE | re.MULTILINE,
 )
-_NEXT_QUESTION = re.compile(r"\nquestion:", re.IGNORECASE)
+_NEXT_QUESTION = re.compile(r"\squestion:", re.IGNORECASE)
 _EXPLANATION = re.compile(r"\n[#*_ ]{0,6}(?:explanation|reasoning|rationale)[*_]{0,2}:", re.IGNORECASE)
+_REASONS = re.compile(r"reason(?:ing|s)?|think(?:ing)?|thoughts?|explanation|rationale|analysis")
 _DEEPEST = 8
 
 
@@ -63,6 +76,10 @@ def _tagged(text: str) -> str | None:
     return text[start:] if start and (found is None or text[start:].strip()) else found
 
 
+def without_latex(text: str) -> str:
+    return re.sub(r"\\[ ,;]", " ", _LATEX_TEXT.sub(r"\1\2", text))
+
+
 def _boxed(text: str) -> str | None:
     if not (starts := [found.end() for found in _BOXED.finditer(text)]):
         return None
@@ -72,7 +89,21 @@ def _boxed(text: str) -> str | None:
         if not depth:
             inside = inside[: brace.start()]
             break
-    return re.sub(r"\\[ ,;]", " ", _LATEX_TEXT.sub(r"\1", inside)).strip() or None
+    return without_latex(inside).strip() or None
+
+
+def _keyed(text: str) -> str | None:
+    """From a JSON object that holds an answer, and nothing else but its reasons."""
+    bare = text.strip("` \n").removeprefix("json").lstrip()
+    try:
+        held = json.loads(bare) if bare.startswith("{") else {}
+    except (ValueError, RecursionError):
+        return None
+    kept = {key.casefold(): value for key, value in held.items() if not _REASONS.fullmatch(key.casefold())}
+    if list(kept) not in (["answer"], ["final_answer"]):
+        return None
+    (value,) = kept.values()
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _labelled(text: str) -> str | None:
@@ -90,13 +121,13 @@ def final_answer(text: str) -> str | None:
 
     Reasoning that never ended has none.
     """
-    if not _MAY_BE_MARKED.search(text):
+    if not _MAY_BE_MARKED.search(text.lower()):
         return text
     _, answer, ended = split_reasoning(text, whole=True)
     if not ended:
         return None
     for _ in range(_DEEPEST):
-        readings = (read(answer) for read in (_tagged, _boxed, _labelled))
+        readings = (read(answer) for read in (_tagged, _keyed, _boxed, _labelled))
         if (inner := next((each for each in readings if each is not None), None)) is None:
             break
         answer = inner.strip()

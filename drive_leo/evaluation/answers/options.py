@@ -13,19 +13,26 @@ _MARKER = re.compile(
     r"(?:[(\[]([a-z])[)\]][.:]?|([a-z])(?:\*\*|['\"](?=:))?(?:[.):、]|\s[-–]\s))",
     re.IGNORECASE,
 )
+_SECOND_LETTER = re.compile(r"[bB]\b")
 _ORDER = r"(?:answer|please|respond|reply|choose|select|pick|only|give(?! way)|output|provide)\b"
 _INSTRUCTION = re.compile(rf"\n|(?<=[.?!;])\s+{_ORDER}", re.IGNORECASE)
 _JOINER = re.compile(r"\s(?:or|and)\s*$")
 _DECORATION = re.compile(r"[*_`\"“”{}$]")
-_RULED_OUT = re.compile(r"(?i:(?:\bnot|n['’]t)(?: be)?(?: option)?) [(\[]?[A-Z]\b(?! [a-z])[)\]]?")
+_CHINESE = re.compile("[\u4e00-\u9fff。]+")
+_RULED_OUT = re.compile(
+    r"(?i:(?:\bnot|n['’]t)(?: be)?(?: option)?) [(\[]?[A-Z]\b(?! [a-z])[)\]]?"
+    r"|(?i:\b(?:option|choice) )?[(\[]?\b[A-Z][)\]]? is (?:incorrect|wrong|false|not (?:correct|right))\b"
+)
 # "A" and "I" are also words, and so is any small letter, so those count only where no word follows.
 _LETTER = (
     r"[(\[']?\b([B-HJ-Z](?![\w'’-])|[A-Za-z](?=[ \t]*(?:[.,;:!/()\]\n–]|'(?!\w)|-\s|$)"
     r"|\s+(?:because|is|or|and)\b))"
 )
 _STATED = re.compile(
-    r"(?i:\b(?:answer|(?:correct|best|right|my) (?:option|choice))(?: is| would be)?[\s:]{0,9}(?:option )?)"
+    r"(?i:\b(?:answer|(?:correct|best|right|my) (?:option|choice))(?: is| would be)?'?[\s:]{0,9}(?:option )?)"
     + _LETTER
+    + r"|\b([A-Z])[)\]]? is (?:the )?(?:correct|best|right (?:answer|option|choice))\b"
+    + r"|\n\s*\n[(\[]?([A-Z])[)\].]?\Z"
 )
 _OPENING = re.compile(_LETTER)
 _MENTIONED = re.compile(
@@ -44,10 +51,11 @@ _SEVERAL = re.compile(
     re.IGNORECASE,
 )
 _ANSWER_IS = re.compile(
-    r"\banswer(?:s|\(s\))?[*\"']{0,2}(?: (?:is|are|would be)\b|(?= ?:))[\s:*]*", re.IGNORECASE
+    r"\banswer(?:s|\(s\))?[*\"']{0,2}(?: (?:is|are|would be)\b|(?= ?:))[\s:*\"']*", re.IGNORECASE
 )
 _LIST = re.compile(
-    r"\b(?:(?:choices?|options|possible answers|candidates)(?: are| is| include)?(?: as follows| listed below)?"
+    r"\b(?:(?:choices?|options|possible answers|candidates)"
+    r"(?: are| is| include)?(?: as follows| listed below)?"
     r"|(?:choose|select|pick)(?: one)? (?:from|of|between)(?: these| the following)?"
     r"|one of(?: these| the following)?) ?:\s*",
     re.IGNORECASE,
@@ -56,7 +64,10 @@ _AFTER_LIST = re.compile(rf"\n\n|(?<=[.?!;\n\]])\s*{_ORDER}", re.IGNORECASE)
 _NUMBERED = re.compile(r"(?<!\S)\(?\d\d?[.):]\s")
 # The first of these that divides a list is its separator.
 _SEPARATORS = (r"\n", _NUMBERED, r"\s?[|;]\s?", r"(?<=[.!])\s+", r"(?<=['\"]),", r",(?: or)?|\sor\s|\s/\s")
-_NEGATIONS = frozenset({"not", "isnt", "arent", "never", "than", "nor", "neither"})
+NEGATIONS = frozenset({"not", "isnt", "arent", "never", "than", "nor", "neither"})
+_DENIED = re.compile(
+    rf"\b(?:{'|'.join(NEGATIONS)}|dont|doesnt|shouldnt|wont|cannot|no need)(?: (?:need|have|to|be))*$"
+)
 _GLUE = frozenset({"and", "while", "it", "its", "is"})
 
 Options = dict[str, str]
@@ -69,6 +80,8 @@ Words = Callable[[str], list[str]]
 def options_in(text: str) -> Options:
     """The longest run of markers that goes A, B and so on. Fewer than two are no options."""
     text = unicodedata.normalize("NFKC", text)
+    if not _SECOND_LETTER.search(text):
+        return {}
     runs: list[list[re.Match[str]]] = [[]]
     for marker in _MARKER.finditer(text):
         letter = (marker[1] or marker[2]).upper()
@@ -87,7 +100,7 @@ def options_in(text: str) -> Options:
 @lru_cache(maxsize=4096)
 def listed_options(question: str) -> Options:
     """Options that have no letters, after words such as "Your choices are:". Each is under its number."""
-    if not (start := _LIST.search(question)):
+    if ":" not in question or not (start := _LIST.search(question)):
         return {}
     listed = _AFTER_LIST.split(question[start.end() :])[0].strip()
     for separator in _SEPARATORS:
@@ -97,6 +110,17 @@ def listed_options(question: str) -> Options:
     return {}
 
 
+@lru_cache(maxsize=4096)
+def numbered_options(question: str) -> Options:
+    """Options marked 1, 2 and so on, after the question's end."""
+    _, asked, listed = question.rpartition("?")
+    marks = [mark.strip("(.): \n") for mark in _NUMBERED.findall(listed)]
+    if not asked or len(marks) < 2 or marks != [str(n) for n in range(1, len(marks) + 1)]:
+        return {}
+    *texts, last = _NUMBERED.split(listed)[1:]
+    return dict(zip(marks, map(str.strip, (*texts, _INSTRUCTION.split(last)[0])), strict=True))
+
+
 def stated(answer: str) -> tuple[str, ...]:
     """Where to look for an answer's choice: after its last "the answer is", and then in all of it."""
     return (*_ANSWER_IS.split(answer)[1:][-1:], answer)
@@ -104,10 +128,10 @@ def stated(answer: str) -> tuple[str, ...]:
 
 def _place(part: Sequence[str], said: Sequence[str]) -> int | None:
     """Where an option's words first come in an answer, other than straight after a negation."""
-    for start in range(len(said) - len(part) + 1 if part else 0):
-        if said[start : start + len(part)] == part and not (start and said[start - 1] in _NEGATIONS):
-            return start
-    return None
+    starts = (
+        at for at, word in enumerate(said) if part and word == part[0] and said[at : at + len(part)] == part
+    )
+    return next((at for at in starts if not _DENIED.search(" ".join(said[max(0, at - 4) : at]))), None)
 
 
 def _by_words(options: dict[str, list[str]], said: list[str]) -> str | None:
@@ -128,7 +152,8 @@ def _by_words(options: dict[str, list[str]], said: list[str]) -> str | None:
 
 
 def _undecorated(answer: str) -> str:
-    return _RULED_OUT.sub("", _DECORATION.sub("", unicodedata.normalize("NFKC", answer))).strip()
+    text = _CHINESE.sub(r" \g<0> ", _DECORATION.sub("", unicodedata.normalize("NFKC", answer)))
+    return _RULED_OUT.sub("", text).strip()
 
 
 def _letters_listed(options: Options, text: str) -> set[str]:
@@ -174,11 +199,15 @@ def picked_listed(options: Options, answer: str, words: Words) -> str | None:
     parts, said = {key: words(option) for key, option in options.items()}, words(stated(answer)[0])
     uses = Counter(word for part in parts.values() for word in set(part))
     own = {key: {word for word in part if uses[word] == 1} for key, part in parts.items()}
-    named = [key for key, part in own.items() if part and part <= set(said) and _NEGATIONS.isdisjoint(said)]
+    named = [key for key, part in own.items() if part and part <= set(said) and NEGATIONS.isdisjoint(said)]
     if len(said) == 1 and said[0] in options and not any(map(str.isdecimal, uses)):
         named = said
     picked = _by_words(parts, said) or (named[0] if len(named) == 1 else None)
     return picked and " ".join(parts[picked])
+
+
+def _letter(found: re.Match[str]) -> str:
+    return found[found.lastindex or 0].upper()
 
 
 def picked_option(options: Options, answer: str, words: Words) -> str | None:
@@ -186,12 +215,12 @@ def picked_option(options: Options, answer: str, words: Words) -> str | None:
     text = _undecorated(answer)
     if len(_letters_listed(options, stated(text)[0])) > 1:
         return None
-    said = [found for found in _STATED.finditer(text) if found[1].upper() in options]
+    said = [found for found in _STATED.finditer(text) if _letter(found) in options]
     if not said and len(options_in(text)) >= len(options):
         return None
     found = said[-1] if said else _OPENING.match(text)
-    if found and found[1].upper() in options:
-        return None if _HEDGE.match(text, found.end()) else found[1].upper()
+    if found and _letter(found) in options:
+        return None if _HEDGE.match(text, found.end()) else _letter(found)
     mentioned = {"".join(groups).upper() for groups in _MENTIONED.findall(text)} & options.keys()
     if len(mentioned) == 1:
         return mentioned.pop()

@@ -4,9 +4,11 @@ import math
 import re
 import unicodedata
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
-from drive_leo.evaluation.answers.options import options_in, stated
+from drive_leo.evaluation.answers.options import numbered_options, options_in, stated
+from drive_leo.reasoning import without_latex
 
 LARGEST = 1e9
 """Anything beyond is a model's stammer, which would swamp a mean."""
@@ -57,9 +59,9 @@ _SMALL = (
     "seventeen eighteen nineteen"
 )
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_WORDS = {word: value for value, word in enumerate(_SMALL.split())}
-_WORDS |= {word: 10 * tens for tens, word in enumerate(_TENS.split(), 2)}
-_IN_WORDS = rf"(?:{'|'.join(_TENS.split())})[ -](?:{'|'.join(_SMALL.split()[1:10])})|{'|'.join(_WORDS)}"
+NUMBER_WORDS = {word: value for value, word in enumerate(_SMALL.split())}
+NUMBER_WORDS |= {word: 10 * tens for tens, word in enumerate(_TENS.split(), 2)}
+_IN_WORDS = rf"(?:{'|'.join(_TENS.split())})[ -](?:{'|'.join(_SMALL.split()[1:10])})|{'|'.join(NUMBER_WORDS)}"
 _AMOUNT = (
     r"(?>[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+|,\d\d?(?![\d,.]))?|\.\d+)(?:e[-+]?\d+)?)"
     rf"|(?<!the )(?<!no )(?:(?:{_IN_WORDS}|a(?= hundred))(?: hundred(?: (?:and )?(?:{_IN_WORDS}))?)?)\b"
@@ -76,7 +78,14 @@ _ASKS = re.compile(
 )
 _NONE = re.compile(r"\b(?:no|none)\b")
 _STILL = re.compile(r"(?<!not )\b(?:stationary|stopped|standstill|standing still|not moving)\b")
+_MAY_BE_A_NUMBER = re.compile(rf"\d|\b(?:{'|'.join(NUMBER_WORDS)}|hundred|no|stop|sta)")
 _OBJECT_TAG = re.compile(r"<[^<>]{0,80}>")
+# JSON has a number's unit in its key, or under a key of its own.
+_KEYED_UNIT = re.compile(rf"_({_UNIT})\"?: ?([-+]?[\d.]+)|([\d.]+),\s+\"units?\": ?\"({_UNIT})")
+_CONCLUDES = re.compile(
+    r"[=≈]|(?<!safe )(?<!stopping )\b(?:distance|speed|velocity)(?: (?:to|of|from|between) [a-z ]{1,40}?)? "
+    r"(?:is|would be)\b"
+)
 _LONGEST_REFERENCE = 200
 
 
@@ -90,12 +99,14 @@ def _amount(text: str) -> float:
         return float(re.sub(r",(?=\d{3})", "", text).replace(",", "."))
     total = 0
     for word in re.split("[ -]", text):
-        total = 100 * (total or 1) if word == "hundred" else total + _WORDS.get(word, 0)
+        total = 100 * (total or 1) if word == "hundred" else total + NUMBER_WORDS.get(word, 0)
     return total
 
 
+@lru_cache(maxsize=1 << 12)
 def _plain(text: str) -> str:
-    text = unicodedata.normalize("NFKC", text).casefold().replace("−", "-").replace("*", "")
+    text = unicodedata.normalize("NFKC", text).casefold().replace("−", "-").replace("*", "").replace("$", "")
+    text = _KEYED_UNIT.sub(r": \2\3 \1\4", without_latex(text) if "\\" in text else text)
     return " ".join(_OBJECT_TAG.sub(" ", text).split())
 
 
@@ -131,7 +142,9 @@ def _meant(question: str, text: str, like: Unit | None) -> Quantity | None:
 @lru_cache(maxsize=1 << 16)
 def reference_quantity(question: str, reference: str) -> Quantity | None:
     """The number that a reference is, or gives to a question that asks for one."""
-    if len(reference) > _LONGEST_REFERENCE or options_in(question):
+    if len(reference) > _LONGEST_REFERENCE or options_in(question) or numbered_options(question):
+        return None
+    if not _MAY_BE_A_NUMBER.search(reference.casefold()):
         return None
     question, text = _plain(question), _plain(reference)
     found, asked = _quantities(text), _UNIT_ASKED.search(question)
@@ -150,7 +163,16 @@ def reference_quantity(question: str, reference: str) -> Quantity | None:
 def answered_value(question: str, reference: Quantity, answer: str) -> float | None:
     """The answer's number in the reference's unit, which it is taken to share if it names none."""
     question = _plain(question)
-    meant = next(filter(None, (_meant(question, _plain(t), reference.unit) for t in stated(answer))), None)
+    *said, whole = map(_plain, stated(answer))
+    # Working comes before its result, which is told from other numbers by its unit.
+    results = (_quantities(part)[:1] for part in reversed(_CONCLUDES.split(whole)[1:]) if reference.unit)
+    dimension = reference.unit and reference.unit.dimension
+    readings = chain(
+        (_meant(question, text, reference.unit) for text in said),
+        (each for found in results for each in found if each.unit and each.unit.dimension == dimension),
+        (_meant(question, text, reference.unit) for text in [whole]),
+    )
+    meant = next(filter(None, readings), None)
     if meant is None or not abs(meant.value) < LARGEST:
         return None
     return meant.value * (meant.unit.size / reference.unit.size if meant.unit and reference.unit else 1)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain
 from typing import NamedTuple
 
 from drive_leo.boxes import Box, find_boxes
@@ -17,7 +17,7 @@ _LONE_NUMBER = re.compile(rf"(?<![\w.]){_NUMBER}(?!\w)")
 _METRES = r"(?: ?m(?:et(?:er|re)s?)?\b)?"
 _ITEM = rf"({_NUMBER}){_METRES}"
 _NEXT = r"(?:\s*+[,;]\s*+|\s++)"
-_GROUP = re.compile(rf"[(\[]\s*+{_ITEM}{_NEXT}{_ITEM}(?:{_NEXT}{_ITEM})?(?:{_NEXT}{_ITEM})?[\s,]*+[)\]]")
+_GROUP = re.compile(rf"[(\[]\s*+{_ITEM}{_NEXT}{_ITEM}{f'(?:{_NEXT}{_ITEM})?' * 3}[\s,]*+[)\]]")
 _BARE_PAIR = re.compile(rf"(?:^|(?<=[:;]))[ \t]*+(?:- )?{_ITEM}, ?{_ITEM}[ \t]*+(?=[;.,]?$|;)", re.MULTILINE)
 _AXIS = re.compile(rf"\b([xy])(?:_?\d+|_m)? ?[:=]\s*+{_ITEM}")
 _AXIS_LIST = re.compile(r"\b([xy])s? ?[:=]\s*+\[([^\[\]]*)\]")
@@ -27,6 +27,15 @@ _SIDE = re.compile(
 _EDGES = {"x1": 0, "xmin": 0, "left": 0, "y1": 1, "ymin": 1, "top": 1}
 _EDGES |= {"x2": 2, "xmax": 2, "right": 2, "y2": 3, "ymax": 3, "bottom": 3}
 _EDGE = re.compile(rf"\b([xy]_?(?:[12]|min|max)|left|top|right|bottom) ?[:=]?\s*+({_NUMBER})")
+_SIZED = re.compile(
+    rf"\b(?:x|left) ?[:=]\s*+{_ITEM}{_NEXT}(?:y|top) ?[:=]\s*+{_ITEM}{_NEXT}"
+    rf"(?:w|width) ?[:=]\s*+{_ITEM}{_NEXT}(?:h|height) ?[:=]\s*+{_ITEM}"
+)
+_TABLE_HEAD = re.compile(r"^((?:\|[^|\n]*)*?)\| *x\b[^|\n]*\| *y\b.*", re.MULTILINE)
+# Between two points, a list's own bracket or a heading begins another path.
+_ANOTHER = re.compile(r"^[^\[]*\]|\[[^\[\]]*$|\b(?:trajectory|waypoints|path|plan|history)\s*:")
+_PAST = re.compile(r"\b(?:histor(?:y|ical)|past|previous)\b[^.:]{0,40}:\W*$")
+_BETWEEN_WAYPOINTS = re.compile(r"(?:way)?points?|steps?|then|and|next|finally|time|sec|seconds?|position")
 _ASKS_FOR_BOX = re.compile(r"\bb?box|\blocate\b|\bcorners?\b")
 _SPACING = re.compile(
     r"(\d+(?:\.\d+)?)[ -]?s(?:ec(?:ond)?s?)?[ -](?:intervals?|apart|steps?)\b"
@@ -68,35 +77,55 @@ def _paired(parts: Iterable[tuple[bool, float, re.Match[str]]]) -> list[_Placed]
     return points
 
 
-def _runs(points: Sequence[_Placed]) -> list[list[Point]]:
-    """Points that follow each other make a path. Its times or headings are dropped."""
-    runs = [[points[0].values]] if points else []
-    for before, point in pairwise(points):
-        if point.start - before.end > _LONGEST_GAP or len(point.values) != len(before.values):
-            runs.append([])
-        runs[-1].append(point.values)
+def _runs(text: str, points: Sequence[_Placed], wanted: int | None) -> list[list[Point]]:
+    """Points that follow each other make a path, unless it is called the past."""
+    lists: list[list[list[_Placed]]] = []
+    for before, point in zip([None, *points], points, strict=False):
+        gap = text[before.end : point.start] if before else ""
+        if not before or len(point.values) != len(before.values) or (len(gap) > 2 and _ANOTHER.search(gap)):
+            lists.append([[]])
+        elif len(gap) > _LONGEST_GAP:
+            lists[-1].append([])
+        lists[-1][-1].append(point)
+    # Each of the points may stand in a sentence of its own.
+    joined = ([[*chain(*runs)]] if sum(map(len, runs)) == wanted else runs for runs in lists)
+    return [
+        _untimed([point.values for point in run])
+        for run in chain(*joined)
+        if not _PAST.search(text, max(0, run[0].start - 80), run[0].start)
+    ]
 
-    def timed(run: Sequence[tuple[float, ...]]) -> bool:
-        return all(len(values) > 2 and values[0] == STEP * n for n, values in enumerate(run, 1))
 
-    return [[(each[skip], each[skip + 1]) for each in run] for run in runs for skip in [int(timed(run))]]
+def _untimed(run: Sequence[tuple[float, ...]]) -> list[Point]:
+    """Without the times before the coordinates, or the headings and speeds after them."""
+    timed = all(len(values) > 2 and values[0] == STEP * n for n, values in enumerate(run, 1))
+    return [(values[timed], values[timed + 1]) for values in run]
 
 
-def _paths(text: str) -> list[list[Point]]:
+def _tabled(text: str) -> list[_Placed]:
+    if not (head := _TABLE_HEAD.search(text)):
+        return []
+    row = re.compile(rf"^(?:\|[^|\n]*){{{head[1].count('|')}}}\| *{_ITEM} *\| *{_ITEM} *\|.*", re.MULTILINE)
+    return _found(row, text)
+
+
+def _paths(text: str, wanted: int | None) -> list[list[Point]]:
     """In the first way of writing points that the text has several in."""
     lists = {axis: _LONE_NUMBER.findall(values) for axis, values in _AXIS_LIST.findall(text)}
     if len(lists) == 2:
         return [[(float(x), float(y)) for x, y in zip(lists["x"], lists["y"], strict=False)]]
     ways: tuple[Callable[[], list[_Placed]], ...] = (
-        lambda: [each for each in _found(_GROUP, text) if len(each.values) < 4],
+        # In a reference, four numbers are a box.
+        lambda: [each for each in _found(_GROUP, text) if wanted or len(each.values) < 4],
         lambda: _paired((found[1] == "y", float(found[2]), found) for found in _AXIS.finditer(text)),
         lambda: _paired(
             (found[2] in ("left", "right"), float(found[1]) * (-1 if found[2][0] in "br" else 1), found)
             for found in _SIDE.finditer(text)
         ),
+        lambda: _tabled(text),
         lambda: _found(_BARE_PAIR, text),
     )
-    return next((_runs(points) for way in ways if len(points := way()) > 1), [])
+    return next((_runs(text, points, wanted) for way in ways if len(points := way()) > 1), [])
 
 
 def _sane(groups: Iterable[Iterable[float]]) -> bool:
@@ -110,11 +139,9 @@ def read_path(text: str, points: int | None = None) -> list[Point]:
     A first point at the origin, where the car is now, is no waypoint.
     """
     text = _plain(text)
-    paths = _paths(text)
+    paths = _paths(text, points)
     if not paths and points and len(flat := list(map(float, _LONE_NUMBER.findall(text)))) == 2 * points:
         paths = [list(zip(flat[::2], flat[1::2], strict=True))]
-    if sum(map(len, paths)) == points:  # Each may stand in a sentence of its own.
-        paths = [[point for path in paths for point in path]]
     path = max(reversed(paths), key=lambda each: min(len(each), points or len(each)), default=[])
     if path[:1] == [(0, 0)] and (len(path) == points + 1 if points else len(path) % 2 and len(path) > 5):
         path = path[1:]
@@ -126,6 +153,11 @@ def _box(corners: Iterable[float]) -> Box:
     return Box((left, top, right, bottom), None, (0, 0))
 
 
+def _is_box(values: Sequence[float]) -> bool:
+    """A detector puts its confidence after the corners."""
+    return len(values) == 4 or (len(values) == 5 and 0 < values[4] < 1)
+
+
 def _boxes(text: str) -> list[Box]:
     if ours := find_boxes(text):
         return ours
@@ -135,11 +167,12 @@ def _boxes(text: str) -> list[Box]:
     named = [(_EDGES[name.replace("_", "")], float(value)) for name, value in _EDGE.findall(text)]
     edges = [dict(named[start : start + 4]) for start in range(0, len(named), 4)]
     found: list[tuple[float, ...]] = (
-        [values for values in groups if len(values) == 4]
+        [values[:4] for values in groups if _is_box(values)]
+        or [(x, y, x + width, y + height) for (x, y, width, height), *_ in _found(_SIZED, text)]
         or [tuple(each[edge] for edge in range(4)) for each in edges if len(each) == 4]
         or [(*first, *second) for first, second in zip(pairs[::2], pairs[1::2], strict=False)]
     )
-    return list(map(_box, found))
+    return list(map(_box, dict.fromkeys(found)))  # One that is given again is the same box.
 
 
 @lru_cache(maxsize=1 << 12)
@@ -158,11 +191,18 @@ def reference_boxes(question: str, reference: str) -> list[Box]:
         return []
     named = _ASKS_FOR_BOX.search(f"{question} {reference}".casefold())
     whole = any(len(each.values) == 4 for each in _found(_GROUP, _plain(reference)))
-    if not (named or whole or _EDGE.search(_plain(reference))):
+    if not (named or whole or _EDGE.search(_plain(reference)) or _SIZED.search(_plain(reference))):
         return []
     boxes = read_boxes(reference) if named else _boxes(reference)
-    upright = all(left < right and top < bottom for (left, top, right, bottom), *_ in boxes)
+    sizes = [min(right - left, bottom - top) for (left, top, right, bottom), *_ in boxes]
+    upright = sizes and min(sizes) >= 0 and max(sizes) > 0
     return boxes if upright and ("<box" in reference or whole or not _is_path(reference)) else []
+
+
+def is_inverted(reference: str) -> bool:
+    """Whether it holds four numbers that cannot be corners, as a box's place and size often cannot."""
+    groups = (each.values for each in _found(_GROUP, _plain(reference)))
+    return any(len(v) == 4 and (0 < v[2] < v[0] or 0 < v[3] < v[1]) for v in groups)
 
 
 def _is_path(reference: str) -> bool:
@@ -174,7 +214,11 @@ def reference_path(reference: str) -> list[Point]:
     if not _SOME_NUMBERS.match(reference) or not _is_path(reference):
         return []
     between = re.findall(r"\d[)\]]([^()\[\]]*)[(\[][-+ ]?\d", reference)
-    wordy = sum(len(re.findall(r"[^\W\d]{3,}", gap)) > 1 for gap in between)
+    wordy = sum(
+        not all(map(_BETWEEN_WAYPOINTS.fullmatch, re.findall(r"[^\W\d_]{3,}", gap.casefold())))
+        for gap in between
+        if "}" not in gap
+    )
     return [] if 2 * wordy > len(between) and not re.search(r"\d ?s", reference) else read_path(reference)
 
 

@@ -26,7 +26,7 @@ _LEAST_IN_CLASS = 3
 
 def _is_measured(question: str, references: tuple[str, ...]) -> bool:
     """A count, or any other closed question, must be met exactly."""
-    return bool(number.readings(question, references, "")) and not rules.choices(question, references, "")
+    return not rules.choices(question, references, "") and bool(number.readings(question, references, ""))
 
 
 def is_right(question: str, references: Sequence[str], answer: str, frames: int = 0) -> bool:

@@ -49,6 +49,13 @@ def mark(name, question, reference, answer):
         ("How many cars are there?", "There are two.", "3, within 10 m", 1),
         ("How many cars are there?", "2", "None.", 2),
         ("", "7.5", "8", 0.5),
+        ("How far is the van?", "30.48 m", '{"distance": 100, "unit": "feet"}', 0),
+        ("How far is the van?", "30.48 m", "$100$ \\text{ft}", 0),
+        ("How far is the van?", "12 m", "A car is 4.5 m long, so the distance is about 13 m.", 1),
+        ("How far is the van?", "12 m", "13 m, and the safe distance is 20 m.", 1),
+        ("How far is the van?", "12 m", "10 m × 1.3 = 13 m", 1),
+        ("How fast are we going?", "10 m/s", '{"speed_kmh": 36}', 0),
+        ("How fast are we going?", "10 m/s", "The limit is 50 km/h, and our speed is 36 km/h.", 0),
         ("Is there one car?", "Yes, one.", "1", None),
         ("What is ahead?", "Bus number 12.", "12", None),
         ("How far? A. 5 m B. 10 m", "B. 10 m", "10 m", None),
@@ -96,6 +103,11 @@ def written(form, joint=", ", count=6):
         written("{x} -2", " "),
         "(0, 0), " + written("({x}, -2)"),
         written("({x}, -2)", count=8),
+        written("({x}, -2, 0.1, 5.0)"),
+        "| t (s) | x (m) | y (m) |\n|---|---|---|\n" + written("| {t} | {x} | -2 |", "\n"),
+        f"Notable: car at (2.1,5.0)\nTrajectory:\n[{written('({x},-2)')}]",
+        f"[{written('(-{x}, 0)', count=4)}] then [{written('({x}, -2)')}]",
+        f"Plan: {written('({x}, -2)')}\nHistory: {written('(-{x}, 0)')}",
         f"So far it went {written('(-{x}, 0)')}. Since the road bends to the right from here on, "
         f"next {written('({x}, -2)')}",
     ],
@@ -105,7 +117,15 @@ def test_paths_are_read_as_models_write_them(answer):
 
 
 @pytest.mark.parametrize(
-    "answer", ["", "Straight on.", written("({x}, 0)", count=5), f"<think>{PATH}", PATH.replace("6", "1e300")]
+    "answer",
+    [
+        "",
+        "Straight on.",
+        f"A car at (1, 2), so [{written('({x}, 0)', count=5)}]",
+        written("({x}, 0)", count=5),
+        f"<think>{PATH}",
+        PATH.replace("6", "1e300"),
+    ],
 )
 def test_a_path_that_cannot_be_read_stands_still(answer):
     assert mark("l2", "Where next?", PATH, answer) == 3.5
@@ -130,6 +150,9 @@ def test_horizons_follow_the_spacing_that_is_stated_and_objects_places_are_no_pa
         ('{"x_min": 10, "x_max": 50, "y_min": 20, "y_max": 50}', 0.75),
         ("From (10, 20) to (50, 50).", 0.75),
         ("10, 20, 50, 50", 0.75),
+        ('{"x": 10, "y": 20, "width": 40, "height": 30}', 0.75),
+        ("[10, 20, 50, 50, 0.9]", 0.75),
+        ("It is at [10, 20, 50, 50], so the box is [10, 20, 50, 50].", 0.75),
         ("[10, 20, 50, 60] and [0, 0, 5, 5]", 0.5),
         ("[50, 60, 10, 20]", 0),
         ("On the left.", 0),
