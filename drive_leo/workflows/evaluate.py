@@ -73,6 +73,7 @@ def evaluate(
             nproc=nproc,
             nnodes=nnodes,
             torchrun=torchrun,
+            overwrite=overwrite,
         )
         if nnodes > 1 and not answers:
             return {}

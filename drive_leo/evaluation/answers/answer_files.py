@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from drive_leo.errors import DriveLeoError
+from drive_leo.evaluation.answers.cells import reopened
 from drive_leo.evaluation.answers.columns import Columns
 from drive_leo.evaluation.answers.other_tools import Held, Table, read_other
 from drive_leo.evaluation.answers.prompts import has_instructions_around, letters
@@ -185,7 +186,11 @@ def _read(
     for option, column in found.items():
         unused[option] = None if column else unused.get(option, columns.missing(named[option], option))
     if sheet.header == list(OFFICIAL_COLUMNS) or {*OFFICIAL_COLUMNS, "yes_probability"} <= set(sheet.header):
-        table = Table(read_predictions(path, limit=limit), [])
+        rows = read_predictions(path, limit=limit)
+        if not record:
+            texts = zip(rows, reopened([row.answer for row in rows], [False] * len(rows)), strict=True)
+            rows = [row if text is row.answer else replace(row, answer=text) for row, text in texts]
+        table = Table(rows, [])
     else:
         try:
             table = read_other(sheet, columns, found.get("--answer-column"), found.get("--reference-column"))

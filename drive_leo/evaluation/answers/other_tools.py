@@ -2,34 +2,25 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import repeat
 from pathlib import Path
-from statistics import median
 from string import ascii_uppercase
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.answers.columns import LAST_TURN, Columns, spaced
+from drive_leo.evaluation.answers.cells import answer_in, as_text, asked_in, literal, references_in, reopened
+from drive_leo.evaluation.answers.columns import LAST_TURN, Columns, is_known, spaced
 from drive_leo.evaluation.answers.options import options_in
-from drive_leo.evaluation.answers.prompts import (
-    Asked,
-    in_conversation,
-    in_prompt,
-    is_conversation,
-    pictures_in,
-    without_ending,
-)
-from drive_leo.evaluation.answers.sheets import Record, Sheet, literal
+from drive_leo.evaluation.answers.prompts import Asked, pictures_in, without_ending
+from drive_leo.evaluation.answers.sheets import Record, Sheet
+from drive_leo.evaluation.metrics.rules import choices
 from drive_leo.predictions import Prediction
-from drive_leo.reasoning import CLOSING, OPENING
 from drive_leo.storage.digests import digest_of
-from drive_leo.tables import clean_text
 
-_FAILED = "Failed to obtain answer via API"  # VLMEvalKit writes this in an answer's place.
-_NUMERAL = re.compile(r"[(\[]*[-+]?\.?\d[-+\d.e, ()\[\]]*")
-_SHORTEST_REASONING = 200
+_ROLES = ("id", "place", "segment", "scene", "moment", "question", "prompt", "options", "kind")
 _LONGEST_NAME = 1000
+_ROTATION = 1_000_000  # VLMEvalKit adds this to a question's index for each rotation of its options.
 
 
 class Held(NamedTuple):
@@ -41,6 +32,7 @@ class Held(NamedTuple):
     scene: str = ""
     pictures: tuple[str, ...] = ()
     kind: str = ""
+    moment: str = ""
 
     @property
     def scene_id(self) -> str:
@@ -68,83 +60,11 @@ class Table:
     is_prompt: bool = False
 
 
-def _is_numeric(value: Any) -> bool:
-    if isinstance(value, dict | list | tuple):
-        parts = list(value.values() if isinstance(value, dict) else value)
-        return any(map(_is_numeric, parts)) and (isinstance(value, dict) or all(map(_is_numeric, parts)))
-    return bool(_NUMERAL.fullmatch(str(value)))
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, str):
-        return clean_text(value)
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_as_text(inner)}" for key, inner in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_as_text, value))}]"
-    return "" if value is None or value != value else str(value)
-
-
-def _are_letters(texts: Sequence[Any]) -> bool:
-    return all(text in tuple(ascii_uppercase[:10]) for text in texts) and len(set(texts)) == len(texts)
-
-
-def _answer(value: Any, column: str, where: str) -> str:
-    """Tools wrap one answer in lists, and scripts keep a path or a box as numbers."""
-    while isinstance(value, list | tuple) and len(value) < 2:
-        value = value[0] if value else ""
-    if isinstance(value, list | tuple) and _are_letters(value):
-        return ", ".join(value)
-    if isinstance(value, dict) and not _is_numeric(value):
-        example = f"{column}.{next(iter(value), 'KEY')}"
-        raise DriveLeoError(
-            f"{where}: {column} holds an object; name its key, as in --answer-column {example}."
-        )
-    if isinstance(value, list | tuple) and not _is_numeric(value):
-        raise DriveLeoError(
-            f"{where}: {column} holds {len(value)} answers or likelihoods; give a file of one written answer "
-            "a question."
-        )
-    text = without_ending(_as_text(value))
-    return "" if text.startswith(_FAILED) else text
-
-
-def _is_shape(values: Sequence[Any]) -> bool:
-    if not _is_numeric(values):
-        return False
-    try:
-        numbers = list(map(float, values))
-    except (TypeError, ValueError):
-        return True
-    return len(numbers) == 4 and numbers[0] < numbers[2] and numbers[1] < numbers[3]
-
-
-def _references(value: Any) -> tuple[str, ...]:
-    """A list is of several right answers, unless it is a path, a box, or the letters that are all right."""
-    if not isinstance(value := literal(value), list | tuple):
-        return (without_ending(_as_text(value)),)
-    if len(value) > 1 and _are_letters(value):
-        return (", ".join(value),)
-    if _is_shape(value):
-        return (_as_text(value),)
-    return tuple(_as_text(each.get("answer", each) if isinstance(each, dict) else each) for each in value)
-
-
-def _asked(value: Any) -> Asked:
-    if isinstance(value, Asked):
-        return value
-    if is_conversation(value := literal(value)):
-        return in_conversation(value)
-    while isinstance(value, list | tuple):  # A request's arguments begin with its prompt.
-        value = value[0] if value else ""
-    return in_prompt(_as_text(value))
-
-
 def _options(record: Record, columns: Sequence[str], listed: str | None) -> list[str]:
     value = [record.get(name) for name in columns] or literal(record.get(listed or ""))
     if isinstance(value, dict):
         value = list(value.values())
-    return list(map(_as_text, value)) if isinstance(value, list | tuple) else [_as_text(value)]
+    return list(map(as_text, value)) if isinstance(value, list | tuple) else [as_text(value)]
 
 
 def _with_options(question: str, options: Sequence[str]) -> str:
@@ -161,64 +81,102 @@ def _short(name: str) -> str:
     return name if len(name) < _LONGEST_NAME else digest_of(name)[:16]
 
 
-def _reopened(answers: list[str], opened: Sequence[bool]) -> list[str]:
-    """Put back the opening tag that the prompt held, so that reasoning which never ended is seen.
-
-    Where the prompt is not known, most answers have only a closing tag, and the longest have none.
-    """
-    closed = [text.index(CLOSING) for text in answers if CLOSING in text and OPENING not in text]
-    long = max(_SHORTEST_REASONING, median(closed)) if 2 * len(closed) > len(answers) else float("inf")
-    return [
-        OPENING + text if (own or len(text) > long) and OPENING not in text else text
-        for text, own in zip(answers, opened, strict=True)
-    ]
-
-
-def _lettered_too(held: list[Held], options: Sequence[Sequence[str]]) -> list[Held]:
-    """References that are places among the options gain their letters, if it is plain how they count."""
-    pairs = [(each.references[0], own) for each, own in zip(held, options, strict=True) if each.references]
-    if not pairs or not all(text.isdecimal() and len(text) == 1 and len(own) > 1 for text, own in pairs):
+def _lettered_too(held: list[Held], answers: Sequence[str], path: str) -> list[Held]:
+    """References that are places among the options gain their letters."""
+    placed = {
+        row: (int(each.references[0]), options)
+        for row, each in enumerate(held)
+        if len(each.references) == 1 and re.fullmatch(r"\d", each.references[0])
+        if (options := options_in(each.question))
+    }
+    if all(choices(held[row].question, held[row].references, "") for row in placed):
+        return held  # The numbers are the options' own texts.
+    starts = [n for n in (0, 1) if all(0 <= place - n < len(own) for place, own in placed.values())]
+    if len(starts) == 1:
+        letters = {row: ascii_uppercase[place - starts[0]] for row, (place, _) in placed.items()}
+        return [
+            each._replace(references=(*each.references, letters[row])) if row in letters else each
+            for row, each in enumerate(held)
+        ]
+    if all(answers[row].isdecimal() for row in placed):
         return held
-    starts = [n for n in (0, 1) if all(0 <= int(text) - n < len(own) for text, own in pairs)]
-    if len(starts) != 1 or all(text in own for text, own in pairs):
-        return held
-    return [
-        each._replace(
-            references=(*each.references, *(ascii_uppercase[int(t) - starts[0]] for t in each.references[:1]))
-        )
-        for each in held
-    ]
+    raise DriveLeoError(
+        f"{path}: its references are places among the options, and nothing says whether they count from 0 or "
+        "from 1; write them as letters."
+    )
 
 
 def _merged(rows: list[Prediction], held: list[Held]) -> tuple[list[Prediction], list[Held]]:
-    """Rows that differ only in their reference are one question, as in LingoQA's table."""
+    """Rows that differ only in their reference are one question, as in LingoQA's table.
+
+    Where no scene is named, two that take different options cannot be.
+    """
+    if len({row.question_id for row in rows}) == len(rows):
+        return rows, held
     kept: dict[object, tuple[Prediction, Held]] = {}
     for place, (row, each) in enumerate(zip(rows, held, strict=True)):
-        key = (row.question_id, row.answer, each.question, each.scene, each.pictures)
+        key = (row.question_id, row.answer, each.question, each.scene, each.pictures, each.moment)
         same: object = key if row.question_id and each.references else place
         if same in kept:
-            each = kept[same][1]._replace(references=kept[same][1].references + each.references)
+            first = kept[same][1]
+            picks = {choices(each.question, one.references, "") for one in (first, each)} - {None}
+            if each.scene_id or len(picks) < 2:
+                each = first._replace(references=first.references + each.references)
+            else:
+                same = place
         kept[same] = row, each
     return [row for row, _ in kept.values()], [each for _, each in kept.values()]
 
 
-def _settled(found: list[str], records: Sequence[Record], columns: Columns) -> DriveLeoError | None:
+def _check_references(
+    path: str, found: list[str], records: Sequence[Record], held: Sequence[Held], columns: Columns
+) -> None:
     """Several columns are no rivals if they are numbered, or say the same."""
-    if len({re.sub(r"[\d ]+$", "", spaced(name)) for name in found}) <= 1:
-        return None
-    if all(len({_as_text(record.get(name)) for name in found}) == 1 for record in records):
-        return None
-    return columns.ambiguous_references(found)
+    if len({re.sub(r"[\d ]+$", "", spaced(name)) for name in found}) > 1 and any(
+        len({as_text(record.get(name)) for name in found}) > 1 for record in records
+    ):
+        raise columns.ambiguous_references(found)
+    texts = {text for each in held for text in each.references}
+    if any("<bbox>" in text and "</bbox>" not in text for text in texts):
+        raise DriveLeoError(
+            f"{path}: its references hold <bbox> in their boxes' places; write the boxes there, on the scale "
+            "of the model's answers."
+        )
+    if len(texts) == 1 and len(held) > 1 and is_known(name := min(texts)) and name.isidentifier():
+        raise DriveLeoError(
+            f"{path}: every reference is {name!r}, which is a column's name; give --references, or name the "
+            "column with --reference-column."
+        )
 
 
-def _taken(path: str, columns: Columns, roles: dict[str, Sequence[str | None]]) -> str:
+def _taken(path: str, columns: Columns, roles: dict[str, Sequence[str | None]], rivals: str) -> str:
     said = (
         f"{role} from {', '.join(name if name == LAST_TURN else repr(name) for name in names if name)}"
+        + rivals * (role == "answers")
         for role, names in roles.items()
         if any(names)
     )
     tool = f", laid out as {columns.layout.tool} writes it" if columns.layout else ""
     return f"{Path(path).name}{tool}: {'; '.join(said)}. --answer-column and --reference-column take others."
+
+
+def _answers(path: str, column: str, wheres: Sequence[str], records: Sequence[Record]) -> list[str]:
+    answers = []
+    for where, record in zip(wheres, records, strict=True):
+        try:
+            answers.append(answer_in(record[column], column))
+        except DriveLeoError as error:
+            raise DriveLeoError(f"{path}, {where}: {error}") from None
+    return answers
+
+
+def _references(names: Sequence[str], records: Sequence[Record], columns: Columns) -> list[tuple[str, ...]]:
+    def one_text(cell: object) -> tuple[str, ...]:
+        """A trainer's label is what the model should write, even where that is a list."""
+        return (without_ending(as_text(cell)),) if isinstance(cell, str) else references_in(cell)
+
+    read = one_text if columns.layout and columns.layout.trains else references_in
+    return [tuple([text for name in names for text in read(row.get(name)) if text]) for row in records]
 
 
 def read_other(
@@ -232,73 +190,78 @@ def read_other(
         raise DriveLeoError(
             f"{path}: {answer!r} cannot hold the answers and their references; name two columns."
         )
-    role = {
-        name: columns.role(name, [answer, *truths])
-        for name in ("id", "place", "segment", "scene", "pictures", "question", "prompt", "options", "kind")
-    }
-    identity, asked_in = role["id"] or role["place"], role["question"] or role["prompt"]
+    role = {name: columns.role(name, [answer, *truths]) for name in _ROLES}
+    shown_in = columns.picture_columns([answer, *truths])
+    identity, question_column = role["id"] or role["place"], role["question"] or role["prompt"]
     unknown = columns.unknown(answer) if spaced(answer) == "answer" and not answer_column else []
-    wanted = dict.fromkeys(filter(None, [*role.values(), *truths, *columns.options, *unknown]))
+    wanted = dict.fromkeys(filter(None, [*role.values(), *shown_in, *truths, *columns.options, *unknown]))
     wheres, records = tuple(zip(*sheet.rows(answer, list(wanted)), strict=True)) or ((), ())
+    if (answer, truths) == ("response", [LAST_TURN]) and all(r[answer] == r.get(LAST_TURN) for r in records):
+        truths = []  # ms-swift ends each conversation on the model's own answer.
 
     def cells(name: str | None) -> list[str]:
-        return [_as_text(record.get(name)) for record in records] if name else [""] * len(records)
+        return [as_text(record.get(name)) for record in records] if name else [""] * len(records)
 
-    ids, segments = cells(identity), cells(role["segment"])
+    ids, segments, scenes = cells(identity), cells(role["segment"]), cells(role["scene"])
     if role["id"] and any(ids) and not all(ids):
         raise DriveLeoError(
             f"{path}, {wheres[ids.index('')]} has no {identity}; fill it in or remove the row."
         )
-    asked = [_asked(record.get(asked_in)) for record in records] if asked_in else [Asked("")] * len(records)
-    has_options = columns.options or role["options"]
-    options = [_options(r, columns.options, role["options"]) if has_options else [] for r in records]
-    written = _reopened(
-        [
-            _answer(record[answer], answer, f"{path}, {where}")
-            for where, record in zip(wheres, records, strict=True)
-        ],
-        [each.opened for each in asked],
+    indexed = identity == "index" and columns.layout and all(map(str.isdecimal, ids))
+    if indexed and not (shown_in or any(scenes)) and max(map(int, ids), default=0) >= _ROTATION:
+        scenes = [str(int(each) % _ROTATION) for each in ids]
+    asked = [asked_in(r.get(question_column)) for r in records] if question_column else [Asked("")] * len(ids)
+    questions = [each.question for each in asked]
+    if columns.options or role["options"]:
+        options = (_options(record, columns.options, role["options"]) for record in records)
+        questions = list(map(_with_options, questions, options))
+    pictures = [each.pictures for each in asked]
+    if shown_in:
+        named = (pictures_in([literal(record.get(name)) for name in shown_in]) for record in records)
+        pictures = [tuple(map(_short, own)) or others for own, others in zip(named, pictures, strict=True)]
+    written = reopened(_answers(path, answer, wheres, records), [each.opened for each in asked])
+    held = list(
+        map(
+            Held,
+            wheres,
+            questions,
+            _references(truths, records, columns),
+            (segment or scene for segment, scene in zip(segments, scenes, strict=True)),
+            pictures,
+            cells(role["kind"]),
+            cells(role["moment"]),
+        )
     )
-    held = [
-        Held(
-            where,
-            _with_options(each.question, own),
-            tuple(filter(None, (text for name in truths for text in _references(record.get(name))))),
-            segment or scene,
-            tuple(map(_short, pictures_in(literal(record.get(role["pictures"]))))) or each.pictures,
-            kind,
-        )
-        for where, record, each, own, segment, scene, kind in zip(
-            wheres, records, asked, options, segments, cells(role["scene"]), cells(role["kind"]), strict=True
-        )
-    ]
     # One prompt for every row may be the system's, so it is not held against the references' questions.
-    checked = bool(role["question"]) or len({each.question for each in held}) > 1
+    checked = bool(role["question"]) or len(set(questions)) > 1
     rows = [
-        Prediction(segment, question_id, text, question=each.question * checked)
-        for segment, question_id, text, each in zip(
-            segments, ids if all(ids) else repeat(""), written, held, strict=False
+        Prediction(segment, question_id, text, question=question * checked)
+        for segment, question_id, text, question in zip(
+            segments, ids if all(ids) else repeat(""), written, questions, strict=False
         )
     ]
-    varies = [name for name in unknown if len(set(cells(name))) >= min(2, len(rows))]
-    table = Table(
-        *_merged(rows, _lettered_too(held, options)), unknown=varies, is_prompt=not role["question"]
-    )
-    if not answer_column and spaced(answer) != "answer":
-        rivals = "".join(f", not {other!r}" for other in passed_over)
-        table.answer_note = (
-            f"{Path(path).name}: the model's answers are read from {answer!r}{rivals}; "
-            "--answer-column takes another."
-        )
+    no_references = None
+    try:
+        _check_references(path, truths, records, held, columns)
+        held = _lettered_too(held, written, path)
+    except DriveLeoError as error:
+        no_references = error
+    rivals = "".join(f", not {other!r}" for other in passed_over)
+    answer_note = f"{Path(path).name}: the model's answers are read from {answer!r}{rivals}; "
     roles: dict[str, Sequence[str | None]] = {
         "answers": [answer],
         "references": truths,
-        "questions": [asked_in],
+        "questions": [question_column],
         "options": columns.options or [role["options"]],
         "ids": [identity],
-        "scenes": [role["segment"] or role["scene"] or role["pictures"]],
+        "scenes": [role["segment"] or role["scene"]] if role["segment"] or role["scene"] else shown_in,
         "kinds": [role["kind"]],
     }
-    return replace(
-        table, taken=_taken(path, columns, roles), no_references=_settled(truths, records, columns)
+    return Table(
+        *_merged(rows, held),
+        f"{answer_note}--answer-column takes another." * (not answer_column and spaced(answer) != "answer"),
+        _taken(path, columns, roles, rivals),
+        [name for name in unknown if len(set(cells(name))) >= min(2, len(rows))],
+        no_references,
+        is_prompt=not role["question"],
     )

@@ -28,6 +28,10 @@ _ASSISTANT = re.compile(
     r"|(?:### )?assistant:|### response:",
     re.IGNORECASE | re.MULTILINE,
 )
+_ECHO = re.compile(
+    r"(?:<[^<>\s]{1,40}>\s*)*(?:(?:system|user|assistant)(?:\n|<\|end_header_id\|>)|(?:USER|User): |\[INST\]"
+    r"|A chat between)"
+)
 _USERS, _MODELS = ("user", "human"), ("assistant", "gpt", "model", "bot")
 _MEDIA = ("image", "image_url", "video", "path", "url")
 
@@ -44,6 +48,11 @@ class Asked(NamedTuple):
 def without_ending(text: str) -> str:
     """A model's text, up to an end token that its tool left in."""
     return _ENDING.split(text, 1)[0].strip() if "<" in text else text
+
+
+def without_prompt(text: str) -> str:
+    """A script that decodes all of the ids keeps the chat in front of the answer."""
+    return _ASSISTANT.split(text)[-1].strip() if _ECHO.match(text) else text
 
 
 @lru_cache(maxsize=1 << 12)

@@ -59,13 +59,14 @@ def _from_table(path: Path) -> list[Reference]:
         if not all(key):
             raise DriveLeoError(f"{row.where} lacks its question_id or segment_id; fill it in.")
         if key not in found:
-            images = (os.path.normpath(os.path.join(root, image)) for image in row.texts("images"))
+            images = [os.path.normpath(os.path.join(root, image)) for image in row.texts("images")]
             frames = frames_from_images(image for image in images if Path(image).is_relative_to(root))
-            kind = row["category"] or kind_of(question)
-            found[key] = Reference(key, question, (), kind, frames, source=row["source"].casefold() or None)
-        if found[key].question != question:
+            kind, source = row["category"] or kind_of(question), row["source"].casefold() or None
+            found[key] = Reference(key, question, row.texts("answer"), kind, frames, source=source)
+        elif found[key].question != question:
             raise DriveLeoError(f"{row.where}: the id {key[1]!r} belongs to another question; rename one.")
-        found[key] = replace(found[key], answers=found[key].answers + row.texts("answer"))
+        else:
+            found[key] = replace(found[key], answers=found[key].answers + row.texts("answer"))
     return list(found.values())
 
 
@@ -103,7 +104,9 @@ def read_references(path: StrPath) -> References:
 def held_keys(answers: AnswerFile) -> list[Key]:
     """Ids for a file's own questions. Where it has none, a row's place is its id, and it is its own scene."""
     rows = list(zip(answers.rows, answers.table.held, strict=True))
-    asked = {(held.scene_id, row.question_id, held.question, held.pictures) for row, held in rows}
+    asked = {
+        (held.scene_id, row.question_id, held.question, held.pictures, held.moment) for row, held in rows
+    }
     # An id that several questions share is their picture's.
     own = len({each[:2] for each in asked}) == len(asked) and all(row.question_id for row, _ in rows)
     ids = (row.question_id if own else f"row-{number}" for number, (row, _) in enumerate(rows, 1))

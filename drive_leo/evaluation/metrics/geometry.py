@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any, NamedTuple
 
 from drive_leo.boxes import Box
-from drive_leo.evaluation.answers.references import Reference
+from drive_leo.errors import DriveLeoError
+from drive_leo.evaluation.answers.references import Reference, named_question
 from drive_leo.evaluation.answers.shapes import (
     Corners,
     Point,
+    is_inverted,
     read_boxes,
     read_path,
     reference_boxes,
@@ -23,6 +25,8 @@ from drive_leo.predictions import Prediction
 IOU_NEEDED = 0.5
 HORIZONS = (1, 2, 3)
 BASELINE = "l2_constant_velocity"
+_STRAY_SHARE = 0.02
+_FEWEST_TO_SCALE, _GAIN_BY_SCALE = 3, 0.4
 
 
 class Wanted(NamedTuple):
@@ -86,6 +90,36 @@ def _of_boxes(summary: Callable[[Sequence[float]], float], item: Reference, row:
     if not wanted(item.question, item.answers).boxes:
         return None
     return summary(overlaps(item.question, item.answers, row.answer, len(item.frames)))
+
+
+def _check_boxes(items: Sequence[Reference], rows: Sequence[Prediction]) -> list[str]:
+    """Refuse references that are no corners, and say so if the answers fit on another scale."""
+    truths = [wanted(item.question, item.answers).boxes for item in items]
+    if not any(truths):
+        return []
+    inverted = [
+        i for i, own in zip(items, truths, strict=True) if not own and any(map(is_inverted, i.answers))
+    ]
+    if len(inverted) > _STRAY_SHARE * sum(map(bool, truths)):
+        raise DriveLeoError(
+            f"The box of {named_question(inverted[0])} is not [left, top, right, bottom]; if the references "
+            "give widths and heights, write them as corners."
+        )
+    pairs = [
+        (own[0][0].corners, said[0].corners)
+        for own, row in zip(truths, rows, strict=True)
+        if own and (said := read_boxes(row.answer)) and min(said[0].corners[2:]) > 0
+    ]
+    if len(pairs) < _FEWEST_TO_SCALE:
+        return []
+    across, down = (median(truth[edge] / said[edge] for truth, said in pairs) for edge in (2, 3))
+    scaled = [iou(t, (s[0] * across, s[1] * down, s[2] * across, s[3] * down)) for t, s in pairs]
+    gain = found_share(scaled) - found_share([iou(*pair) for pair in pairs])
+    note = (
+        f"The answers' boxes seem to be on another scale than the references': times {across:.3g} across and "
+        f"{down:.3g} down, {found_share(scaled):.0%} would be found. Convert them, and score again."
+    )
+    return [note] * (gain > _GAIN_BY_SCALE)
 
 
 class Plan(NamedTuple):
@@ -154,7 +188,7 @@ def _against_baseline(item: Reference, row: Prediction) -> float | None:
 _box = partial(
     Metric,
     weight=lambda item: len(next(iter(wanted(item.question, item.answers).boxes), ())),
-    unsuited="No reference holds a box.",
+    unsuited="No reference holds a box, as [left, top, right, bottom].",
 )
 _metres = partial(Metric, scale=1, lower_is_better=True, by_default=False)
 _part = partial(_metres, unsuited="No reference is a path that long.")
@@ -178,6 +212,7 @@ METRICS = (
         f"Boxes at IoU {IOU_NEEDED}",
         partial(_of_boxes, found_share),
         readable=lambda _, row: bool(read_boxes(row.answer)),
+        check=_check_boxes,
         beside=("box_iou",),
     ),
     _box("box_iou", "Mean IoU", partial(_of_boxes, fmean), by_default=False),

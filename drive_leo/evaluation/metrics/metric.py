@@ -37,6 +37,7 @@ class Metric:
     """Most metrics `mark` one answer, with None where they do not apply, and are the mean of that × `scale`.
 
     The others `measure` whole runs, and `combine` says how the questions' statistics make a score.
+    `check` is given the questions and a run first: it raises if no score would be right, or gives notes.
     `weight` is a question's share of a mean, and `readable` whether an answer has the form that is marked.
     `beside` names what is given along with it. A `judged` one needs a judge, and a `graded` one a language
     model's grades. `source` identifies a user's function.
@@ -47,6 +48,7 @@ class Metric:
     mark: Callable[[Reference, Prediction], float | None] | None = None
     measure: Callable[["Marker"], list[Measure]] | None = None
     combine: Callable[[Array, Array], Array] = weighted_mean
+    check: Callable[[Sequence[Reference], Sequence[Prediction]], list[str]] | None = None
     weight: Callable[[Reference], float] | None = None
     readable: Callable[[Reference, Prediction], bool] | None = None
     scale: float = 100
@@ -144,6 +146,7 @@ class Marker:
         measures = []
         for marks, run in zip(self.marks, self.runs, strict=True):
             rows = [row or NO_ROW for row in run]
+            marks.notes += metric.check(self.items, rows) if metric.check else []
             values = list(map(metric.mark, track(self.items, f"Marking {metric.name}", "answer"), rows))
             marked = [each for each in zip(self.items, rows, values, strict=True) if each[2] is not None]
             if metric.readable and marked:

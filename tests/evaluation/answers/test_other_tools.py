@@ -80,6 +80,32 @@ LAYOUTS = {
         },
         2,
     ),
+    "lmms_key_as_target": (
+        lambda n, p, q, r, a: {
+            "doc_id": n,
+            "doc": {"question": q, "gt": r},
+            "target": "gt",
+            "filtered_resps": [a],
+        },
+        4,
+    ),
+    "swift_videos_too": (
+        lambda n, p, *row: swift(n, p, *row) | ({"images": None, "videos": [p]} if n > 1 else {}),
+        2,
+    ),
+    "whole_chat_decoded": (
+        lambda _, p, q, r, a: {"vid": p, "Q": q, "gt": r, "pred": f"user\n{q} Yes or no?\nassistant\n{a}"},
+        2,
+    ),
+    "other_references_too": (
+        lambda _, p, q, r, a: {"token": p, "question": q, "gt": r, "pred": a, "rule_reference": ["R1"]},
+        2,
+    ),
+    "in_metadata": (lambda _, p, q, r, a: {"prompt": q, "text": a, "metadata": {"gt": r, "image": p}}, 2),
+    "numpy_lists": (
+        lambda _, p, q, r, a: {"question": q, "references": f"['?'\n '{r}']", "pred": str([a])},
+        4,
+    ),
     "script": (script, 2),
     "two_references": (lambda _, p, q, r, a: {"clip": p, "Q": q, "ref_1": "?", "ref_2": r, "answer": a}, 2),
     "alpaca": (lambda _, p, q, r, a: {"instruction": "", "input": q, "output": r, "pred": a}, 4),
@@ -131,6 +157,10 @@ def test_any_kind_of_table_serves(layout, suffix, tmp_path):
         lambda rows: {name: [row[name] for row in rows] for name in rows[0]},
         lambda rows: {name: {n: row[name] for n, row in enumerate(rows)} for name in rows[0]},
         lambda rows: {f"sample_{n}": row for n, row in enumerate(rows)},
+        lambda rows: {"config": {"a": 1}, "samples": {f"s{n}": row for n, row in enumerate(rows)}},
+        lambda rows: [{"scene": "a", "qa": rows[:2]}, {"scene": "b", "qa": rows[2:]}],
+        lambda rows: {f"scene-{n}": {"QA": {"perception": rows[n : n + 2]}} for n in (0, 2)},
+        lambda rows: [*rows, {"accuracy": 0.75}],
     ],
 )
 def test_json_in_any_of_its_shapes(shape, tmp_path):
@@ -177,6 +207,7 @@ def test_reasoning_that_the_prompt_opened_and_that_never_ended_is_wrong(prompt, 
         (lambda o: dict(zip("ABCD", (*o, None), strict=True)), "BAC"),
         (lambda o: {"options": str(list(o))}, "BAC"),
         (lambda o: {"choices": str(list(o))}, "102"),
+        (lambda o: {f"a{n}": text for n, text in enumerate(o)}, "213"),
         (lambda o: {f"option_{n}": text for n, text in enumerate(o, 1)}, ["Wet", "Dry", "Icy"]),
     ],
 )
@@ -225,6 +256,43 @@ def test_what_is_ambiguous_is_refused_with_the_option_that_settles_it(cli, tmp_p
         score(
             write(tmp_path / "r.jsonl", lambda *row: lmms(*row) | {"filtered_resps": [["-2", "False"]] * 2})
         )
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([{"gt_objects": ["bus"], "answer": "Yes", "pred": "Yes"}], "--reference-column"),
+        ([{"response": "Yes", "labels": None, "messages": chat("Wet?", "Yes")}], "no column seems to hold"),
+        ([{"response": "(1,2),(3,4)", "labels": "<bbox>", "messages": chat("Van?", "")}], "hold <bbox>"),
+        ([{"doc_id": n, "target": "answer", "filtered_resps": ["Yes"]} for n in (0, 1)], "a column's name"),
+        ([{"question": "Surface? A. Dry B. Wet C. Icy", "gt": 1, "pred": "B"}], "from 0 or from 1"),
+        ([{"id": "a", "question": "Wet?", "gt": gt, "pred": "Yes"} for gt in ("Yes", "No")], "duplicate id"),
+        ([{"gt": box, "pred": box} for box in ([1, 2, 30, 40], [100, 200, 30, 40])], "widths and heights"),
+    ],
+)
+def test_what_would_give_a_wrong_score_is_refused(rows, message, tmp_path):
+    (tmp_path / "r.json").write_text(json.dumps(rows))
+    with pytest.raises(DriveLeoError, match=message):
+        score(tmp_path / "r.json", metrics="box" if "widths" in message else "choice")
+
+
+def test_a_row_that_lacks_its_answer_is_not_lost_among_groups(tmp_path):
+    (tmp_path / "r.json").write_text(json.dumps({"s1": {"gt": "No", "pred": "No"}, "s2": {"gt": "No"}}))
+    with pytest.raises(DriveLeoError, match="item 2 has no column named 'pred'"):
+        score(tmp_path / "r.json", metrics="choice")
+
+
+def test_boxes_on_another_scale_are_pointed_out(tmp_path):
+    boxes = [[160 * n, 90, 160 * n + 160, 180] for n in range(1, 5)]
+
+    def notes(across, down):
+        def layout(_, box):
+            return {"gt": box, "pred": [box[0] / across, box[1] / down, box[2] / across, box[3] / down]}
+
+        return " ".join(score(write(tmp_path / "r.jsonl", layout, zip(boxes)), metrics="box")["notes"])
+
+    assert "times 1.6 across and 0.9 down, 100% would be found" in notes(1.6, 0.9)
+    assert "another scale" not in notes(1.01, 1)
 
 
 def test_rows_that_differ_only_in_their_reference_are_one_question(tmp_path):
