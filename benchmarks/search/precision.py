@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness.measuring import show
-from drive_leo.evaluation.metrics.rules import words
+from drive_leo.evaluation.answers.short_answers import words
 from drive_leo.inference.loading import load_engine
 from drive_leo.scenes import read_scenes
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from drive_leo.errors import one_line
 from drive_leo.evaluation.answers.references import Reference
+from drive_leo.evaluation.answers.short_answers import words
 from drive_leo.evaluation.metrics.geometry import BASELINE
 from drive_leo.evaluation.metrics.metric import Answers, Marker, has_answer
-from drive_leo.evaluation.metrics.rules import choices, words
+from drive_leo.evaluation.metrics.rules import choices
 from drive_leo.progress import counted
 
 _NEARLY_ALL = 0.95

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from drive_leo.evaluation.metrics.rules import words
+from drive_leo.evaluation.answers.short_answers import words
 from drive_leo.predictions import Key
 from drive_leo.scenes import Question
 

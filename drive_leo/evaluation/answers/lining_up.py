@@ -13,7 +13,8 @@ from drive_leo.evaluation.answers.other_tools import Held
 from drive_leo.evaluation.answers.prompts import has_instructions_around, heart, letters
 from drive_leo.evaluation.answers.reference_files import held_keys, is_scene_file
 from drive_leo.evaluation.answers.references import Reference, References, quoted
-from drive_leo.evaluation.metrics.rules import choices, final_references, matches, words
+from drive_leo.evaluation.answers.short_answers import words
+from drive_leo.evaluation.metrics.rules import choices, final_references, matches
 from drive_leo.predictions import Key, Prediction
 from drive_leo.scenes import fingerprint, iter_scenes
 

@@ -8,7 +8,6 @@ from dataclasses import replace
 from drive_leo.errors import DriveLeoError, did_you_mean
 from drive_leo.evaluation.benchmarks import drivelm, lingoqa
 from drive_leo.evaluation.metrics import captions, geometry, number, probes, verdicts
-from drive_leo.evaluation.metrics.metric import Marker as _Marker
 from drive_leo.evaluation.metrics.metric import Metric
 from drive_leo.evaluation.metrics.own import Function, file_metric, function_metric
 
@@ -91,13 +90,3 @@ def in_order(names: Iterable[str]) -> list[str]:
     given = dict.fromkeys(names)
     own = [name for name in given if name not in BUILT_IN]
     return [name for name in (*METRICS, *own, *PROBES) if name in given]
-
-
-# Both go once `keep_best` calls `score_answers`.
-JUDGED = [name for name, metric in METRICS.items() if metric.judged]
-
-
-class Marker(_Marker):
-    def mark(self, names, judge, device):  # type: ignore
-        self.named_judge, self._device = judge, device
-        super().mark(METRICS[names[0]])

@@ -8,6 +8,7 @@ import numpy as np
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.answers.references import Reference
+from drive_leo.evaluation.answers.short_answers import words
 from drive_leo.evaluation.bootstrap import Array, Measure, mean_of
 from drive_leo.evaluation.judges.classifier import MAX_TOKENS
 from drive_leo.evaluation.metrics import geometry, number, rules
@@ -140,7 +141,7 @@ def _balanced_choice(marker: Marker) -> list[Measure]:
     classes = []
     for item in marker.items:
         picked = rules.choices(item.question, item.answers, "")
-        classes.append((" ".join(rules.words(item.question)), picked[0] if picked else None))
+        classes.append((" ".join(words(item.question)), picked[0] if picked else None))
     common = [c for c, count in Counter(classes).items() if c[1] and count >= _LEAST_IN_CLASS]
     rivals = Counter(wording for wording, _ in common)
     wordings = {wording: place for place, wording in enumerate(rivals)}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.metrics.rules import words
+from drive_leo.evaluation.answers.short_answers import words
 from drive_leo.progress import counted, notify
 from drive_leo.scenes import Question, Scene
 from drive_leo.tables import clean_text

@@ -9,7 +9,7 @@ from typing import Any
 
 from drive_leo.arguments import typed_call
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.metrics.rules import words
+from drive_leo.evaluation.answers.short_answers import words
 from drive_leo.progress import counted, notify
 from drive_leo.scenes import Question, Scene, iter_scenes, read_scenes, write_partial
 from drive_leo.storage.files import StrPath, replacing, write_text

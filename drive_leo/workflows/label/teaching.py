@@ -13,7 +13,7 @@ from typing import Any
 
 from drive_leo.endpoint import spot_check
 from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.metrics.rules import words
+from drive_leo.evaluation.answers.short_answers import words
 from drive_leo.inference.interface import Engine, Query
 from drive_leo.predictions import Key, Prediction, key_of, read_record
 from drive_leo.progress import counted, notify, track
