@@ -16,7 +16,7 @@ _REQUIRED = {"version", "name", "intervals", "by_kind", "references", "judge", "
 Result = dict[str, Any]
 
 
-def _is_whole(value: object) -> bool:
+def is_whole(value: object) -> bool:
     return isinstance(value, dict) and value.keys() >= _REQUIRED
 
 
@@ -39,7 +39,7 @@ def read_result(path: StrPath) -> Result:
     result: Result = read_json(path)
     if isinstance(result, dict) and "version" in result:
         check_version(result["version"], RESULT_FORMAT_VERSION, path)
-    if not _is_whole(result):
+    if not is_whole(result):
         raise DriveLeoError(f"{path} is not a whole result; write one with `drive-leo score --out`.")
     return _upgraded(result) if result["version"] == 1 else result
 
@@ -54,5 +54,5 @@ def is_older_result(path: Path, predictions: StrPath) -> bool:
     """Whether a file is a result of these predictions, from before outputs had receipts."""
     result = read_json(path) if is_result_file(path) else {}
     return (
-        _is_whole(result) and result["version"] == 1 and result["predictions"] == os.path.abspath(predictions)
+        is_whole(result) and result["version"] == 1 and result["predictions"] == os.path.abspath(predictions)
     )

@@ -91,7 +91,7 @@ def _blocks(result: Result) -> list[Block]:
     title = f"{one_line(result['name'])}: {extent(result)}"
     if result["cut_short"] is not None:
         title += f"; {counted(result['cut_short'], 'answer')} cut short"
-    blocks: list[Block] = [title, rows]
+    blocks: list[Block] = [title, rows if len(rows) > 1 else ""]
     if (main := main_metrics(result)) and len(result["by_kind"]) > 1:
         kinds = [
             (

@@ -154,6 +154,8 @@ def references_of(files: Sequence[AnswerFile]) -> References:
     if known := next(filter(None, (file.references() for file in files)), None):
         return read_references(known)
     holding = [file for file in files if any(held.references for held in file.table.held)]
+    if not any(file.table.rows for file in files):
+        raise DriveLeoError(f"{files[0].source} has a header and no rows; give a file that holds answers.")
     if not holding:
         raise DriveLeoError(
             f"Nothing says which scenes {files[0].source} answers, and no column seems to hold references; "

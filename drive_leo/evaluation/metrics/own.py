@@ -93,7 +93,6 @@ def file_metric(file: str, name: str) -> Metric:
         sys.path.remove(str(path.parent))
     functions = {key: value for key, value in vars(module).items() if callable(value)}
     if name not in functions:
-        raise DriveLeoError(
-            f"{file} has no function {name!r}{did_you_mean(name, functions)} Write {file}:FUNCTION."
-        )
+        problem = f"has no function {name!r}{did_you_mean(name, functions)}" if name else "is a whole file."
+        raise DriveLeoError(f"{file} {problem} Write {file}:FUNCTION.")
     return function_metric(functions[name], {"path": str(path), "function": name, "digest": digest})

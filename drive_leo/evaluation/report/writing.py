@@ -14,7 +14,7 @@ from drive_leo.evaluation.metrics.registry import BUILT_IN, Metrics, chosen_metr
 from drive_leo.evaluation.report.page import render_page
 from drive_leo.evaluation.report.score_table import score_table
 from drive_leo.evaluation.report.table_forms import as_latex, as_markdown, write_csv
-from drive_leo.evaluation.result_files import RESULT_FILE, Result, is_result_file, read_result
+from drive_leo.evaluation.result_files import RESULT_FILE, Result, is_result_file, is_whole, read_result
 from drive_leo.evaluation.results import metrics_in
 from drive_leo.evaluation.scoring import Scoring
 from drive_leo.predictions import write_spreadsheet
@@ -35,7 +35,7 @@ def report_names(page: str = PAGE) -> list[str]:
 
 def _stored(source: StrPath | Result) -> Result | None:
     if isinstance(source, dict):
-        if not {"rows", "metrics", "intervals", "frames"} <= source.keys():
+        if not (is_whole(source) and "metrics" in source):
             raise DriveLeoError("A dict to report must be what score() or evaluate() returned, whole.")
         return source
     if not ((Path(source) / RESULT_FILE).is_file() or is_result_file(source)):
@@ -167,6 +167,8 @@ def report(
     sources = [results] if isinstance(results, str | os.PathLike | dict) else list(results)
     if not sources:
         raise DriveLeoError("There is nothing to report; give a result or a predictions file.")
+    if failures < 0:
+        raise DriveLeoError(f"failures is {failures}; give 0 or more.")
     page = Path(out) if Path(out).suffix.lower() in (".html", ".htm") else Path(out) / PAGE
     scoring = Scoring(
         None if metrics is None else chosen_metrics(metrics),
