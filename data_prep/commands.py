@@ -151,12 +151,18 @@ def _column(holds: str, *flags: str) -> Any:
 def table(
     source: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV, xlsx, JSON, JSONL or Parquet.")],
     out: Out,
-    media_column: Annotated[
-        str | None,
-        _column("pictures, folders of them or videos", "--media-column", "--image-column", "--video-column"),
+    media_columns: Annotated[
+        list[str] | None,
+        _column(
+            "pictures, folders of them or videos; one for each camera",
+            *("--media-column", "--image-column", "--video-column"),
+        ),
     ] = None,
     question_column: Annotated[str | None, _column("questions")] = None,
     answer_column: Annotated[str | None, _column("answers")] = None,
+    reasoning_column: Annotated[str | None, _column("the reasoning that leads to the answers")] = None,
+    system_column: Annotated[str | None, _column("system prompts")] = None,
+    state_columns: StateColumns = None,
     time_column: Annotated[str | None, _column("the times in a video at which clips end")] = None,
     id_column: Annotated[str | None, _column("questions' ids")] = None,
     category_column: Annotated[str | None, _column("questions' kinds")] = None,
@@ -171,8 +177,14 @@ def table(
     """A spreadsheet of pictures or clips, questions and answers: writes scenes.jsonl."""
     from .table import prepare_table
 
-    named = {"media": media_column, "question": question_column, "answer": answer_column, "time": time_column}
+    named = {
+        "media": media_columns,
+        "question": question_column,
+        "answer": answer_column,
+        "time": time_column,
+    }
     named |= {"id": id_column, "category": category_column, "drive": drive_column, "split": split_column}
+    named |= {"reasoning": reasoning_column, "system": system_column, "state": state_columns}
     columns = {name: column for name, column in named.items() if column}
     _report(
         prepare_table(
@@ -258,15 +270,35 @@ def drivelm(
 def llava(
     source: File,
     out: Out,
+    cameras: Annotated[
+        str | None, typer.Option(metavar="NAMES", help="Each moment's pictures in order, as in front,rear.")
+    ] = None,
+    boxes: Annotated[
+        str | None, typer.Option(metavar="pixels|thousandths", help="The unit of boxes in the text.")
+    ] = None,
+    ignore_keys: Annotated[
+        list[str] | None,
+        typer.Option("--ignore-key", metavar="KEY", help="Leave out the files that it names; repeatable."),
+    ] = None,
     root: Root = None,
     skip_bad: SkipBad = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
-    """LLaVA, InternVL, Qwen or OpenAI conversations, JSON or JSONL: writes scenes.jsonl."""
+    """LLaVA, ShareGPT, ms-swift or OpenAI conversations, JSON or JSONL: writes scenes.jsonl."""
     from .llava import prepare_llava
 
-    _report(prepare_llava(source, out, root=root, skip_bad=skip_bad, overwrite=overwrite), as_json)
+    prepared = prepare_llava(
+        source,
+        out,
+        cameras=cameras,
+        boxes=boxes,
+        ignore_keys=ignore_keys or (),
+        root=root,
+        skip_bad=skip_bad,
+        overwrite=overwrite,
+    )
+    _report(prepared, as_json)
 
 
 @app.command()

@@ -12,7 +12,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice
+from functools import cache
+from itertools import chain, islice
 from typing import Any, TextIO
 
 from drive_leo.errors import DriveLeoError, first_line
@@ -28,6 +29,7 @@ _CLOSING_MARKS = tuple(".?!。？！")
 
 Cell = str | tuple[str, ...]
 OnBad = Callable[[DriveLeoError], None]
+Forms = Mapping[str, re.Pattern[str]]
 IsRecord = Callable[[dict[str, Any]], bool]
 
 
@@ -110,6 +112,8 @@ def _text(value: object) -> str:
         return _clock(value.total_seconds())
     if isinstance(value, dict):
         return _Nested(json.dumps(with_numbers(value), ensure_ascii=False, default=str))
+    if isinstance(value, list):
+        return str(with_numbers(value))
     return clean_text(value.decode()) if isinstance(value, bytes) else str(value)
 
 
@@ -117,7 +121,8 @@ def _cell(value: object) -> Cell:
     return tuple(map(_text, value)) if isinstance(value, list) else _text(value)
 
 
-def _key(name: str) -> str:
+def column_key(name: str) -> str:
+    """What counts in a column's name."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
@@ -134,27 +139,30 @@ class _Columns:
     ) -> None:
         self.path, self.chosen = path, chosen
         self.required = list(dict.fromkeys([*required, *chosen]))
-        self.say_unused = self.typed = self.keyed = False
+        self.say_unused = self.keyed = False
+        self.typed: Forms | None = None
         self.header: dict[str, None] = {}
-        self.names = {_key(a): name for name, others in aliases.items() if name not in chosen for a in others}
-        self.exact = {_key(name): name for name in (*required, *optional) if name not in chosen}
-        self.exact |= {_key(column): name for name, column in chosen.items()}
+        self.names = {
+            column_key(a): name for name, others in aliases.items() if name not in chosen for a in others
+        }
+        self.exact = {column_key(name): name for name in (*required, *optional) if name not in chosen}
+        self.exact |= {column_key(column): name for name, column in chosen.items()}
         self.names |= self.exact
 
     def fit(self, header: Sequence[str]) -> tuple[bool, int, int, int]:
         """Sorts candidate headers, the likeliest last."""
-        keys = {_key(cell) for cell in header}
+        keys = {column_key(cell) for cell in header}
         found = {self.names[key] for key in keys if key in self.names}
         return found.issuperset(self.required), len(found), len(keys & self.exact.keys()), len(keys - {""})
 
     def locate(self, header: Sequence[str], where: str | None = None) -> dict[str, int]:
         where = where or self.path
         self.header.update(dict.fromkeys(header))
-        keys = [_key(cell) for cell in header]
+        keys = [column_key(cell) for cell in header]
         found: dict[str, int] = {}
         for index, key in enumerate(keys):
             name = self.names.get(key)
-            if name is None or (key not in self.exact and _key(name) in keys):
+            if name is None or (key not in self.exact and column_key(name) in keys):
                 continue
             if found.setdefault(name, index) != index:
                 both = f"{header[found[name]]!r} and {header[index]!r}"
@@ -170,9 +178,11 @@ class _Columns:
             if set(self.header) - set(header):
                 remedy = "give it the keys that the other rows have"
             raise MissingColumn(f"{where} has no column named {wanted} (found {seen})", remedy, missing[0])
-        if self.say_unused and (unused := [c for c in header if _key(c) and _key(c) not in self.names]):
+        if self.say_unused and (
+            unused := [c for c in header if column_key(c) and column_key(c) not in self.names]
+        ):
             self.say_unused = False
-            known = ", ".join(self.exact.values())
+            known = ", ".join(dict.fromkeys(name.split()[0] for name in self.exact.values()))
             notify(f"{self.path}: ignoring {', '.join(map(repr, unused))}; only {known} are read.")
         return found
 
@@ -191,15 +201,21 @@ def _grid_rows(
             yield TableRow(columns.path, line, cells, unit)
 
 
-def _cut_sentence(values: Sequence[str], prose: Sequence[int], padded: bool) -> str | None:
-    """Text that a bare comma seems to have cut in two, in a row that left its last cells out."""
+def _cut_sentence(
+    values: Sequence[str], prose: Sequence[int], padded: bool, is_value: Callable[[int, str], bool]
+) -> str | None:
+    """Text that a bare comma seems to have cut in two, in a row that left its last cells out.
+
+    `is_value` says whether a text is plainly one that the column at some place holds.
+    """
     spaced = {index for index, value in enumerate(values) if value.startswith(" ") and value.strip()}
     for index in prose:
         text, rest = (*values[index : index + 2], "", "")[:2]
         if text.strip() and not text.rstrip().endswith(_CLOSING_MARKS):
             # Where every cell follows a space, only a late question mark tells.
             all_spaced = padded or spaced - {place + 1 for place in prose}
-            if rest.rstrip().endswith("?") if all_spaced else index + 1 in spaced:
+            doubtful = rest.rstrip().endswith("?") if all_spaced else index + 1 in spaced
+            if doubtful and not is_value(index + 1, rest.strip()):
                 return f"{text.strip()}, {rest.strip()}"
     return None
 
@@ -218,10 +234,21 @@ def _delimited(columns: _Columns, on_bad: OnBad) -> Iterator[TableRow]:
         padded = f"{separator} " in top[skipped - 1]
         last = max((index for index, cell in enumerate(header) if cell.strip()), default=0)
         # Stray separators can be put back only where a single column could have held them.
-        prose = [n for n, key in enumerate(map(_key, header)) if _PROSE & {key, columns.names.get(key)}]
+        prose = [n for n, key in enumerate(map(column_key, header)) if _PROSE & {key, columns.names.get(key)}]
+        typed = columns.typed is not None and separator == ","
         file.seek(0)
         lines = islice(file, skipped, None)
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=True)
+
+        @cache
+        def unspaced() -> set[tuple[int, str]]:
+            with open(columns.path, encoding="utf-8-sig", newline="") as again:
+                rows = csv.reader(islice(again, skipped, None), delimiter=separator)
+                return {cell for row in rows for cell in enumerate(row) if cell[0] not in prose}
+
+        def is_value(index: int, text: str) -> bool:
+            form = (columns.typed or {}).get(columns.names.get(column_key(header[index]), ""))
+            return bool(form and form.fullmatch(text)) or (index, text) in unspaced()
 
         def body() -> Iterator[tuple[int, list[str]]]:
             line = skipped + 1
@@ -242,7 +269,7 @@ def _delimited(columns: _Columns, on_bad: OnBad) -> Iterator[TableRow]:
                         problem = f"has {len(values)} cells, but the header has {len(header)}"
                         remedy = f"put quotes around text that holds {separator!r}"
                         on_bad(DriveLeoError(f"{columns.path}, line {line} {problem}; {remedy}."))
-                    elif columns.typed and separator == "," and (cut := _cut_sentence(values, prose, padded)):
+                    elif typed and (cut := _cut_sentence(values, prose, padded, is_value)):
                         problem = f"has a comma that divides {cut[:80]!r} between two columns"
                         remedy = "put quotes around it if it is one text, or else end the first as a sentence"
                         on_bad(DriveLeoError(f"{columns.path}, line {line} {problem}; {remedy}."))
@@ -291,6 +318,8 @@ def _workbook(columns: _Columns, on_bad: OnBad) -> Iterator[TableRow]:
 
 def _record_row(columns: _Columns, record: object, line: int, unit: str) -> TableRow:
     where = f"{columns.path}, {unit} {line}"
+    if isinstance(record, list):
+        raise DriveLeoError(f"{where} is an array with no header to fit; give one object a row.")
     if not isinstance(record, dict):
         raise DriveLeoError(f"{where} is not a JSON object; give one object a row.")
     values = list(record.values())
@@ -322,7 +351,7 @@ def _items(file: TextIO, path: str, is_record: IsRecord) -> list[Any] | None:
         or path.lower().endswith((".jsonl", ".ndjson"))
         or (first.endswith("}") and second[:1] == "{")
     )
-    if by_line and not first.startswith("["):
+    if first.endswith("]") and second[:1] == "[" if first.startswith("[") else by_line:
         return None
     whole = _loads(file.read(), path)
     if isinstance(whole, dict) and not is_record(whole):
@@ -359,6 +388,18 @@ def _by_id(whole: dict[str, Any]) -> Iterator[tuple[str, int, Any]]:
         yield "item", number, {"id": name} | (value if isinstance(value, dict) else {"answer": value})
 
 
+def _under_header(records: Iterator[tuple[str, int, Any]]) -> Iterator[tuple[str, int, Any]]:
+    """Rows may be arrays, of which the first names the columns."""
+    first = list(islice(records, 1))
+    header = first[0][2] if first else None
+    if not (isinstance(header, list) and all(type(name) is str for name in header)):
+        yield from chain(first, records)
+        return
+    for unit, number, row in records:
+        fits = isinstance(row, list) and len(row) == len(header)
+        yield unit, number, dict(zip(header, row, strict=True)) if fits else row
+
+
 def _json(columns: _Columns, on_bad: OnBad) -> Iterator[TableRow]:
     def is_row(record: dict[str, Any]) -> bool:
         whole, found, *_ = columns.fit(list(record))
@@ -369,7 +410,7 @@ def _json(columns: _Columns, on_bad: OnBad) -> Iterator[TableRow]:
         records = list(records)
         if len(records) == 1 and isinstance(only := records[0][2], dict) and not columns.fit(list(only))[1]:
             records = _by_id(only)
-    for unit, number, record in records:
+    for unit, number, record in _under_header(iter(records)):
         try:
             yield _record_row(columns, record, number, unit)
         except DriveLeoError as error:
@@ -432,7 +473,7 @@ def iter_table(
     chosen: Mapping[str, str] | None = None,
     on_bad: OnBad = _raise,
     say_unused: bool = False,
-    typed: bool = False,
+    typed: Forms | None = None,
     keyed: bool = False,
 ) -> Iterator[TableRow]:
     """Yield the rows that are not empty, with the wanted columns under the names given here.
@@ -441,8 +482,9 @@ def iter_table(
     names, and `chosen` the one column to read under a name, whatever else the table has.
     `on_bad` gets each row that can't be split into cells, and by default raises.
     `say_unused` is for tables in which a misnamed optional column would change the result, and `typed`
-    for those that people type, where a bare comma can fill a cell that was left out. With `keyed`, a JSON
-    object may hold each row, or its `answer` alone, under the row's `id`.
+    for those that people type, where a bare comma can fill a cell that was left out: it has the form of
+    columns' cells that can't be the rest of a sentence. With `keyed`, a JSON object may hold each row, or its
+    `answer` alone, under the row's `id`.
     """
     columns = _Columns(os.fspath(path), required, optional, aliases or {}, chosen or {})
     columns.say_unused, columns.typed, columns.keyed = say_unused, typed, keyed

@@ -123,7 +123,7 @@ def test_a_stray_comma_is_not_guessed_between_two_texts(tmp_path):
 def test_a_typed_comma_that_fills_a_cell_left_out_is_named(tmp_path, text, divided):
     (path := tmp_path / "t.csv").write_text(text)
     errors = []
-    rows = list(iter_table(path, ["question"], ["answer"], on_bad=errors.append, typed=True))
+    rows = list(iter_table(path, ["question"], ["answer"], on_bad=errors.append, typed={}))
     assert len(rows) == (not divided)
     assert ["line 2 has a comma that divides" in str(error) for error in errors] == [True] * divided
 

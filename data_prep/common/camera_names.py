@@ -16,7 +16,7 @@ VIEW_WORDS = (
     rf"(?:(?:{_LENS})[-_ ]){{0,2}}(?:{_SIDE})(?:[-_ ]?(?:left|right|{_LENS})){{0,2}}"
     "|interior|inside|cabin|driver"
 )
-_NUMBERED = r"(?:cam(?:era)?|ch(?:annel)?)[-_ ]?[flrb]?\d\d?"
+NUMBERED_WORDS = r"(?:cam(?:era)?|ch(?:annel)?)[-_ ]?[flrb]?\d\d?"
 _NUMBERED_FOLDER = re.compile(r"image_\d\d?")  # KITTI's
 _FILLER = re.compile(r"(?:cam(?:era)?|view|fov|rgb|images?|[\W\d_])*")
 _COMMA_FILES = {"fcamera": FRONT_CAMERA, "ecamera": "wide", "dcamera": "driver", "qcamera": "preview"}
@@ -25,7 +25,7 @@ _NOT_THE_ROAD = ("rear", "interior", "cabin")
 _INITIAL = re.compile(r"(?<=[\d_-])[nepm]?[frbi][hl]?$|(?<=\d{3})_?[a-d]$")
 _AFTER_DATE = re.compile(r"(?<![a-z])[a-z]{1,2}$|(?<![a-z])[nepm][frbi][hl]$|(?<=[-_])\d\d?$")
 _LAG_SECONDS = 3  # A dashcam may open its cameras' files this far apart.
-_UNMARKED = "main"
+UNMARKED = "main"
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def _whole(words: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![a-z\d])(?:{words})(?=(?:cam(?:era)?|view)?(?![a-z\d]))")
 
 
-_VIEW, _NUMBER = _whole(VIEW_WORDS), _whole(_NUMBERED)
+_VIEW, _NUMBER = _whole(VIEW_WORDS), _whole(NUMBERED_WORDS)
 
 
 def camera_word(name: str) -> str:
@@ -123,7 +123,7 @@ def _marked(name: str, own_words: Sequence[str]) -> _Marked:
 
 def _has_count(rest: str) -> bool:
     """Whether a number is left that is not the camera's own, as it is in cam1 and 120fov."""
-    return any(map(str.isdigit, re.sub(rf"\d+fov|{_NUMBERED}", "", rest)))
+    return any(map(str.isdigit, re.sub(rf"\d+fov|{NUMBERED_WORDS}", "", rest)))
 
 
 def _letter(initial: str, beside: Collection[str]) -> str:
@@ -198,7 +198,7 @@ def place_cameras(
         partners = _are_partners(group, cameras := _names(group))
         for place, one, camera in zip(places, group, cameras, strict=True):
             if partners:
-                seen[one.word] = camera or _UNMARKED
+                seen[one.word] = camera or UNMARKED
                 believe(place, seen[one.word], stretch)
             elif camera:
                 alone.append((place, camera, stretch))

@@ -37,7 +37,10 @@ def _other_keys(part: Scene | Question, held: Container[str]) -> dict[str, Any]:
 
 
 class TurnDetails(BaseModel):
-    """`place` is the question's in its scene. Its text and answer are here only where they were altered."""
+    """`place` is the question's in its scene. Its text and answer are here only where they were altered.
+
+    `written` is then a digest of the turn, by which one that has since been edited is told.
+    """
 
     model_config = ConfigDict(extra="allow")
 
@@ -46,6 +49,7 @@ class TurnDetails(BaseModel):
     question: str | None = None
     answer: str | None = None
     more_answers: list[str] = []
+    written: str | None = None
 
     @classmethod
     def of(cls, question: Question, place: int, held: Container[str]) -> "TurnDetails":

@@ -45,7 +45,7 @@ def _listed_time(line: str) -> tuple[float, bool]:
     return unix_seconds(number) or number, True
 
 
-def listed_stamps(listing: Path, paths: Sequence[Path]) -> Stamps:
+def listed_stamps(listing: Path, paths: Sequence[Path], otherwise: str = "remove it") -> Stamps:
     """It has a line for each image or, where some were deleted, for each number in their names."""
     try:
         lines = [line.strip() for line in listing.read_text("utf-8-sig").splitlines()]
@@ -53,19 +53,17 @@ def listed_stamps(listing: Path, paths: Sequence[Path]) -> Stamps:
     except (ValueError, DriveLeoError) as error:
         raise DriveLeoError(
             f"{listing} does not hold one time on each line ({str(error).split(';')[0][:100]}); "
-            "mend it, or give --image-rate."
+            f"mend it, or {otherwise}."
         ) from None
     if len(times) != len(paths):
         if not all(path.stem.isdecimal() and int(path.stem) < len(times) for path in paths):
             raise DriveLeoError(
                 f"{listing} has {counted(len(times), 'time')} for {counted(len(paths), 'image')}; "
-                "mend it, or give --image-rate."
+                f"mend it, or {otherwise}."
             )
         times = [times[int(path.stem)] for path in paths]
     if wrong := [path for path, (a, b) in zip(paths[1:], pairwise(times), strict=True) if not a[0] <= b[0]]:
-        raise DriveLeoError(
-            f"{listing}: the time goes back at {wrong[0].name}; mend it, or give --image-rate."
-        )
+        raise DriveLeoError(f"{listing}: the time goes back at {wrong[0].name}; mend it, or {otherwise}.")
     return _stamps([seconds for seconds, _ in times], times[0][1])
 
 

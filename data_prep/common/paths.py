@@ -36,9 +36,14 @@ _NUSCENES_FOLDERS = ("nuscenes/samples", "samples", "val_data")
 _DECIMAL = re.compile(r"((?<![\d.])\d+\.\d+(?!\.?\d)|\d+)")
 
 
+def plain_spaces(text: str) -> str:
+    """Word processors and web pages put no-break spaces where people typed ordinary ones."""
+    return text.replace("\u00a0", " ").replace("\u202f", " ").replace("\u2007", " ")
+
+
 def folded(name: str) -> str:
-    """A name as people compare it: letter case, the storage of accents and the slash don't count."""
-    return unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
+    """A name as people compare it: letter case, the storage of accents, spaces and slashes don't count."""
+    return plain_spaces(unicodedata.normalize("NFC", name)).casefold().replace("\\", "/")
 
 
 def natural_order(path: StrPath) -> list[int | str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from drive_leo.errors import DriveLeoError, WriteError
 from drive_leo.progress import notify, track
 from drive_leo.scenes import Scene, write_partial
-from drive_leo.storage.files import StrPath, write_text, writing_to
+from drive_leo.storage.files import StrPath, writing_to
 from drive_leo.storage.outputs import Claim, claim
 
 SKIPPED_FILE = "skipped.txt"
@@ -40,9 +40,9 @@ class _Stop(DriveLeoError):
 
 
 class BadInput:
-    """Stops at a bad row or frame, or with `skip` notes it and goes on."""
+    """Stops at a bad row or frame, or with `skip` notes it and goes on. None is for no --skip-bad at all."""
 
-    def __init__(self, skip: bool) -> None:
+    def __init__(self, skip: bool | None = None) -> None:
         self.skip = skip
         self.skipped: list[str] = []
 
@@ -51,7 +51,7 @@ class BadInput:
         if isinstance(error, _Stop | WriteError):
             raise error
         if not self.skip:
-            raise _Stop(f"{message} To leave it out, add --skip-bad.") from None
+            raise _Stop(message + " To leave it out, add --skip-bad." * (self.skip is not None)) from None
         self.skipped.append(message)
 
     @contextmanager
@@ -75,19 +75,10 @@ def say_skipped(skipped: Sequence[str], listing: StrPath) -> None:
         notify(f"{len(skipped):,} left out in all, listed in {listing}.")
 
 
-def list_skipped(out: StrPath, skipped: Sequence[str]) -> None:
-    listing = Path(out, SKIPPED_FILE)
-    if skipped:
-        write_text(listing, "".join(f"{message}\n" for message in skipped))
-    else:
-        listing.unlink(missing_ok=True)
-    say_skipped(skipped, listing)
-
-
-def stage_skipped(outputs: Claim, skipped: Sequence[str]) -> None:
+def stage_skipped(outputs: Claim, skipped: Sequence[str], name: str = SKIPPED_FILE) -> None:
     if skipped:
         lines = "".join(f"{message}\n" for message in skipped)
-        outputs.path(SKIPPED_FILE).write_text(lines, encoding="utf-8", errors="backslashreplace")
+        outputs.path(name).write_text(lines, encoding="utf-8", errors="backslashreplace")
 
 
 def stage_splits(outputs: Claim, splits: Mapping[str, Iterable[Scene]]) -> dict[str, SceneFile]:

@@ -5,6 +5,7 @@ import json
 import math
 import re
 from contextlib import suppress
+from typing import Any
 
 from pydantic import JsonValue
 
@@ -29,16 +30,22 @@ def state_value(cell: str) -> JsonValue:
     return {"true": True, "false": False}.get(cell.casefold(), cell)
 
 
-def parse_state(text: str) -> State:
-    """From JSON, a Python dict as pandas saves it, or `speed_mps=8.1; command=turn left`."""
-    for read in (json.loads, ast.literal_eval) if text.startswith("{") else ():
+def literal(value: Any) -> Any:
+    """A list or an object that is kept as text, in JSON or as pandas saves it. Anything else stays."""
+    for read in (json.loads, ast.literal_eval) if isinstance(value, str) and value[:1] in ("[", "{") else ():
         with suppress(ValueError, SyntaxError, TypeError, RecursionError):
-            if isinstance(state := json.loads(json.dumps(read(text), allow_nan=False)), dict):
-                return {key: value for key, value in state.items() if value is not None}
+            return json.loads(json.dumps(read(value), allow_nan=False))
+    return value
+
+
+def parse_state(text: str) -> State:
+    """From JSON, a Python dict, or `speed_mps=8.1; command=turn left`."""
+    if isinstance(state := literal(text), dict):
+        return {key: value for key, value in state.items() if value is not None}
     pairs = [_PAIR.fullmatch(part.strip()) for part in _PAIRS.split(text) if part.strip()]
     if not all(pairs):
         raise DriveLeoError(
             f"the state {text[:60]!r} is no mapping; write it as "
-            '{"speed_mps": 8.1} or speed_mps=8.1; gear=D, or rename it if it is not the car\'s state.'
+            '{"speed_mps": 8.1} or speed_mps=8.1; gear=D.'
         )
     return {pair[1]: state_value(pair[2]) for pair in pairs if pair}

@@ -1,31 +1,33 @@
-"""LLaVA and InternVL conversations as scenes. Samples that show the same images become one scene."""
+"""Other trainers' conversations as scenes. Samples that show the same become one scene."""
 
-import base64
-import hashlib
 import os
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from drive_leo.arguments import typed_call
 from drive_leo.errors import DriveLeoError
-from drive_leo.media.images import image_size
 from drive_leo.progress import counted, notify, track
-from drive_leo.scenes import Question, Scene
-from drive_leo.storage.files import StrPath, replacing
-from drive_leo.tables import iter_records, with_numbers
+from drive_leo.scenes import Question, Scene, State, frames_from_images, root_fault
+from drive_leo.storage.digests import digest_of
+from drive_leo.storage.files import StrPath
+from drive_leo.tables import clean_text, iter_records, with_numbers
 
-from ..common.details import DETAILS_KEY, Details, parse_details, with_details
-from ..common.named_media import WHOLE, find_media, is_one_video, picture_frames, video_frames
-from ..common.paths import IMAGE_SUFFIXES, Root
-from ..common.questions import check_question, given_answers
-from ..common.records import parse_record
+from ..common.details import DETAILS_KEY, Details, TurnDetails, parse_details, with_details
+from ..common.named_media import by_time
+from ..common.paths import some_of
+from ..common.questions import check_question, given_answers, taken_apart
 from ..common.results import BadInput, Prepared, output_folder, write_splits
-from .samples import PLACEHOLDER, TURNS_KEYS, Sample
+from ..common.states import literal
+from .grounding import BOX_UNITS, OBJECT_TAG, Grounding
+from .labels import PLACEHOLDER, Labelled, between_placeholders, read_labels
+from .media import Media, find_named
+from .samples import SAMPLE_KEYS, Sample, Turn
+from .showing import Finder, Shown
+from .writing import turn_digest
 
 _DRIVELM_ID = re.compile(r"([0-9a-f]{32})_[0-9a-f]{32}(?=_\d+$)")
-_DATA_URL = re.compile(r"data:image/([a-z]+);base64,")
+_STATE_LINE = re.compile(r"The car's state: (\{.*\})\n")
 
 
 @dataclass
@@ -36,22 +38,45 @@ class _Gathered:
     questions: dict[str, tuple[int, Question]] = field(default_factory=dict)
 
 
-def without_placeholders(question: str) -> str:
-    return PLACEHOLDER.sub("", question).strip()
+def _question(turn: Turn, text: str, grounding: Grounding, category: str | None) -> Question:
+    asked = grounding.in_pixels(text)
+    given, (within, answer) = (
+        grounding.in_pixels(turn.reasoning),
+        taken_apart(grounding.in_pixels(turn.answer)),
+    )
+    reasoning = "\n".join(dict.fromkeys(filter(None, (given, within)))) or None
+    return check_question(
+        Question("", asked, given_answers([answer]), category, reasoning=reasoning, learn=turn.learn)
+    )
+
+
+def _without_state(text: str) -> tuple[str, State | None]:
+    """An export has the state in the first question, where another trainer's model sees it."""
+    line = _STATE_LINE.match(text)
+    if line and isinstance(state := literal(line[1]), dict):
+        return text[line.end() :].strip(), state
+    return text, None
+
+
+def _stages(sample: Sample, media: Media) -> dict[int, int]:
+    """By the number of turns, the pictures that they have been shown. A later turn may bring more."""
+    counts = [len(PLACEHOLDER.findall(turn.question)) for turn in sample.turns]
+    if media.clip or sum(counts) != len(media.names):
+        return {len(counts): len(media.names)}
+    ends = [place for place, count in enumerate(counts) if count and place]
+    return {end: sum(counts[:end]) for end in (*ends, len(counts))}
 
 
 class _Reader:
-    def __init__(self, source: StrPath, root: StrPath | None, out: Path) -> None:
-        self.folder, self.out = os.path.realpath(Path(source).parent), out
-        self.root = Root(root or self.folder)
-        self.drivelm_root = self.root if root else Root(os.path.dirname(self.folder))
+    def __init__(self, finder: Finder, boxes: str | None, ignored: Sequence[str]) -> None:
+        self.finder, self.boxes, self.ignored = finder, boxes, ignored
         self.gathered: dict[object, _Gathered] = {}
         self.scene_ids: set[str] = set()
         self.repeats: dict[str, int] = {}
-        self.unpacked: set[str] = set()
-        self.system_prompts = 0
+        self.unused: dict[str, None] = {}
+        self.guessed = 0
 
-    def _unused(self, name: str, taken: Container[str]) -> str:
+    def _free(self, name: str, taken: Container[str]) -> str:
         """LLaVA's own mixtures repeat ids."""
         chosen = name
         while chosen in taken:
@@ -59,86 +84,114 @@ class _Reader:
             chosen = f"{name}-{self.repeats[name]}"
         return chosen
 
-    def _unpacked(self, name: str) -> str:
-        """A picture that the file itself holds is saved, and stands by its path. Other names stay."""
-        if not (start := _DATA_URL.match(name)):
-            return name
-        try:
-            content = base64.b64decode(name[start.end() :])
-        except ValueError:
-            raise DriveLeoError("a picture's base64 text is damaged; write it again.") from None
-        image_size("a picture in base64", content)
-        path = self.out / "frames" / f"{hashlib.sha256(content).hexdigest()[:20]}.{start[1]}"
-        with replacing(path) as partial:
-            partial.write_bytes(content)
-        self.unpacked.add(str(path))
-        return str(path)
+    def _questions_of(self, key: object, scene: Scene) -> dict[str, tuple[int, Question]]:
+        if key not in self.gathered:
+            if fault := root_fault(scene):
+                raise DriveLeoError(f"it {fault}")
+            self.gathered[key] = _Gathered(replace(scene, id=self._free(scene.id, self.scene_ids)))
+            self.scene_ids.add(self.gathered[key].scene.id)
+        return self.gathered[key].questions
 
-    def _scene(
-        self,
-        name: str,
-        images: list[str],
-        clip: list[str],
-        stretch: tuple[float, float | None],
-        details: Details | None,
-    ) -> Scene:
-        drivelm = _DRIVELM_ID.match(name)
-        root = self.drivelm_root if drivelm and not details else self.root
-        bases = list(dict.fromkeys([self.folder, root.folder, os.path.join(self.folder, "images")]))
-        paths: list[str] = []
-        for one in images + clip:
-            if one in self.unpacked:
-                paths.append(one)
-            else:
-                paths += [root.require_nuscenes(bases, one)] if drivelm else find_media(root, bases, one)
-        scene = Scene(drivelm[0], (), drive=drivelm[1]) if drivelm else Scene(name, ())
-        # What a sample calls its video is one, whatever its suffix, unless it is a picture.
-        if is_one_video(paths) or (
-            len(clip) == len(paths) == 1 and not paths[0].lower().endswith(IMAGE_SUFFIXES)
-        ):
-            frames, recording = video_frames(paths[0], self.out / "frames", stretch=stretch)
-            scene = replace(scene, frames=frames, recording=recording)
-        else:
-            scene = replace(scene, frames=picture_frames(paths))
-        if details:
-            scene = with_details(replace(scene, id=details.scene or name), details, root, self.folder)
-        return replace(scene, id=self._unused(scene.id, self.scene_ids))
+    def _add_exported(self, sample: Sample, media: Media, details: Details) -> None:
+        if len(details.turns or []) != len(sample.turns):
+            raise DriveLeoError(f"its {DETAILS_KEY} entry does not fit its turns; remove the entry.")
+        shown, texts = self.finder.shown(media, Labelled(""), "", False), [t.question for t in sample.turns]
+        frames = frames_from_images(frame.path for frame in shown.frames)
+        scene = Scene(details.scene or "", frames)
+        scene = with_details(
+            scene, details.model_copy(update={"turns": None}), self.finder.root, self.finder.folder
+        )
+        if texts:
+            texts[0] = "".join(between_placeholders(texts[0])[len(frames) :]).strip() or texts[0]
+            texts[0], state = _without_state(texts[0])
+            scene = replace(scene, state=state) if state else scene
+        if sample.system != clean_text(scene.system or ""):
+            scene = replace(scene, system=sample.system or None)
+        grounding, read, parent = Grounding(None, scene.frames, self.boxes), [], None
+        for turn, text, kept in zip(sample.turns, texts, details.turns or (), strict=True):
+            if details.version < 3 or kept.written == turn_digest(turn.question, turn.answer):
+                answers = given_answers([turn.answer] * (kept.written is None))
+                question = Question("", text, answers, learn=turn.learn)
+            else:  # What was edited since counts as it now stands.
+                question = _question(turn, text, grounding, None)
+                kept = TurnDetails(**kept.model_dump(exclude={"question", "answer", "reasoning"}))
+            read.append((kept.place, check_question(kept.restore(replace(question, parent=parent)))))
+            parent = kept.id
+        questions = self._questions_of((details.scene,), scene)
+        for place, question in read:
+            questions.setdefault(question.id, (place, question))
+
+    def _shown(self, sample: Sample, media: Media, drivelm: bool) -> tuple[Shown, list[str]]:
+        """With the system prompt and each question, less their placeholders and labels."""
+        texts = [sample.system, *(turn.question for turn in sample.turns)]
+        each = list(map(read_labels, texts))
+        tagged = [one for one, text in zip(each, texts, strict=True) if PLACEHOLDER.search(text)]
+        # Some files repeat a picture's tag in every turn.
+        spread = len(tagged) > 1 and sum(len(PLACEHOLDER.findall(text)) for text in texts) == len(media.names)
+        whole = "\n".join(texts)
+        labels = read_labels(whole) if spread else (*tagged, Labelled(""))[0]
+        return self.finder.shown(media, labels, whole, drivelm), [one.text for one in each]
+
+    def _add_other(self, sample: Sample, media: Media, name: str) -> None:
+        if not sample.turns:
+            raise DriveLeoError("the conversation is empty; write it or remove the sample.")
+        keys, drivelm = sample.keys, _DRIVELM_ID.match(name)
+        shown, (system, *texts) = self._shown(sample, media, bool(drivelm))
+        texts[0], state = _without_state(texts[0])
+        if not state and isinstance(literal(keys.peek("state")), dict):
+            state = literal(with_numbers(keys.take("state")))
+        category, drive = (
+            keys.text(k) if isinstance(keys.peek(k), str) else "" for k in ("category", "drive")
+        )
+        scene = Scene(drivelm[0], (), drive=drivelm[1]) if drivelm else Scene(name, (), drive=drive or None)
+        scene = replace(scene, recording=shown.recording, state=state, system=system or None)
+        filled = any(OBJECT_TAG.search(turn.question + turn.reasoning + turn.answer) for turn in sample.turns)
+        objects, stages, done = keys.take("objects") if filled else None, [], 0
+        for end, count in _stages(sample, media).items():
+            frames = shown.frames if count == len(media.names) else shown.frames[:count]
+            grounding = Grounding(objects, frames, self.boxes)
+            turns = zip(sample.turns[:end], texts, strict=False)
+            asked = [_question(turn, text, grounding, category or None) for turn, text in turns]
+            # The turns before a new picture are learnt in a scene without it, and are history here.
+            asked[:done] = (replace(question, learn=False) for question in asked[:done])
+            stages.append((replace(scene, frames=by_time(frames)), asked))
+            done = end
+        for scene, asked in stages:
+            key = scene.frames or object(), scene.recording, scene.system, scene.drive, digest_of(scene.state)
+            self.guessed += shown.guessed and len(scene.frames) > 1 and key not in self.gathered
+            questions, parent = self._questions_of(key, scene), None
+            for place, question in enumerate(asked):
+                own = self._free(f"{name}_{place + 1}" if place else name, questions)
+                questions[own], parent = (len(questions), replace(question, id=own, parent=parent)), own
 
     def add(self, record: object, number: int) -> None:
-        sample = parse_record(Sample, record, "LLaVA")
-        name = sample.id or f"sample-{number}"
-        details = parse_details(with_numbers(sample.details)) if sample.details else None
-        asked = [
-            check_question(Question("", without_placeholders(q), given_answers([a])))
-            for q, a in sample.exchanges()
-        ]
-        images, clip = ([self._unpacked(one) for one in names] for names in sample.media())
-        if details and len(details.turns or []) != len(asked):
-            raise DriveLeoError(f"its {DETAILS_KEY} entry does not fit its turns; remove the entry.")
-        if not asked and not details:
-            raise DriveLeoError("the conversation is empty; write it or remove the sample.")
-        names = (*images, *clip)
-        stretch = sample.stretch() if len(clip) == 1 or is_one_video(names) else WHOLE
-        key = details.scene if details else (names or number, stretch)
-        if key not in self.gathered:
-            self.gathered[key] = _Gathered(self._scene(name, images, clip, stretch, details))
-            self.scene_ids.add(self.gathered[key].scene.id)
-        self.system_prompts += sample.has_system_prompt
-        questions, parent = self.gathered[key].questions, None
-        for turn, question in enumerate(asked):
-            if details and details.turns:
-                place, question = (
-                    details.turns[turn].place,
-                    details.turns[turn].restore(replace(question, parent=parent)),
-                )
-            else:
-                place, unused = (
-                    len(questions),
-                    self._unused(f"{name}_{turn + 1}" if turn else name, questions),
-                )
-                question = replace(question, id=unused, parent=parent)
-            questions.setdefault(question.id, (place, question))
-            parent = question.id
+        sample = Sample(record)
+        name, details = sample.keys.text("id", "question_id"), sample.keys.take(DETAILS_KEY)
+        media = find_named(sample, self.ignored)
+        if details:
+            stored = parse_details(with_numbers(details))
+            self._add_exported(sample, media, stored.model_copy(update={"scene": stored.scene or name}))
+        else:
+            self._add_other(sample, media, name or f"sample-{number}")
+        self.unused |= dict.fromkeys(
+            key for key in (*sample.keys.left, *sample.unused) if key not in self.ignored
+        )
+
+    def scenes(self, source: StrPath, bad: BadInput) -> Iterator[Scene]:
+        records = iter_records(source, bad, lambda record: any(key in record for key in SAMPLE_KEYS))
+        for count, (unit, number, record) in enumerate(track(records, "Reading conversations", "sample"), 1):
+            with bad.guard(f"{source}, {unit} {number}"):
+                self.add(record, count)
+        if self.unused:
+            notify(f"{source}: ignoring {some_of([repr(key[:40]) for key in self.unused], 20)}.")
+        if self.guessed:
+            notify(
+                f"Nothing tells when the pictures of {counted(self.guessed, 'scene')} were taken, so each "
+                "camera's are 1 s apart; if they are several cameras' instead, name those with --cameras."
+            )
+        for one in self.gathered.values():
+            placed = sorted(one.questions.values(), key=lambda pair: pair[0])
+            yield replace(one.scene, questions=tuple(question for _, question in placed))
 
 
 @typed_call
@@ -146,24 +199,30 @@ def prepare_llava(
     source: StrPath,
     out: StrPath,
     *,
+    cameras: str | None = None,
+    boxes: str | None = None,
+    ignore_keys: Sequence[str] = (),
     root: StrPath | None = None,
     skip_bad: bool = False,
     overwrite: bool = False,
 ) -> Prepared:
-    """Write `scenes.jsonl` from JSON or JSONL. Images are looked for beside the file, and in `root`."""
+    """Write `scenes.jsonl` from JSON or JSONL. Images are looked for beside the file, and in `root`.
+
+    `cameras` names each moment's pictures, with commas between. `boxes` is the unit of those in the text.
+    """
     if not os.path.isfile(source):
         raise DriveLeoError(f"{source} is not a file; give the conversations' JSON or JSONL file.")
-    reader, bad = _Reader(source, root, output_folder(out)), BadInput(skip_bad)
-    records = iter_records(source, bad, lambda record: any(key in record for key in TURNS_KEYS))
-    for count, (unit, number, record) in enumerate(track(records, "Reading conversations", "sample"), 1):
-        with bad.guard(f"{source}, {unit} {number}"):
-            reader.add(record, count)
-    if reader.system_prompts:
-        notify(f"Left out {counted(reader.system_prompts, 'system prompt')}; a model sets its own.")
-    scenes = [
-        replace(
-            one.scene, questions=tuple(q for _, q in sorted(one.questions.values(), key=lambda pair: pair[0]))
+    if boxes not in (None, *BOX_UNITS):
+        raise DriveLeoError(f"--boxes is {boxes!r}; give {' or '.join(BOX_UNITS)}.")
+    names = [name.strip() for name in cameras.split(",")] if cameras else []
+    if not all(names) or len(set(names)) < len(names) or names == ["all"]:
+        raise DriveLeoError(
+            f"--cameras is {cameras!r}; give each picture's in their order, as in front,rear."
         )
-        for one in reader.gathered.values()
-    ]
-    return write_splits("prepare llava", out, {"scenes": scenes}, [source], bad, overwrite)
+    reader, bad = (
+        _Reader(Finder(source, root, output_folder(out), names), boxes, ignore_keys),
+        BadInput(skip_bad),
+    )
+    return write_splits(
+        "prepare llava", out, {"scenes": reader.scenes(source, bad)}, [source], bad, overwrite
+    )

@@ -1,155 +1,193 @@
-"""One sample of a conversations file, as LLaVA, InternVL, Qwen, LLaMA-Factory and OpenAI write it."""
+"""One sample of a conversations file, in the layouts of LLaVA, ShareGPT, ms-swift, TRL and OpenAI."""
 
-import re
+import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from pydantic import AliasChoices, ConfigDict, Field
-
 from drive_leo.errors import DriveLeoError
-from drive_leo.media.video import VIDEO_SUFFIXES
-from drive_leo.tables import clean_text
+from drive_leo.tables import clean_text, with_numbers
 
-from ..common.clocks import parse_time
-from ..common.details import DETAILS_KEY
-from ..common.paths import IMAGE_SUFFIXES
-from ..common.records import Record, Text
+from ..common.states import literal
 
-# <image>, <image_01>, <|image_1|> and Qwen's own, after a label or not. The first Qwen-VL's holds the path.
-PLACEHOLDER = re.compile(
-    r"(?:\b(?:Frame|Image|Picture)[- ]?\d+: ?)?(?:<\|vision_start\|>)?"
-    r"(?:<\|?(image|video)(?:[_ -]?\d+|_pad|_placeholder)?\|?>|<img>([^<>]+)</img>)(?:<\|vision_end\|>)? ?\n?"
+_TURNS = ("conversations", "messages", "conversation")
+_QUERIES = ("query", "instruction", "problem", "prompt")
+SAMPLE_KEYS = (*_TURNS, *_QUERIES)
+_RESPONSES = ("response", "output", "completion", "chosen", "solution", "answer", "ground_truth")
+_REASONING = ("reasoning_content", "reasoning", "thinking")
+_ASKING, _ANSWERING, _SYSTEM = (
+    ("human", "user"),
+    ("gpt", "assistant", "bot", "model"),
+    ("system", "developer"),
 )
-TURNS_KEYS = ("conversations", "messages")
-_ROLES = {"human": "asks", "user": "asks", "gpt": "answers", "assistant": "answers"}
-_SYSTEM_ROLES = ("system", "developer")
-_MEDIA_KEY = re.compile(
-    r"(?:image|img|picture|video|frame)s?(?:_?(?:path|file|name|url|list)s?)?", re.IGNORECASE
-)
+# ms-swift's, OpenAI's, and Axolotl's ways to say that a turn is not learnt.
+_LEARN_KEYS = ("loss", "loss_scale", "weight", "train", "training")
 
 
-def _names(value: object) -> list[str]:
-    """The files in a media entry: a name, an object that holds one, or lists of those."""
-    if isinstance(value, list):
-        return [name for item in value for name in _names(item)]
-    if isinstance(value, dict) and all(map(PLACEHOLDER.fullmatch, value)):
-        return _names(list(value.values()))
-    if isinstance(value, dict):
-        keys = ("image", "image_url", "video", "video_url", "url", "path")
-        return _names(next((value[key] for key in keys if value.get(key)), None))
-    if value is not None and not isinstance(value, str):
-        raise DriveLeoError(f"{value!r} is not a file's name; give its path.")
-    return [value] if value else []
+@dataclass
+class Turn:
+    """The question has a placeholder for each picture or video."""
+
+    question: str
+    answer: str = ""
+    reasoning: str = ""
+    learn: bool = True
 
 
-def _names_media(value: object) -> bool:
-    if isinstance(value, list):
-        return any(map(_names_media, value))
-    return isinstance(value, str) and value.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES)
+class Keys:
+    """An object's keys that hold something. Whatever is not taken is `left`, to be named."""
+
+    def __init__(self, record: object, what: str) -> None:
+        if not isinstance(record, dict):
+            raise DriveLeoError(f"expected an object for {what}; it must be in LLaVA's layout.")
+        self.given = {key.casefold() for key in record}
+        self.left = {key: value for key, value in record.items() if value not in (None, "", [], {})}
+
+    def name(self, *names: str) -> str | None:
+        """The first of them that is there, as it is spelled."""
+        spelled = {key.casefold(): key for key in self.left}
+        return next((spelled[name] for name in names if name in spelled), None)
+
+    def peek(self, *names: str) -> Any:
+        return self.left.get(self.name(*names))
+
+    def take(self, *names: str) -> Any:
+        return self.left.pop(self.name(*names), None)
+
+    def text(self, *names: str) -> str:
+        if not isinstance(self.peek(*names), str | None):
+            raise DriveLeoError(f"{self.name(*names)} holds no text; give plain text.")
+        return clean_text(self.take(*names) or "")
+
+    def flag(self, *names: str) -> bool:
+        """False if one of them says so. A weight that is neither 0 nor 1 is left."""
+        said = []
+        for name in names:
+            value = with_numbers(self.peek(name))
+            value = {"true": 1, "false": 0}.get(value.casefold()) if isinstance(value, str) else value
+            if value in (0, 1):
+                self.take(name)
+                said.append(value)
+        return all(said)
 
 
 def _kind(part: object) -> str:
-    """`text`, `image` or `video`, for one part of a message's content."""
     kind = "text"
     if isinstance(part, dict):
-        kind = str(part.get("type") or next(iter(part), "")).removesuffix("_url").rpartition("_")[2]
-    if kind not in ("text", "image", "video"):
+        named = part.get("type") or next((key for key, value in part.items() if value is not None), "text")
+        kind = str(named).removesuffix("_url").removeprefix("input_").removeprefix("output_")
+    if kind not in ("text", "image", "video", *_REASONING):
         raise DriveLeoError(f"a turn has a part of the type {kind!r}; only text, image and video are read.")
     return kind
 
 
-class _Message(Record):
-    role: Text = Field(validation_alias=AliasChoices("from", "role"))
-    content: str | list[str | dict[str, Any]] | None = Field(
-        validation_alias=AliasChoices("value", "content")
-    )
-
-    @property
-    def parts(self) -> list[Any]:
-        return self.content if isinstance(self.content, list) else [self.content or ""]
-
-    @property
-    def text(self) -> str:
-        """With a placeholder for each picture or video."""
-        texts = (part if isinstance(part, str) else str(part.get("text") or "") for part in self.parts)
-        kinds = map(_kind, self.parts)
-        return clean_text(
-            "\n".join(t if k == "text" else f"<{k}>" for t, k in zip(texts, kinds, strict=True))
-        )
+def _as_messages(entry: object, role: str) -> Iterator[object]:
+    """A text, a message, or a list of messages or of ShareGPT's pairs."""
+    for one in entry if isinstance(entry, list) else [entry] * (entry is not None):
+        if not isinstance(one, dict):
+            yield {"role": role, "content": one}
+        elif one.keys().isdisjoint(("role", "from")) and not one.keys().isdisjoint(_ASKING):
+            spoken = sorted(one.items(), key=lambda item: item[0] in _ANSWERING)
+            yield from ({"role": who, "content": said} for who, said in spoken)
+        else:
+            yield one
 
 
-class Sample(Record):
-    model_config = ConfigDict(extra="allow")
+class Sample:
+    """`parts` are the pictures and videos within its turns, and `unused` those turns' other keys."""
 
-    id: Text | None = None
-    image: Any = None
-    images: Any = None
-    video: Any = None
-    videos: Any = None
-    messages: list[_Message] = Field(validation_alias=AliasChoices(*TURNS_KEYS))
-    details: Any = Field(None, validation_alias=DETAILS_KEY)
-
-    @property
-    def has_system_prompt(self) -> bool:
-        return any(message.role.lower() in _SYSTEM_ROLES for message in self.messages)
-
-    def exchanges(self) -> Iterator[tuple[str, str]]:
-        """Each question, with its placeholders, and its answer. The last may go without one."""
-        spoken = [message for message in self.messages if message.role.lower() not in _SYSTEM_ROLES]
-        for index, message in enumerate(spoken):
-            if _ROLES.get(message.role.lower()) != ("asks", "answers")[index % 2]:
-                raise DriveLeoError(
-                    f"turn {index + 1} is from {message.role!r}; turns must go human, gpt, human."
-                )
-        texts = [message.text for message in spoken] + [""]
-        return zip(texts[:-1:2], texts[1::2], strict=False)
-
-    def _listed(self, kind: str, *entries: Any) -> list[Any]:
-        """What the turns' parts name, or else the first of the sample's own entries that is filled."""
-        parts = [part for message in self.messages for part in message.parts if _kind(part) == kind]
-        entry = [part for part in parts if _names(part)] or next(filter(None, entries), [])
-        return entry if isinstance(entry, list) else [entry]
-
-    def media(self) -> tuple[list[str], list[str]]:
-        """The names of its images, and of its video or that video's frames."""
-        images = _names(self._listed("image", self.image, self.images))
-        tags = [list(PLACEHOLDER.finditer(question)) for question, _ in self.exchanges()]
-        images = images or [tag[2] for asked in tags for tag in asked if tag[2]]
-        if (
-            0
-            < len(images)
-            < (most := max((sum(t[1] == "image" for t in asked) for asked in tags), default=0))
-        ):
+    def __init__(self, record: object) -> None:
+        self.keys = Keys({"messages": record} if isinstance(record, list) else record, "a sample")
+        self.parts: dict[str, list[Any]] = {"image": [], "video": []}
+        self.unused: list[str] = []
+        self.turns: list[Turn] = []
+        self._systems: list[str] = []
+        self._open = False
+        if self.keys.given.isdisjoint(SAMPLE_KEYS):
             raise DriveLeoError(
-                f"a turn has {most} image tags, but the sample names {len(images)}; name every image."
+                f"it has no conversations, messages or query (found {', '.join(list(self.keys.left)[:8])}); "
+                "for rows of questions and answers, use `drive-leo prepare table`."
             )
-        clips = self._listed("video", self.video, self.videos)
-        several = len(clips) > 1 and not all(isinstance(clip, str) for clip in clips)
-        if several or (images and _names(clips)):
-            raise DriveLeoError("it names a video beside other files, but a scene is one clip; keep one.")
-        if not images and not _names(clips):
-            self._refuse_blindness()
-        return images, _names(clips)
+        for message in self._messages():
+            self._add(Keys(message, "a turn"))
+        self._finish()
+        self.system = "\n".join(self._systems or [self.keys.text("system", "system_prompt")])
 
-    def stretch(self) -> tuple[float, float | None]:
-        """The seconds at which the sample's part of its video starts and ends."""
-        holders = [clip for clip in self._listed("video", self.video, self.videos) if isinstance(clip, dict)]
-        keys = {key: value for one in (self.model_extra or {}, *holders) for key, value in one.items()}
-        start, end = (
-            next((parse_time(str(keys[name])) for name in names if keys.get(name) not in (None, "")), None)
-            for names in (("video_start", "start_time", "start"), ("video_end", "end_time", "end"))
-        )
-        if end is not None and end < (start or 0):
-            raise DriveLeoError(f"its video ends at {end:g} s, before it starts; mend the times.")
-        return start or 0.0, end
+    def _messages(self) -> Iterator[object]:
+        if turns := literal(self.keys.take(*_TURNS)):
+            if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
+                raise DriveLeoError("its conversation is no list of turns; it must be in LLaVA's layout.")
+            yield from _as_messages(turns, "user")
+            return
+        for pair in literal(self.keys.take("history")) or ():
+            if not isinstance(pair, list) or len(pair) != 2:
+                raise DriveLeoError(
+                    "its history is no list of pairs; give a question and its answer in each."
+                )
+            yield from ({"role": "user", "content": pair[0]}, {"role": "assistant", "content": pair[1]})
+        if isinstance(query := self.keys.take(*_QUERIES), str):
+            query = f"{query}\n{self.keys.text('input')}"
+        yield from _as_messages(query, "user")
 
-    def _refuse_blindness(self) -> None:
-        """A sample that was meant to have pictures must not train as text alone."""
-        others = (self.model_extra or {}).items()
-        stray = next((k for k, v in others if (v and _MEDIA_KEY.fullmatch(k)) or _names_media(v)), None)
-        remedy = f"rename its key {stray!r} to image or video" if stray else "name it under image or video"
-        for question, _ in self.exchanges():
-            if tag := PLACEHOLDER.search(question):
-                raise DriveLeoError(f"the text has <{tag[1]}>, but no {tag[1]} is named; {remedy}.")
-        if stray:
-            raise DriveLeoError(f"no image or video is named; {remedy}.")
+    def _content(self, message: Keys, answering: bool) -> tuple[str, str]:
+        """Its text and its reasoning."""
+        content, texts, thoughts = message.take("value", "content"), [], [message.text(*_REASONING)]
+        for part in content if isinstance(content, list) else [content or ""]:
+            if (kind := _kind(part)) in self.parts:
+                if answering:
+                    raise DriveLeoError(f"an answer holds an {kind} part, but answers are text; remove it.")
+                self.parts[kind].append(part)
+                texts.append(f"<{kind}>")
+            else:
+                said = part.get(kind) or part.get("text") or "" if isinstance(part, dict) else part
+                (texts if kind == "text" else thoughts).append(str(said))
+        return clean_text("\n".join(texts)), clean_text("\n".join(thoughts))
+
+    def _add(self, message: Keys) -> None:
+        role = message.text("from", "role")
+        if message.name("tool_calls", "function_call"):
+            raise DriveLeoError("a turn calls a tool, for which a scene has no place; remove it.")
+        if not role or message.given.isdisjoint(("value", "content")):
+            found = ", ".join(sorted(message.given)) or "nothing"
+            raise DriveLeoError(f"a turn has the keys {found}; give from and value, or role and content.")
+        text, reasoning = self._content(message, role.casefold() in _ANSWERING)
+        learn = message.flag(*_LEARN_KEYS)
+        self.unused += message.left
+        if role.casefold() in _SYSTEM and not self.turns:
+            self._systems += filter(None, [text])
+            return
+        if role.casefold() not in (_ANSWERING if self._open else _ASKING):
+            number = 2 * len(self.turns) + 1 - self._open
+            raise DriveLeoError(f"turn {number} is from {role!r}; turns must go human, gpt, human.")
+        if self._open:
+            self.turns[-1] = Turn(self.turns[-1].question, text, reasoning, learn)
+        else:
+            self.turns.append(Turn(text))
+        self._open = not self._open
+
+    def _finish(self) -> None:
+        """What the sample's own keys say of its last answer."""
+        if not self.turns:
+            return
+        if not self.turns[-1].answer and (given := self.keys.take(*_RESPONSES)) is not None:
+            self._open = True
+            for message in _as_messages(given if _is_spoken(given) else _written(given), "assistant"):
+                self._add(Keys(message, "an answer"))
+        last = self.turns[-1]
+        if not last.reasoning and isinstance(self.keys.peek(*_REASONING), str):
+            last.reasoning = self.keys.text(*_REASONING)
+        # For KTO, false marks an answer that is wrong. A number under these names is a class.
+        if isinstance(self.keys.peek("label", "kto_tag"), bool):
+            last.learn = self.keys.take("label", "kto_tag") and last.learn
+
+
+def _is_spoken(value: object) -> bool:
+    first = value[0] if isinstance(value, list) else value
+    return isinstance(first, dict) and not first.keys().isdisjoint(("role", "from"))
+
+
+def _written(value: object) -> str:
+    """A solution may be a number, a truth value, a path or a box."""
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str):
+        value = value[0]
+    return value if isinstance(value, str) else json.dumps(with_numbers(value), ensure_ascii=False)

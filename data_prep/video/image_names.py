@@ -57,7 +57,7 @@ def stamps_of(paths: Sequence[Path], rate: float | None) -> Stamps | None:
     folder, stamps = paths[0].parent, None
     if rate is None:
         listing = time_list(folder)
-        stamps = listed_stamps(listing, paths) if listing else named_stamps(paths)
+        stamps = listed_stamps(listing, paths, "give --image-rate") if listing else named_stamps(paths)
         if stamps:
             source = listing.name if listing else "their names"
             notify(f"{folder}: {counted(len(paths), 'image')} over {stamps.seconds[-1]:.1f} s, by {source}.")

@@ -28,7 +28,6 @@ from ..common.results import BadInput, Prepared, output_folder, write_splits
 from ..telemetry.plans import Driving
 from ..telemetry.track import PLAN_SECONDS
 from . import decord_frames
-from .cutting import MAX_CLIP_FRAMES as MAX_CLIP_FRAMES
 from .cutting import Cutting
 from .finding import FootageNames, find_footage
 from .footage import Footage, is_static

@@ -12,6 +12,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from drive_leo.data_prep.commands import app
+from drive_leo.data_prep.nuscenes.prepare import CAMERAS
 from drive_leo.media.video import frames_or_damage
 from tests import places
 
@@ -19,6 +20,17 @@ FIXTURES = places.FIXTURES / "data"
 SHARED = places.SHARED / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the real data in ../shared is absent")
 BITS = 10
+AT_ORIGIN = {"translation": [0, 0, 0], "rotation": [1, 0, 0, 0]}
+FORWARDS, BACKWARDS = [0.5, -0.5, 0.5, -0.5], [0.5, -0.5, -0.5, 0.5]
+# What stands around the car: its category, metres ahead, visibility and attributes.
+AROUND = [
+    ("vehicle.car", 20, "4", ["vehicle.moving"]),
+    ("vehicle.car", 12, "4", ["vehicle.parked"]),
+    ("vehicle.car", -8, "4", ["vehicle.moving"]),
+    ("human.pedestrian.adult", 15, "4", []),
+    ("human.pedestrian.adult", 15, "1", []),
+    ("vehicle.truck", 60, "4", []),
+]
 
 
 def run(*arguments):
@@ -129,6 +141,57 @@ def write_lingoqa(root):
         for row in rows:
             for index, image in enumerate(row["images"]):
                 write_image(table.parent / image, 10 * int(row["segment_id"]) + index)
+    return root
+
+
+def image_record(sample, sensor, name):
+    links = {"sample_token": sample, "calibrated_sensor_token": sensor, "ego_pose_token": "pose"}
+    links |= {"prev": "", "next": ""}
+    return {"token": name, "filename": name, "is_key_frame": True, "width": 1600, "height": 900, **links}
+
+
+def write_nuscenes(root):
+    """Ten key frames at 2 Hz in each of two official scenes. An image carries its key frame's number."""
+    names = {"scene-0061": 0, "scene-0103": 100}
+    samples = [
+        {"token": str(first + n), "scene_token": scene, "timestamp": (first + n) * 500_000 + n % 3 * 40_000}
+        for scene, first in names.items()
+        for n in reversed(range(10))
+    ]
+    lens = {"translation": [0, 0, 1.5], "camera_intrinsic": [[1200, 0, 800], [0, 1200, 450], [0, 0, 1]]}
+    tables = {
+        "attribute": [{"token": name, "name": name} for name in ("vehicle.moving", "vehicle.parked")],
+        "category": [{"token": kind, "name": kind} for kind in {thing[0] for thing in AROUND}],
+        "instance": [{"token": kind, "category_token": kind} for kind in {thing[0] for thing in AROUND}],
+        "visibility": [{"token": "1", "level": "v0-40"}, {"token": "4", "level": "v80-100"}],
+        "sensor": [{"token": camera, "channel": camera, "modality": "camera"} for camera in CAMERAS],
+        "calibrated_sensor": [
+            {
+                "token": name,
+                "sensor_token": name,
+                "rotation": BACKWARDS if "BACK" in name else FORWARDS,
+                **lens,
+            }
+            for name in CAMERAS
+        ],
+        "ego_pose": [{"token": "pose", **AT_ORIGIN}],
+        "log": [{"token": "log"}],
+        "map": [{"token": "map", "log_tokens": ["log"], "filename": "maps/absent.png"}],
+        "scene": [{"token": name, "name": name} for name in names],
+        "sample": [sample | {"prev": "", "next": ""} for sample in samples],
+        "sample_data": [
+            image_record(s["token"], c, f"samples/{c}/{s['token']}.jpg") for s in samples for c in CAMERAS
+        ],
+        "sample_annotation": [
+            {"token": f"box{n}", "sample_token": "9", "instance_token": kind, "visibility_token": visibility}
+            | {"attribute_tokens": states, "size": [1, 1, 1], **AT_ORIGIN, "translation": [ahead, 0, 1.0]}
+            for n, (kind, ahead, visibility, states) in enumerate(AROUND)
+        ],
+    }
+    for name, rows in tables.items():
+        write_json(root / f"v1.0-mini/{name}.json", rows)
+    for record in tables["sample_data"]:
+        write_image(root / record["filename"], int(record["sample_token"]))
     return root
 
 

@@ -31,7 +31,7 @@ def test_llava_samples_that_share_images_are_one_scene(tmp_path, lines):
     path = tmp_path / "set/talk.json"
     path.write_text("\n".join(map(json.dumps, samples)) if lines else json.dumps(samples))
     result = run("prepare", "llava", path, "--out", tmp_path / "out")
-    assert "Left out 1 system prompt;" in result.stderr
+    assert "Nothing tells when the pictures of 1 scene were taken" in result.stderr
     scenes = read_scenes(tmp_path / "out/scenes.jsonl")
     assert [numbers(scene) for scene in scenes] == [[1], [2, 1], [], [0, 20, 40, 60, 80]]
     assert [(q.question, q.answers, q.parent) for q in scenes[0].questions] == [
@@ -40,6 +40,7 @@ def test_llava_samples_that_share_images_are_one_scene(tmp_path, lines):
         ("Rain?", (), None),
     ]
     assert [scene.questions[0].question for scene in scenes[1:]] == ["Moving?", "Hello?", "Where?"]
+    assert [scene.system for scene in scenes] == [None, None, "Be brief.", None]
 
 
 @pytest.mark.parametrize(
@@ -47,10 +48,10 @@ def test_llava_samples_that_share_images_are_one_scene(tmp_path, lines):
     [
         (talk("A?", "B.", image="gone.jpg"), "'gone.jpg' is missing: it is not in"),
         (talk("A?", "B.", image="../private.jpg"), "leads outside"),
-        (talk("<image>", "B."), "the question is empty"),
+        (talk(" ", "B."), "the question is empty"),
         (
             talk("<image>A?", "B.", image_path="a.jpg"),
-            "the text has <image>, but no image .* key 'image_path'",
+            "no image or video is named; rename its key 'image_path'",
         ),
         (talk("<video>A?", "B.", videos=[]), "the text has <video>, but no video is named"),
         (talk([{"type": "image"}, "A?"], "B."), "the text has <image>"),
@@ -64,9 +65,17 @@ def test_llava_samples_that_share_images_are_one_scene(tmp_path, lines):
         (talk("A?", "B.", videos=[["a.jpg"], ["b.jpg"]]), "a video beside other files"),
         (talk([{"type": "audio", "audio": "a.wav"}], "B."), "the type 'audio'"),
         (talk("A?", "B.", image="https:///a.jpg"), "none is fetched"),
+        (talk("A?", "<think>So"), "reasoning never ends"),
+        (talk("A?", "<bbox>"), "a <bbox> that its objects do not fill"),
+        (talk("A?", "<bbox>", objects={"bbox": [[1, 2, 3, 4]]}), "it has a box, but no picture"),
+        (talk("A?", "<bbox>", objects=[1]), "not in ms-swift's layout"),
+        (talk("A?", "B.", audios=["a.wav"]), "it has sound"),
+        (talk("A?", [{"type": "image", "image": "a.jpg"}]), "answers are text"),
+        ({"messages": [{"role": "assistant", "content": None, "tool_calls": [{}]}]}, "calls a tool"),
+        ({"messages": [{"role": "user", "text": "A?"}]}, "a turn has the keys role, text"),
         (talk(), "the conversation is empty"),
         ({"conversations": [{"from": "gpt", "value": "B."}]}, "turn 1 is from 'gpt'"),
-        ({"id": 1}, "conversations: Field required"),
+        ({"id": 1}, "it has no conversations, messages or query"),
         ("text", "expected an object"),
     ],
 )

@@ -8,73 +8,23 @@ from drive_leo.data_prep.nuscenes import prepare_nuscenes
 from drive_leo.data_prep.nuscenes.prepare import CAMERAS
 from drive_leo.errors import DriveLeoError
 from drive_leo.scenes import read_scenes
-from tests.data_prep.makers import SHARED, needs_shared, numbers, run, write_image, write_json
+from tests.data_prep.makers import (
+    SHARED,
+    image_record,
+    needs_shared,
+    numbers,
+    run,
+    write_image,
+    write_json,
+    write_nuscenes,
+)
 
 pytest.importorskip("nuscenes", reason="the nuscenes extra is not installed")
-
-AT_ORIGIN = {"translation": [0, 0, 0], "rotation": [1, 0, 0, 0]}
-FORWARDS, BACKWARDS = [0.5, -0.5, 0.5, -0.5], [0.5, -0.5, -0.5, 0.5]
-# What stands around the car: its category, metres ahead, visibility and attributes.
-AROUND = [
-    ("vehicle.car", 20, "4", ["vehicle.moving"]),
-    ("vehicle.car", 12, "4", ["vehicle.parked"]),
-    ("vehicle.car", -8, "4", ["vehicle.moving"]),
-    ("human.pedestrian.adult", 15, "4", []),
-    ("human.pedestrian.adult", 15, "1", []),
-    ("vehicle.truck", 60, "4", []),
-]
-
-
-def image_record(sample, sensor, name):
-    links = {"sample_token": sample, "calibrated_sensor_token": sensor, "ego_pose_token": "pose"}
-    links |= {"prev": "", "next": ""}
-    return {"token": name, "filename": name, "is_key_frame": True, "width": 1600, "height": 900, **links}
 
 
 @pytest.fixture
 def root(tmp_path):
-    """Ten key frames at 2 Hz in each of two official scenes. An image carries its key frame's number."""
-    root, names = tmp_path / "nuscenes", {"scene-0061": 0, "scene-0103": 100}
-    samples = [
-        {"token": str(first + n), "scene_token": scene, "timestamp": (first + n) * 500_000 + n % 3 * 40_000}
-        for scene, first in names.items()
-        for n in reversed(range(10))
-    ]
-    lens = {"translation": [0, 0, 1.5], "camera_intrinsic": [[1200, 0, 800], [0, 1200, 450], [0, 0, 1]]}
-    tables = {
-        "attribute": [{"token": name, "name": name} for name in ("vehicle.moving", "vehicle.parked")],
-        "category": [{"token": kind, "name": kind} for kind in {thing[0] for thing in AROUND}],
-        "instance": [{"token": kind, "category_token": kind} for kind in {thing[0] for thing in AROUND}],
-        "visibility": [{"token": "1", "level": "v0-40"}, {"token": "4", "level": "v80-100"}],
-        "sensor": [{"token": camera, "channel": camera, "modality": "camera"} for camera in CAMERAS],
-        "calibrated_sensor": [
-            {
-                "token": name,
-                "sensor_token": name,
-                "rotation": BACKWARDS if "BACK" in name else FORWARDS,
-                **lens,
-            }
-            for name in CAMERAS
-        ],
-        "ego_pose": [{"token": "pose", **AT_ORIGIN}],
-        "log": [{"token": "log"}],
-        "map": [{"token": "map", "log_tokens": ["log"], "filename": "maps/absent.png"}],
-        "scene": [{"token": name, "name": name} for name in names],
-        "sample": [sample | {"prev": "", "next": ""} for sample in samples],
-        "sample_data": [
-            image_record(s["token"], c, f"samples/{c}/{s['token']}.jpg") for s in samples for c in CAMERAS
-        ],
-        "sample_annotation": [
-            {"token": f"box{n}", "sample_token": "9", "instance_token": kind, "visibility_token": visibility}
-            | {"attribute_tokens": states, "size": [1, 1, 1], **AT_ORIGIN, "translation": [ahead, 0, 1.0]}
-            for n, (kind, ahead, visibility, states) in enumerate(AROUND)
-        ],
-    }
-    for name, rows in tables.items():
-        write_json(root / f"v1.0-mini/{name}.json", rows)
-    for record in tables["sample_data"]:
-        write_image(root / record["filename"], int(record["sample_token"]))
-    return root
+    return write_nuscenes(tmp_path / "nuscenes")
 
 
 def derived(scene):

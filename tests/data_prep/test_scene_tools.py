@@ -67,6 +67,9 @@ def awkward(tmp_path):
             "d", "Why?", ("Because.",), parent="a", reasoning="It is wet.\nSo.", reviewer="b", replaces=()
         ),
         Question("f", "Is <bbox> <ref-object>?", ("<think>So.</think> <answer>No</answer>",), learn=False),
+        Question(
+            "g", "Where?", ("<box frame=0>[1.5, 2, 33, 40]</box>",), reasoning="<box>[0, 0, 9, 9]</box>"
+        ),
         Question("e", "And then?", ("Stop.",), parent="c", source="model", teacher="big", confidence=0.0),
     )
     surround = clip(tmp_path, "surround", [1, 2], questions=tree, drive="07")
@@ -108,10 +111,10 @@ def test_what_is_exported_and_prepared_again_is_unchanged(awkward, tmp_path, for
 def test_exports_are_what_other_trainers_expect(awkward, tmp_path):
     path = export_scenes(saved(tmp_path / "s.jsonl", awkward[:2]), tmp_path / "out", "internvl")
     samples = [json.loads(line) for line in path.read_text().splitlines()]
-    assert [len(sample["conversations"]) for sample in samples] == [2, 4, 2, 6, 2]
-    assert [json.dumps(sample["conversations"]).count("<image>") for sample in samples] == [2, 2, 2, 2, 1]
+    assert [len(sample["conversations"]) for sample in samples] == [2, 4, 2, 2, 6, 3]
+    assert [json.dumps(sample["conversations"]).count("<image>") for sample in samples] == [2, 2, 2, 2, 2, 1]
     assert (samples[0]["width_list"], samples[-1]["height"]) == ([160, 160], 64)
-    assert json.loads(path.with_name("meta.json").read_text())["s_internvl"]["length"] == 5
+    assert json.loads(path.with_name("meta.json").read_text())["s_internvl"]["length"] == 6
     assert not list(path.parent.rglob("*.mp4"))
     original = write_lingoqa(tmp_path / "LingoQA")
     path = export_scenes(prepare_lingoqa(original, tmp_path / "a")["val"], tmp_path / "b", "lingoqa")
@@ -120,6 +123,50 @@ def test_exports_are_what_other_trainers_expect(awkward, tmp_path):
         tmp_path / "b/evaluation/val.parquet",
         rows.to_pylist(),
     )
+
+
+@pytest.mark.parametrize(
+    ("format", "box"),
+    [("internvl", "<box>[[100, 250, 500, 750]]</box>"), ("llava", "[0.100, 0.250, 0.500, 0.750]")],
+)
+def test_another_trainers_model_sees_all_that_ours_would(tmp_path, format, box):
+    questions = (
+        Question("a", "Green?", ("Yes.",), learn=False),
+        Question("b", "Where?", ("<box>[16, 16, 80, 48]</box>",), parent="a", reasoning="It is near."),
+    )
+    scene = clip(tmp_path, "s", [1, 2], questions=questions, state={"speed_mps": 8.1}, system="Keep left.")
+    scene = replace(
+        scene, frames=tuple(map(Frame, (f.path for f in scene.frames), (0, 0), ("rear", "front")))
+    )
+    path = export_scenes(saved(tmp_path / "s.jsonl", [scene]), tmp_path / "out", format)
+    sample = json.loads(path.read_text().strip("[]\n"))
+    texts = [*filter(None, [sample.get("system")]), *(turn["value"] for turn in sample["conversations"])]
+    assert texts == [
+        "Keep left.",
+        'rear: <image>\nfront: <image>\nThe car\'s state: {"speed_mps": 8.1}\nGreen?',
+        "Yes.",
+        "Where?",
+        f"<think>\nIt is near.\n</think>\n\n{box}",
+    ]
+    assert sample["conversations"][-3]["loss"] is False
+    path.write_text(path.read_text().replace(box, "Gone.").replace('\\"speed_mps\\": 8.1', '\\"gear\\": 2'))
+    (edited,) = read_scenes(prepare_llava(path, tmp_path / "again")["scenes"])
+    assert edited.questions == (questions[0], replace(questions[1], answers=("Gone.",)))
+    assert edited.state == {"gear": 2}
+
+
+def test_exports_share_a_folder_and_replace_only_their_own(tmp_path):
+    train, val = (saved(tmp_path / f"{n}.jsonl", [clip(tmp_path, n, [1])]) for n in ("train", "val"))
+    out = tmp_path / "out"
+    export_scenes(train, out, "internvl"), export_scenes(val, out, "internvl")
+    (out / "meta.json").write_text((out / "meta.json").read_text().replace('time": 1', 'time": 3'))
+    export_scenes(saved(train, [clip(tmp_path, "other", [2])]), out, "internvl")
+    assert [path.parent.name for path in sorted(out.glob("images/*/*/*"))] == ["other", "val"]
+    assert [one["repeat_time"] for one in json.loads((out / "meta.json").read_text()).values()] == [3, 3]
+    stranger = saved(tmp_path / "elsewhere/val.jsonl", [clip(tmp_path, "val2", [3])])
+    with pytest.raises(DriveLeoError, match=r"val_internvl\.jsonl.* from other inputs"):
+        export_scenes(stranger, out, "internvl")
+    assert number_of(out / "images/val/val/0.png") == 1
 
 
 def test_a_version_1_export_is_read(tmp_path):
@@ -151,8 +198,8 @@ def test_only_images_and_videos_are_copied(tmp_path):
     with pytest.raises(DriveLeoError, match=r"scene 'frame': .* not a readable image"):
         export_scenes(source, tmp_path / "out", "llava")
     export_scenes(source, tmp_path / "out", "llava", with_recordings=True, skip_bad=True)
-    copied = sorted(path.name for path in (tmp_path / "out").rglob("*") if path.is_file())
-    assert copied == ["0.png", "s_llava.json", "skipped.txt"]
+    copied = sorted(path.name for path in (tmp_path / "out").rglob("[!.]*") if path.is_file())
+    assert copied == ["0.png", "s_llava.json", "s_skipped.txt"]
 
 
 def test_split_keeps_a_drive_on_one_side(tmp_path):
