@@ -101,7 +101,7 @@ def dashboard(
     judge_prompt: options.JudgePrompt = None,
     answer_column: options.AnswerColumn = None,
 ) -> None:
-    """Replay scenes, ask about them and review predictions or labels, in the browser."""
+    """Search footage, replay scenes, ask about them and review answers, in the browser."""
     files, scenes = list(predictions or ()), list(paths or ())
     if files:
         # In `--predictions A B`, B arrives as an argument. Only the first .jsonl can be the scenes.
@@ -149,6 +149,7 @@ def demo(
     ] = False,
     dtype: options.Dtype = "auto",
     judge_prompt: options.JudgePrompt = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Prepare the sample scenes, answer their questions, score the answers and open the dashboard."""
     from drive_leo.workflows import demo as workflow
@@ -163,6 +164,7 @@ def demo(
         train=train,
         dtype=dtype,
         judge_prompt=judge_prompt,
+        overwrite=overwrite,
     )
     print(workflow.format_demo(run), flush=True)
     if serve:

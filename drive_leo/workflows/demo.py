@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from drive_leo.arguments import typed_call
 from drive_leo.data_prep.sample import prepare_sample
 from drive_leo.errors import DriveLeoError, one_line
 from drive_leo.evaluation.metrics.rules import choices
@@ -48,9 +49,13 @@ class Demo:
     tuned: Path | None = None
 
 
-def sample_scenes(out: StrPath | None = None) -> Path:
+def sample_folder() -> Path:
+    return cache_folder() / "sample"
+
+
+def sample_scenes(out: StrPath | None = None, overwrite: bool = False) -> Path:
     """The sample's evaluation scenes, prepared in `out` or else in the cache."""
-    return Path(prepare_sample(out or cache_folder() / "sample")["val"])
+    return Path(prepare_sample(out or sample_folder(), overwrite=overwrite)["val"])
 
 
 def _name(kind: str, scenes: Path, *deciding: object) -> Path:
@@ -75,6 +80,7 @@ def _fine_tune(model: AnyModel, data: Path, device: str, dtype: str, shown: Mapp
     return train(_RECIPE, overrides | {key: str(path) for key, path in places.items()})
 
 
+@typed_call
 def demo(
     model: AnyModel = "leo-small",
     out: StrPath | None = None,
@@ -85,15 +91,16 @@ def demo(
     train: bool = False,
     dtype: str = "auto",
     judge_prompt: StrPath | None = None,
+    overwrite: bool = False,
 ) -> Demo:
     """With `train`, first fine-tune on the sample's other scenes. A second run takes up the first's work."""
-    scenes = sample_scenes(out)
+    scenes = sample_scenes(out, overwrite)
     notify(f"The sample is in {scenes.parent}. Loading the model, which is downloaded the first time.")
 
     def answer(predictor: Engine, name: str = "") -> Answered:
         run = _name("answers", scenes, predictor.describe())
         predictions = (run / name).with_suffix(".csv")
-        predict(scenes, predictor, predictions)
+        predict(scenes, predictor, predictions, overwrite=overwrite)
         return Answered(
             predictions, score(predictions, scenes, judge=judge, device=device, judge_prompt=judge_prompt)
         )
