@@ -21,6 +21,7 @@ from .replay.asking import Ask
 from .replay.uploads import LARGEST_PART
 from .review.actions import ListRows
 from .saving.actions import Save
+from .search.actions import Check, ListQueries, Pick, Rank, Watch
 from .workspace import Workspace
 
 _ACTIONS: dict[str, type[Action]] = {
@@ -32,8 +33,12 @@ _ACTIONS: dict[str, type[Action]] = {
     "discard": DiscardUpload,
     "rows": ListRows,
     "save": Save,
+    "queries": ListQueries,
+    "rank": Rank,
+    "pick": Pick,
+    "watch": Watch,
 }
-_STREAMS: dict[str, type[Stream]] = {"ask": Ask}
+_STREAMS: dict[str, type[Stream]] = {"ask": Ask, "check": Check}
 
 
 async def _lines(news: Generator[Reply, None, None]) -> AsyncIterator[str]:

@@ -15,9 +15,10 @@ from drive_leo.inference import loading
 from drive_leo.inference.interface import Engine
 from drive_leo.progress import notify
 from drive_leo.storage.files import StrPath
-from drive_leo.workflows.demo import sample_scenes
+from drive_leo.workflows.demo import sample_folder, sample_scenes
 from drive_leo.workflows.engines import AnyModel, as_engine
 from drive_leo.workflows.search import folder as search_folder
+from drive_leo.workflows.search import open_search
 
 from .background import Loading
 from .index import SceneIndex
@@ -25,7 +26,9 @@ from .player.media import Media
 from .replay.assistant import Assistant
 from .replay.uploads import Uploads
 from .review.reading import Review
+from .review.rows import by_probability
 from .saving.labels import SUFFIX, Labels
+from .search.footage import Footage
 
 # In the working folder: the sample lives in the cache, which is no place for anyone's work.
 SAMPLE_LABELS = f"sample{SUFFIX}"
@@ -64,20 +67,24 @@ class Workspace:
             )
 
         def read_files(limit: int | None) -> list[AnswerFile]:
-            return read_answer_files(predictions, answer_column, limit=limit) if predictions else []
+            files = read_answer_files(predictions, answer_column, limit=limit) if predictions else []
+            return list(map(by_probability, files)) if scored else files
 
+        searched, scored = None, False
         if scenes is not None and Path(scenes, search_folder.RECORD).is_file():
-            scenes, events = _found_in(Path(scenes))
-            predictions = predictions or [events]
+            searched, folder = open_search(scenes, device), Path(scenes)
+            scenes = folder / search_folder.EVENT_SCENES
+            if scored := bool(searched.questions and not predictions):
+                predictions = [folder / search_folder.EVENT_PREDICTIONS]
         if missing := [path for path in predictions if not Path(path).exists()]:
             raise DriveLeoError(f"{missing[0]} is not a file; check the path.")
         if scenes is None and predictions:
             scenes = _scenes_behind(read_files(1)[0])
         elif scenes is None:
-            scenes, save_to = sample_scenes(), save_to or SAMPLE_LABELS
+            scenes, save_to = _sample(), save_to or SAMPLE_LABELS
         self.wants_judge, self.closed = not is_no_judge(judge), False
         with ExitStack() as opened:
-            self.index = SceneIndex(scenes)
+            self.index = SceneIndex(scenes, may_be_empty=bool(searched))
             opened.callback(self.index.close)
             self.review = Review(self.index, read_files)
             sources = [file for path in (scenes, *predictions) for file in _files_in(Path(path))]
@@ -94,8 +101,11 @@ class Workspace:
             self.media = Media()
             opened.callback(self.media.close)
             self.uploads = Uploads(self.media.folder)
+            self.footage = searched and Footage(searched)
+            # Loads take turns, and the index's model gives the first results.
+            self._first = [self.footage.loading] if self.footage else []
             self.assistant = Assistant(
-                _short_name(model), load_model, lambda: load_judge(judge, device, judge_prompt)
+                _short_name(model), load_model, lambda: load_judge(judge, device, judge_prompt), *self._first
             )
             self.judging = Loading(self._judge_review, self.assistant.judge, self.reading)
             self._opened = opened.pop_all()
@@ -114,9 +124,15 @@ class Workspace:
             self.review.apply_judge(judge)
 
     @property
+    def searching(self) -> Footage:
+        if self.footage is None:
+            raise DriveLeoError("The dashboard has no footage; start it on the folder of a search.")
+        return self.footage
+
+    @property
     def settled(self) -> tuple[bool, ...]:
-        """Which of the reading, the model, the judge and the judging of the predictions are over."""
-        jobs = (self.reading, self.assistant.model, self.assistant.judge, self.judging)
+        """Which of the reading, the loading of each model and the judging of the predictions are over."""
+        jobs = (self.reading, *self._first, self.assistant.model, self.assistant.judge, self.judging)
         return tuple(not job.under_way for job in jobs)
 
     @property
@@ -139,11 +155,14 @@ def _short_name(model: AnyModel) -> str:
     return Path(name).name if Path(name).is_absolute() else name
 
 
-def _found_in(search: Path) -> tuple[Path, Path]:
-    """The scenes of a search's events, and their scores as answers."""
-    if not search_folder.read_record(search).get("complete"):
-        raise DriveLeoError(f"The search in {search} was stopped before its end; run it again to go on.")
-    return search / search_folder.EVENT_SCENES, search / search_folder.EVENT_PREDICTIONS
+def _sample() -> Path:
+    """A sample that someone has edited, or that another run is drawing again, is shown as it is."""
+    try:
+        return sample_scenes()
+    except DriveLeoError:
+        if not (edited := sample_folder() / "val.jsonl").is_file():
+            raise
+        return edited
 
 
 def _scenes_behind(answers: AnswerFile) -> Path:

@@ -1,5 +1,6 @@
 """The page: its theme and its layout. It runs no Python for an event; its scripts call `routes.py`."""
 
+import json
 from typing import Any
 from urllib.parse import quote
 
@@ -13,9 +14,17 @@ from ..workspace import Workspace
 _SCRIPTS = (
     *("page/link", "saving/saves", "saving/drafts", "player/player"),
     *("replay/chat", "replay/turns", "replay/editor", "replay/replay", "replay/upload", "review/review"),
-    "page/page",
+    *("search/checking", "search/found", "search/search", "page/page"),
 )
-_STYLES = ("page/layout", "page/parts", "player/player", "replay/replay", "review/review", "page/narrow")
+_STYLES = (
+    "page/layout",
+    "page/parts",
+    "player/player",
+    "replay/replay",
+    "review/review",
+    "search/search",
+    "page/narrow",
+)
 
 
 def _script() -> str:
@@ -70,6 +79,20 @@ def _tab(name: str) -> gr.Column:
     return gr.Column(elem_id=f"{name}-tab", elem_classes="leo-tab", min_width=0)
 
 
+def _search_tab(workspace: Workspace) -> None:
+    if not workspace.footage:
+        return _panel("no-footage", "search/search", "no_footage")
+    with gr.Row(elem_id="footage"):
+        with gr.Column(elem_classes="leo-card", elem_id="found"):
+            _panel("results", "search/search", "results")
+        with gr.Column(elem_id="event-stage"):
+            _panel("event-player")
+            with gr.Column(elem_classes="leo-card", elem_id="marking"):
+                _panel("marks", "search/search", "marking")
+            with gr.Column(elem_classes="leo-card", elem_id="event-talk"):
+                _panel("event-chat", "search/search", "talk")
+
+
 def _replay_tab() -> gr.Textbox:
     with gr.Row(elem_id="replay"):
         with gr.Column(elem_classes="leo-card", elem_id="browse"):
@@ -105,11 +128,15 @@ def mount_page(app: FastAPI, workspace: Workspace, *, can_log_out: bool) -> None
     with page:
         _panel("header", "page/parts", "header", can_log_out)
         # Not Gradio's tabs, which draw a tab only once it is opened: the scripts draw in all of them.
+        with _tab("search"):
+            _search_tab(workspace)
         with _tab("replay"):
             scene_box = _replay_tab()
         with _tab("review"):
             row_box = _review_tab(workspace)
-        page.load(None, outputs=[scene_box, row_box], js="() => leo.start('replay')")
+        page.load(
+            None, outputs=[scene_box, row_box], js=f"() => leo.start({json.dumps(bool(workspace.footage))})"
+        )
     icon = "data:image/svg+xml," + quote(asset("page/icon.html"))
     gr.mount_gradio_app(
         app,

@@ -2,7 +2,7 @@
 const linked = Object.fromEntries(new URLSearchParams(location.search));
 
 const address = {
-  defaults: {},
+  defaults: { events: "Best" },
   tab: null,
 
   read(tab) {
@@ -19,10 +19,11 @@ const address = {
     if (!places) return;
     if (replay.subject) places.replay = { ...replay.subject, question: replay.question };
     if (review.row) places.review = { scene: review.row.key[0], question: review.row.key[1] };
+    if (search.event) places.search = { scene: search.event.key[0] };
     memory.set("places", places);
     const { scene, question } = places[tab] ?? {};
     const url = new URL(location.href);
-    for (const [name, value] of Object.entries({ tab, scene, question, search: replay.search, ...review.filters })) {
+    for (const [name, value] of Object.entries({ tab, scene, question, search: replay.search, ...review.filters, ...search.address })) {
       if (value && value !== this.defaults[name]) url.searchParams.set(name, value);
       else url.searchParams.delete(name);
     }
@@ -42,7 +43,9 @@ function showTab(tab) {
   address.tab = tab;
   for (const button of $$('[data-go="tab"]')) button.ariaSelected = button.dataset.value === tab;
   for (const panel of $$(".leo-tab")) panel.toggleAttribute("data-open", panel.id === `${tab}-tab`);
-  if (tab === "replay" || !chat.host) chat.moveTo(replay, $("#talk .leo-chat-place"));
+  for (const video of $$(".leo-tab:not([data-open]) video")) video.pause();
+  if (tab === "search" && search.offered) chat.moveTo(search, $("#event-talk .leo-chat-place"));
+  else if (tab === "replay" || !chat.host) chat.moveTo(replay, $("#talk .leo-chat-place"));
   address.write();
 }
 
@@ -52,6 +55,7 @@ actions.tab = (tab) => (chat.host ? showTab(tab) : (address.tab = tab));
 async function watchServer() {
   await mounted("#notices", ".leo-scenes", "#upload input", "#player .leo-slot", "#sees .leo-slot", "#composer",
     "#show .leo-slot", "#order .leo-slot", ".leo-rows", "#review-player .leo-slot", "#review-answer");
+  if (search.offered) await mounted("#sought", "#event-player .leo-slot", "#marked", "#event-talk .leo-chat-place");
   showTab(address.tab);
   drafts.changed();
   saves.changed();
@@ -68,11 +72,13 @@ async function watchServer() {
     chat.modelError = status.model_error;
     chat.draw();
     if (!last) {
+      search.start(address.places.search);
       review.start(address.places.review);
       await replay.start(address.places.replay);
     } else if (last.epoch !== status.epoch || !same(last.read, status.read)) {
       if (last.epoch !== status.epoch) replay.load(replay.subject ?? {});
       replay.list(replay.page);
+      search.rank();
       review.reload();
     }
     last = status;
@@ -93,12 +99,13 @@ actions.theme = theme.switch;
 
 // What Gradio's components call.
 window.leo = {
-  // `first` is the tab to open on, unless the address or a quick click says otherwise. Returns what the components show.
-  start(first) {
+  // With footage it opens on Search, unless the address or a quick click says otherwise. Returns what the components show.
+  start(hasFootage) {
+    search.offered = hasFootage;
     theme.apply();
     for (const name of Object.keys(review.filters)) review.filters[name] = linked[name] ?? "";
     replay.search = linked.search ?? "";
-    const named = ["replay", "review"].includes(linked.tab) ? linked.tab : first;
+    const named = ["search", "replay", "review"].includes(linked.tab) ? linked.tab : hasFootage ? "search" : "replay";
     address.tab ??= named;
     address.places = address.read(named);
     watchServer();
@@ -127,7 +134,7 @@ document.addEventListener("click", (click) => {
 // Such a button leaves the focus where it is, or Enter would press it again and typed letters would act as keys.
 document.addEventListener("mousedown", (press) => press.target.closest("[data-do]") && press.preventDefault());
 
-const ON_ENTER = { question: "ask", "label-answer": "saveLabel", "review-answer": "saveRow" };
+const ON_ENTER = { sought: "seek", question: "ask", "label-answer": "saveLabel", "review-answer": "saveRow" };
 const onScreen = (selector) => $$(selector).find((element) => element.offsetParent);
 
 document.addEventListener("keydown", (press) => {

@@ -23,6 +23,7 @@ class Status(Action):
         workspace.uploads.get(self.upload)
         workspace.uploads.discard_unwanted()
         labels, faults = workspace.labels, [workspace.reading.error, workspace.labels.unwritable()]
+        faults += [workspace.footage.loading.error] if workspace.footage else []
         try:
             labels.refresh()
         except DriveLeoError as error:

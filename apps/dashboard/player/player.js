@@ -11,9 +11,9 @@ const player = {
   },
 
   // Until the server's comes, so that nothing is asked or saved about the last scene by mistake.
-  blank(slot, title) {
+  blank(slot, title, picture) {
     this.show(slot, `<div class="leo-player"><div class="leo-title"><h2>${text(title)}</h2></div>
-      <div class="leo-view"><div class="leo-screen"></div></div></div>`);
+      <div class="leo-view"><div class="leo-screen">${picture ? `<img src="${text(picture)}" alt="">` : ""}</div></div></div>`);
   },
 
   drawUnder(slot, drawings) {

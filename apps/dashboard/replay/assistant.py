@@ -22,10 +22,14 @@ News = dict[str, Any]
 
 class Assistant:
     def __init__(
-        self, name: str, load_model: Callable[[], Engine], load_judge: Callable[[], Judge | None]
+        self,
+        name: str,
+        load_model: Callable[[], Engine],
+        load_judge: Callable[[], Judge | None],
+        *after: Loading[Any],
     ) -> None:
         self.name = name
-        self.model = Loading(load_model)
+        self.model = Loading(load_model, *after)
         # Loads take turns, and the chat needs the model first.
         self.judge = Loading(load_judge, self.model)
         self._askers: set[int] = set()

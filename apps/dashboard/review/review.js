@@ -63,7 +63,7 @@ const review = {
     document.body.classList.toggle("leo-no-review", empty);
     Object.assign(address.defaults, { show: shows.offered[0], order: orders.offered[0] });
     const radios = shows.offered.map((name) => `<label><input type="radio" name="show" value="${name}">${name}</label>`);
-    draw($("#show .leo-slot"), `<div role="radiogroup" aria-label="Show">${radios.join("")}</div>`);
+    draw($("#show .leo-slot"), `<div class="leo-radios" role="radiogroup" aria-label="Show">${radios.join("")}</div>`);
     const options = orders.offered.map((name) => `<option>${name}</option>`);
     draw($("#order .leo-slot"), `<select aria-label="Order" ${options.length > 1 ? "" : "hidden"}>${options.join("")}</select>`);
     $(`#show [value="${shows.chosen}"]`).checked = true;

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.answers.answer_files import AnswerFile
@@ -72,6 +72,15 @@ def label_rows(index: SceneIndex) -> Iterator[ReviewRow]:
                 yield ReviewRow(
                     position, scene_id, asked, (given,), (), label if is_reviewed(label) else None
                 )
+
+
+def by_probability(file: AnswerFile) -> AnswerFile:
+    """A search's answers say which side of its cut-off a score lies, which may be No beside 0.98."""
+    file.rows = [
+        row if (yes := row.yes_probability) is None else replace(row, answer="Yes" if yes >= 0.5 else "No")
+        for row in file.rows
+    ]
+    return file
 
 
 def first_rows(index: SceneIndex, beginnings: Sequence[AnswerFile]) -> list[ReviewRow]:

@@ -1,7 +1,6 @@
 """Saving answers, as a page asks for it."""
 
 import time
-from dataclasses import replace
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.scenes import Question
@@ -36,15 +35,11 @@ class Change(Decision):
 
     def apply(self, workspace: Workspace, edit: Edit, user: str | None) -> Reply:
         try:
-            if self.subject.scene is None and self.subject.upload is None:
-                raise DriveLeoError("No scene is open; open one first.")
-            scene = self.subject.find(workspace)
+            scene = self.subject.kept(workspace)
             if self.question_id is None:
                 question = question_in_words(scene.questions, self.question)
             else:
                 question = shown_question(scene, self.question_id, self.question)
-            if self.subject.upload:
-                scene = replace(scene, frames=tuple(map(workspace.labels.keep, scene.frames)))
             key = scene.id, question.id
             return {"key": key, "label": shown(edit(scene, question, self, user))}
         except OthersAnswer as other:

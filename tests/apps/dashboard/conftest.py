@@ -1,6 +1,7 @@
 import pytest
 
 from drive_leo.apps.dashboard.workspace import Workspace
+from drive_leo.data_prep.video import Cutting
 from tests.apps.dashboard import footage
 
 
@@ -72,3 +73,19 @@ def visit(browser):
     for page in pages:
         page.close()
     assert faults == []
+
+
+@pytest.fixture(scope="session")
+def searched(tmp_path_factory):
+    """The folder of a search for "a bus", in a video of 24 seconds and a folder of six images."""
+    from drive_leo.workflows.search import search
+    from tests.workflows.search.makers import make_index_model
+
+    root = tmp_path_factory.mktemp("searched")
+    (stills := root / "footage/stills").mkdir(parents=True)
+    footage.make_video(root / "footage/drive.avi", seconds=24)
+    for number, colour in enumerate(footage.COLOURS):
+        footage.picture(stills / f"{number}.png", colour)
+    options = {"index_model": make_index_model(root / "siglip"), "cutting": Cutting(with_images=True)}
+    search(root / "footage", "a bus", out=root / "found", **options)
+    return root / "found"
