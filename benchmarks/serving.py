@@ -26,6 +26,7 @@ from typing import Any
 
 import psutil
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from benchmarks.harness.measuring import show
 from benchmarks.harness.workloads import FOUR_BY_THREE, make_clip
@@ -42,13 +43,14 @@ def _timed(work: Callable[[], Any]) -> dict[str, Any]:
     return {"rows": work(), "wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
 
 
-def _chat(picture: Image.Image | None = None, kind: str = "PNG", **more: Any) -> bytes:
-    content: list[dict[str, Any]] = [{"type": "text", "text": "Is it dark?"}]
-    if picture:
-        picture.save(file := io.BytesIO(), kind)
-        url = f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
-        content.append({"type": "image_url", "image_url": {"url": url}})
-    messages = [{"role": "user", "content": content}]
+def _picture(size: tuple[int, int], mode: str = "RGB", kind: str = "PNG", **options: Any) -> dict[str, Any]:
+    Image.new(mode, size).save(file := io.BytesIO(), kind, **options)
+    url = f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def _chat(*pictures: dict[str, Any], **more: Any) -> bytes:
+    messages = [{"role": "user", "content": [*pictures, {"type": "text", "text": "Is it dark?"}]}]
     return json.dumps({"model": "served", "max_tokens": 1, "messages": messages, **more}).encode()
 
 
@@ -89,12 +91,19 @@ def _under_load(server: psutil.Process, port: int, bodies: list[bytes], stalled:
 
 
 def _limits(model: str, device: str) -> None:
-    line, large = _chat(Image.new("1", (39_000_000, 1))), _chat(Image.new("RGB", (6300, 6300)))
+    line, large = _chat(_picture((39_000_000, 1), "1")), _chat(_picture((6300, 6300)))
+    comments = PngInfo()
+    for number in range(63):
+        comments.add_text(str(number), "a" * 2**20, zip=True)
     unknown = _chat(**{f"k{number}": 0 for number in range(2_150_000)})
     loads: dict[str, tuple[list[bytes], list[int]]] = {
         "16 of 39,000,000 x 1": ([line] * 16, []),
         "16 of 6300 x 6300": ([large] * 16, []),
-        "3 of those, as WebP": ([_chat(Image.new("RGBA", (6300, 6300)), "WEBP")] * 3, []),
+        "3 of those, as WebP": ([_chat(_picture((6300, 6300), "RGBA", "WEBP"))] * 3, []),
+        "16 of 32 PNGs with 63 MB of comments": (
+            [_chat(*[_picture((8, 8), pnginfo=comments)] * 32)] * 16,
+            [],
+        ),
         "30 MB of unknown keys": ([unknown], []),
         "80 of 30 MB at once": ([_chat(metadata={"note": "a" * 30_000_000})] * 80, []),
         "80 stalled at 1 kB": ([], [1000] * 80),
@@ -104,7 +113,7 @@ def _limits(model: str, device: str) -> None:
     with psutil.Popen([*command, "--model", model, "--device", device], stdout=subprocess.PIPE) as server:
         try:
             port = int(server.stdout.readline().rpartition(b":")[2].partition(b"/")[0])
-            _request(port, _chat(Image.new("RGB", (1280, 720))))
+            _request(port, _chat(_picture((1280, 720))))
             idle = server.memory_info().rss
             print(json.dumps({"idle MB": round(idle / 1e6)}))
             for name, load in loads.items():

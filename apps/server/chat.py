@@ -1,6 +1,7 @@
 """From a chat request to the engine's terms: a clip of pictures, and a question with its history."""
 
 import base64
+import binascii
 import io
 import re
 from collections import deque
@@ -10,8 +11,9 @@ from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from typing import Any
 
-from PIL import Image
+from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
+from drive_leo.errors import first_line
 from drive_leo.inference.interface import Answer, Decoding, Encoded, Engine, Query
 from drive_leo.media.images import Picture, check_shape, read_image
 from drive_leo.prompts.frames import frame_labels
@@ -23,6 +25,17 @@ from .schema import ChatRequest, Content, Message
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF")
 _DATA_URL = re.compile(r"data:[^,]{0,100};base64,", re.IGNORECASE)
 _LABEL = re.compile(r"(?:Frame(\d{1,4}) ?)?([^\n:]{0,60}?) ?(?:\((\d{1,6}\.\d{1,2}) s\))?: ")
+
+# By default, each PNG's compressed comments may swell from 64 kB to 64 MB.
+PngImagePlugin.MAX_TEXT_MEMORY = PngImagePlugin.MAX_TEXT_CHUNK
+
+
+class _Header(Image.Image):
+    """A picture's size alone. An opened file would keep its decoder and metadata while the request waits."""
+
+    def __init__(self, size: tuple[int, int]) -> None:
+        super().__init__()
+        self._size = size
 
 
 @dataclass(frozen=True)
@@ -65,16 +78,10 @@ class Chat:
 
     def answers(self, engine: Engine, scene: Encoded) -> Generator[tuple[int, Answer], None, None]:
         """Each choice's number and its answer so far. They take turns, so that they are decoded together."""
+        queries = (replace(self.query, draw=draw) for draw in range(self.choices))
         with ExitStack() as stack:
-            waiting = deque(
-                (
-                    draw,
-                    stack.enter_context(
-                        closing(engine.generate(scene, replace(self.query, draw=draw), self.decoding))
-                    ),
-                )
-                for draw in range(self.choices)
-            )
+            streams = (closing(engine.generate(scene, query, self.decoding)) for query in queries)
+            waiting = deque(enumerate(map(stack.enter_context, streams)))
             while waiting:
                 draw, answers = waiting[0]
                 if (answer := next(answers, None)) is None:
@@ -130,11 +137,13 @@ def _pictures(
                 # Cameras keep a preview as a JPEG's second picture, which Pillow calls MPO.
                 if image.format != "MPO" and getattr(image, "is_animated", False):
                     raise _about_messages(f"Picture {number} is animated; send its frames as pictures.")
-            headers.append(Picture(image, frame.time, frame.camera, frame.path))
+            headers.append(Picture(_Header(image.size), frame.time, frame.camera, frame.path))
         except Image.DecompressionBombError:
             raise _about_messages(too_large) from None
-        except (OSError, ValueError, SyntaxError):
+        except (UnidentifiedImageError, binascii.Error):
             raise _about_messages(f"Picture {number} is not a JPEG, PNG, WebP or GIF in base64.") from None
+        except (OSError, ValueError, SyntaxError, EOFError) as error:
+            raise _about_messages(f"Picture {number} is not readable ({first_line(error)}).") from None
     return tuple(headers), tuple(contents)
 
 

@@ -17,6 +17,7 @@ class Bodies:
         self._limits = limits
         self._free = max(BODIES_HELD, limits.running) * limits.megabytes * 1e6
         self._arriving: dict[anyio.CancelScope, bytearray] = {}
+        self._freed_lately = 0
 
     @asynccontextmanager
     async def holding(self, request: Request) -> AsyncIterator[bytearray]:
@@ -26,7 +27,7 @@ class Bodies:
         try:
             yield body
         finally:
-            self._free += size
+            self._release(size)
 
     async def _received(self, request: Request) -> bytearray:
         self._check_size(int(request.headers.get("content-length", 0)))
@@ -61,8 +62,16 @@ class Bodies:
 
     def _drop(self, upload: anyio.CancelScope) -> None:
         body = self._arriving.pop(upload, bytearray())
-        self._free += len(body)
+        size = len(body)
         body.clear()
+        self._release(size)
+
+    def _release(self, size: int) -> None:
+        self._free += size
+        self._freed_lately += size
+        if self._freed_lately > self._limits.megabytes * 1e6 / 2:
+            self._freed_lately = 0
+            give_back_memory()
 
 
 class Pixels:

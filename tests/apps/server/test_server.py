@@ -18,7 +18,7 @@ from pathlib import Path
 import openai
 import pytest
 import uvicorn
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from drive_leo.apps.server import listening, room
 from drive_leo.apps.server.access import made_secret
@@ -260,7 +260,11 @@ def test_what_cannot_be_honoured_is_refused_in_openais_shape(start, held, frames
     client = start(held, Limits(megabytes=0.5, megapixels=0.01, images=2))
     small, answer = picture(drawn()), {"role": "assistant", "content": "Yes"}
     animated = drawn(kind="GIF", save_all=True, append_images=[Image.new("RGB", (8, 8), "red")])
+    comments = PngImagePlugin.PngInfo()
+    for key in "ab":
+        comments.add_text(key, "a" * 2**20, zip=True)
     for options, status, reason in (
+        ({"messages": [user(picture(drawn(pnginfo=comments)), "Why?")]}, 400, "text chunks"),
         ({"model": "other"}, 404, "ask for 'tiny'"),
         ({"n": 33}, 400, "n: "),
         ({"top_logprobs": 2}, 400, "needs logprobs"),
