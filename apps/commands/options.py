@@ -156,6 +156,18 @@ def parse_pairs(flag: str, texts: Iterable[str]) -> Values:
     return pairs
 
 
+def _parse_extra_body(text: str) -> Values:
+    try:
+        fields = json.loads(text)
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise DriveLeoError(
+            f"--extra-body {text!r:.80} is not a JSON object; give one, as in '{{\"top_k\": 20}}'."
+        )
+    return fields
+
+
 def settings_from(
     frames: Frames = None,
     max_tiles: MaxTiles = None,
@@ -173,7 +185,7 @@ def settings_from(
 ) -> dict[str, Any]:
     """The overrides for `load_engine`: only those that were given, so that a run keeps its own."""
     given = {key: value for key, value in locals().items() if value is not None}
-    readers: Values = {"frames": parse_frames, "feature_cache": str}
+    readers: Values = {"frames": parse_frames, "feature_cache": str, "extra_body": _parse_extra_body}
     return {key: readers[key](value) if key in readers else value for key, value in given.items()}
 
 

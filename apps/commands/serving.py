@@ -28,7 +28,9 @@ def _settings(
     think: options.Think = None,
     frame_times: options.FrameTimes = None,
     max_new_tokens: options.MaxNewTokens = None,
+    reasoning_tokens: options.ReasoningTokens = None,
     base: options.Base = None,
+    extra_body: options.ExtraBody = None,
 ) -> options.Values:
     """No --frames, since every picture is shown, and sampling is the request's affair."""
     return options.settings_from(**locals())

@@ -4,9 +4,10 @@ import csv
 import hashlib
 import io
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from drive_leo import predictions as files
@@ -17,6 +18,7 @@ from drive_leo.predictions import Key, Prediction
 from drive_leo.progress import notify
 from drive_leo.scenes import Scene
 from drive_leo.storage.files import file_digest
+from drive_leo.storage.outputs import receipt_path
 from drive_leo.tables import clean_text
 from drive_leo.workflows.predict.answering import answer_tasks
 from drive_leo.workflows.predict.tasks import Method, input_digests, scene_task
@@ -161,6 +163,16 @@ def finished_rows(out: Path) -> list[Prediction]:
     if not rows or tuple(rows[0]) != files.OFFICIAL_COLUMNS or any(len(row) != len(rows[0]) for row in rows):
         raise _Unusable(f"{out} is no longer as predict wrote it")
     return files.with_details(out, (Prediction(scene, name, answer) for name, scene, answer in rows[1:]))
+
+
+def is_earlier_table(table: Path, out: Path, scenes: Sequence[Scene]) -> bool:
+    """A table with no receipt is known by being, to the byte, what the stored answers make."""
+    if receipt_path(table).exists() or not (table.is_file() and out.is_file()):
+        return False
+    with TemporaryDirectory() as folder, suppress(_Unusable):
+        files.write_table(made := Path(folder, table.name), scenes, finished_rows(out))
+        return file_digest(made) == file_digest(table)
+    return False
 
 
 def _changed_scenes(

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from drive_leo.storage.files import StrPath
 from drive_leo.storage.outputs import claim_file, locked
 from drive_leo.workflows.engines import AnyModel, on_engines
 from drive_leo.workflows.predict.recording import Recorder
-from drive_leo.workflows.predict.resuming import Earlier
+from drive_leo.workflows.predict.resuming import Earlier, is_earlier_table
 from drive_leo.workflows.predict.tasks import CONTROLS, Method, input_digests, scene_task, shown_scenes
 
 
@@ -69,6 +69,9 @@ def check_arguments(scenes: StrPath, out: Path, table: StrPath | None, control: 
         path(out).resolve() for path in (Path, files.details_path, files.record_path)
     ):
         raise DriveLeoError(f"--out {out} would overwrite the scenes; give another name.")
+    twin = out.with_suffix(out.suffix.swapcase())
+    if twin.exists() and not out.exists():
+        raise DriveLeoError(f"--out {out} would share its record with {twin}; give another name.")
     if table is None:
         return
     if Path(table).is_dir() or Path(table).suffix.lower() not in (".csv", ".tsv"):
@@ -98,16 +101,17 @@ class _Run:
             )
         if "system_prompt" in self.settings and (own := sum(scene.system is not None for scene in asked)):
             notify(f"note: --system-prompt does not replace the one that {counted(own, 'scene')} came with.")
-        claimed = (
-            claim_file(self.table, "predict", inputs=[self.out.resolve()], overwrite=self.overwrite)
-            if self.table
-            else nullcontext()
-        )
-        with locked(self.out), claimed as table:
+        with locked(self.out), self._claimed_table(asked) as table:
             answers = self._answers(asked, crew)
             if table:
                 files.write_table(table, asked, answers)
         return answers
+
+    def _claimed_table(self, asked: Sequence[Scene]) -> AbstractContextManager[Path | None]:
+        if self.table is None:
+            return nullcontext()
+        overwrite = self.overwrite or is_earlier_table(Path(self.table), self.out, asked)
+        return claim_file(self.table, "predict", inputs=[self.out.resolve()], overwrite=overwrite)
 
     def _answers(self, asked: Sequence[Scene], crew: Crew[Engine]) -> list[Prediction]:
         keys = [key_of(scene.id, question.id) for scene in asked for question in self.method.wanted(scene)]

@@ -341,6 +341,15 @@ def test_the_table_holds_no_formula_and_reads_back_as_it_was(engine, tiny_scenes
     assert [row.answer for row in read_predictions(tmp_path / "run.csv")] == texts
 
 
+def test_the_answer_column_has_boxes_in_pixels_and_the_details_the_models_own(engine, tiny_scenes, tmp_path):
+    written, boxes = "<think>Left.</think><answer>[250, 500, 750, 1000]</answer>", Watched(engine)
+    said = Answer("<answer>[16, 18, 48, 36]</answer>", reasoning="Left.", written=written)
+    boxes.answer = lambda _, queries, decoding: [said] * len(queries)
+    predict(tiny_scenes, boxes, tmp_path / "run.csv")
+    kept = {(row.answer, row.written) for row in read_predictions(tmp_path / "run.csv")}
+    assert kept == {("[16, 18, 48, 36]", written)}
+
+
 def test_two_processes_finish_what_one_began(cli, engine, tiny_model, tiny_scenes, whole, tmp_path, capfd):
     out = tmp_path / "run.csv"
     with pytest.raises(KeyboardInterrupt):

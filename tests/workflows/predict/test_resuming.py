@@ -184,6 +184,32 @@ def test_a_table_is_its_own_runs_until_it_is_edited(run):
         run(table=table)
 
 
+@pytest.mark.parametrize("run", [1], indirect=True)
+def test_a_table_from_before_receipts_is_known_by_its_content(run):
+    table = run.folder / "run.tsv"
+    stored = table.read_bytes()
+    table.write_bytes(stored.replace(b"lamp", b"light"))
+    with pytest.raises(DriveLeoError, match="unknown origin"):
+        run(table=table)
+    table.write_bytes(stored)
+    assert run(table=table) and len(read_predictions(table)) == 4
+
+
+def test_a_name_that_differs_in_case_takes_no_other_runs_record(run):
+    if (run.folder / "run.CSV").exists():
+        pytest.skip("This file system has one file under both names.")
+    with pytest.raises(DriveLeoError, match="share its record"):
+        run(out=run.folder / "run.CSV")
+
+
+def test_extra_fields_are_sent_and_decide_the_answers(cli, run):
+    words = ("predict", run.scenes, "--model", "openai:big", "--out", run.folder / "new.csv", "--extra-body")
+    assert not cli(*words, '{"reasoning_effort": "low"}').exception
+    assert {request["reasoning_effort"] for request in run.requests} == {"low"}
+    assert "reasoning_effort was 'low'" in str(cli(*words, '{"reasoning_effort": "high"}').exception)
+    assert all("is not a JSON object" in str(cli(*words, bad).exception) for bad in ("low", "[]"))
+
+
 def test_a_run_that_answered_nothing_may_start_with_other_settings(run):
     run.out.write_text("question_id,segment_id,answer\n")
     assert len(run(settings={"system_prompt": "Be brief."})) == 4
