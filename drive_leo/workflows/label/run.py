@@ -127,9 +127,10 @@ def _source(role: str, path: Path) -> Source:
 
 def _earlier(out: Path, given: Source, overwrite: bool) -> tuple[list[Source], Record]:
     """The output as it stands, with its record, if it is label's own for these scenes."""
-    if not out.exists() or not out.stat().st_size:
-        return [], Record()
     try:
+        if not out.exists() or not out.stat().st_size:
+            load_record(out, [])  # Another file of the record's name is not ours to replace.
+            return [], Record()
         earlier = _source(OUT, out)
         record = load_record(out, list(earlier.scenes.values()))
         if record is None:

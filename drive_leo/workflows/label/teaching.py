@@ -141,6 +141,7 @@ class Teacher:
             self._run.with_suffix(".jsonl"),
             out=self._run,
             unanswered_only=True,
+            overwrite=True,
             skip_bad=self.skip_bad,
             **self._how_to_load(),
         )

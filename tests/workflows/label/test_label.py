@@ -116,7 +116,7 @@ def test_no_answer_of_a_person_is_overwritten(scenes, engine, tiny_model, tmp_pa
     write_scenes(scenes, [replace(given[0], questions=(*given[0].questions, later)), given[1]])
     monkeypatch.setattr(teaching, "predict", None)
     done = label(scenes, tiny_model, out, questions=[CAR, MANY])
-    assert (done.new, done.accepted, done.written) == (0, 1, 3)
+    assert (done.new, done.accepted, done.written) == (0, 1, 4)
     assert [len(scene.questions) for scene in read_scenes(out)] == [3, 2, 1]
     kept = {key: question.answers[0] for key, question in answers(out).items()}
     assert kept["clip0", CAR] == "Yes, a red one."
