@@ -15,7 +15,7 @@ from drive_leo.model.attention import ATTENTION_NAME, Attention, dispatch_attent
 from drive_leo.model.config import DriveLeoConfig, EncoderConfig
 from drive_leo.model.cpu_linear import quick_linears
 from drive_leo.model.encoders import VisionEncoder, beside_first
-from drive_leo.model.feature_cache import FeatureStore
+from drive_leo.model.feature_cache import FeatureStore, in_run_dtype
 
 Conditioning = dict[str, Tensor]
 """What the frames do to the language model other than through its prompt: ROSE's rotations."""
@@ -66,11 +66,11 @@ class SceneModel(PreTrainedModel):
         """One [tiles, tokens, width] for each encoder. Frames that keep their shape come as one long tile."""
         store = store or self.feature_cache
         if not len(tiles):
-            like = next(self.get_input_embeddings().parameters())
+            like = next(self.encoders.parameters())
             return [like.new_zeros(0, each.grid**2, each.width) for each in self.encoders]
         with quick_linears(tiles[0].device):
             found = [
-                store.features(each, tiles) if store and each.frozen else each(tiles)
+                store.features(each, tiles) if store and each.frozen else in_run_dtype(each(tiles))
                 for each in self.encoders
             ]
         return beside_first(self.encoders[0], found, tiles)

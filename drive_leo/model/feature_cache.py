@@ -5,6 +5,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -33,6 +34,14 @@ def _name(tile: Tensor) -> str:
     return digest.hexdigest()[:32]
 
 
+def in_run_dtype(features: Any) -> Any:
+    """Autocast leaves an encoder's last norm in fp32, which would take twice the room for nothing."""
+    if isinstance(features, tuple):
+        return tuple(map(in_run_dtype, features))
+    device = features.device.type
+    return features.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else features
+
+
 class FeatureStore:
     """Gives what it holds, and computes each of the other tiles once."""
 
@@ -50,12 +59,12 @@ class FeatureStore:
         names = [_name(tile) for tile in tiles]
         found = {name: held for name in names if (held := self._get(encoder, name)) is not None}
         if missing := {name: tile for name, tile in zip(names, tiles, strict=True) if name not in found}:
-            computed = self._compute(encoder, as_tiles(list(missing.values())))
+            computed = in_run_dtype(self._compute(encoder, as_tiles(list(missing.values()))))
             for name, features in zip(missing, computed, strict=True):
                 # A copy, since a view would keep its whole batch alive.
                 found[name] = features.clone()
                 self._put(encoder, name, found[name])
-        return as_tiles([found[name].to(tiles[0].device) for name in names])
+        return as_tiles([in_run_dtype(found[name].to(tiles[0].device)) for name in names])
 
 
 class FeatureCache(FeatureStore):
@@ -65,7 +74,8 @@ class FeatureCache(FeatureStore):
         self.folder = Path(folder).expanduser()
         self._folders: dict[tuple[VisionEncoder, str], Path] = {}
 
-    def _path(self, encoder: VisionEncoder, name: str) -> Path:
+    def folder_of(self, encoder: VisionEncoder) -> Path:
+        """It is remembered, so ask before packing takes the encoder's weights out of reach."""
         backbone, device = encoder.backbone, encoder.backbone.device.type
         precision = str(backbone.dtype)
         # Autocast changes what is computed in which dtype, even where the weights have its own.
@@ -77,10 +87,13 @@ class FeatureCache(FeatureStore):
             # Through JSON, as a saved config has been, so that a run shares its preset's features.
             digest = hashlib.sha256(json.dumps(json.loads(json.dumps(settings)), sort_keys=True).encode())
             for parameter in encoder.parameters():
-                digest.update(_bytes(parameter))
+                digest.update(_bytes(parameter.to(backbone.dtype)))
             folder = self.folder / f"v{FEATURE_FORMAT_VERSION}-{digest.hexdigest()[:24]}"
             self._folders[encoder, precision] = folder
-        return self._folders[encoder, precision] / name[:2] / f"{name}.safetensors"
+        return self._folders[encoder, precision]
+
+    def _path(self, encoder: VisionEncoder, name: str) -> Path:
+        return self.folder_of(encoder) / name[:2] / f"{name}.safetensors"
 
     def _get(self, encoder: VisionEncoder, name: str) -> Tensor | None:
         path = self._path(encoder, name)
