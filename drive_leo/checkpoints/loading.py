@@ -150,7 +150,7 @@ def load_model(
 ) -> LoadedModel:
     """On the CPU, frozen and in evaluation mode. With `fold`, an adapter is added into the weights.
 
-    Those weights are then fp32, whatever `dtype` is. With `carry`, a model in bf16 keeps it beside them.
+    Those weights are then fp32, whatever `dtype` is. With `carry`, 16-bit weights keep it beside them.
     """
     loaded = _load(source, dtype, fold, carry)
     if loaded.faults:
@@ -182,9 +182,10 @@ def _load(source: ModelSource, dtype: torch.dtype, fold: bool, carry: bool) -> L
         model.requires_grad_(False)
         if manifest.lora:
             add_adapter(model, manifest.lora)
-        load_trained_weights(model, source.folder)
+        load_trained_weights(model, source.folder, widen=dtype == torch.float32)
         if fold:
-            (carry_adapter if carry and dtype != torch.float32 else fold_adapter)(model)
+            narrow = any(weight.element_size() == 2 for weight in model.language_model.parameters())
+            (carry_adapter if carry and narrow else fold_adapter)(model)
     model.requires_grad_(False).eval()
     # The hub's cache names a run's folder for its commit.
     place = f"{located(source.hub_name)[0]}@{source.folder.name}" if source.hub_name else str(source.folder)
@@ -237,9 +238,12 @@ def _load_origin(
     return model
 
 
-def load_trained_weights(model: SceneModel, folder: Path) -> None:
-    """Copy a folder's weights into a model. They must cover its bridge and all that is being trained."""
-    current = model.state_dict()
+def load_trained_weights(model: SceneModel, folder: Path, *, widen: bool = False) -> None:
+    """Copy a folder's weights into a model. They must cover its bridge and all that is being trained.
+
+    With `widen` they are held in fp32, even where the weights that they replace were left in 16 bits.
+    """
+    current = model.state_dict(keep_vars=True)
     trained = {name for name, parameter in model.named_parameters() if parameter.requires_grad}
     needed = trained | {name for name in current if name.startswith("bridge.")}
     for path in folder.glob("*.safetensors"):
@@ -248,7 +252,9 @@ def load_trained_weights(model: SceneModel, folder: Path) -> None:
         for name, value in stored.items():
             if name not in current or current[name].shape != value.shape:
                 raise DriveLeoError(f"{path} holds {name}, which does not fit its model; restore the file.")
-            current[name].copy_(value)
+            if widen and value.is_floating_point():
+                current[name].data = current[name].data.float()
+            current[name].detach().copy_(value)
         needed -= stored.keys()
     if needed:
         raise DriveLeoError(f"{folder} lacks the weights {min(needed)}; restore its .safetensors files.")

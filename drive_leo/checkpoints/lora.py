@@ -75,8 +75,8 @@ def carry_adapter(model: SceneModel) -> None:
             if isinstance(layer, _Carrying):
                 down, up = torch.cat([layer.down, down]), torch.cat([layer.up, up], 1)
             layer.__class__ = _Carrying
-            layer.register_buffer("down", down.detach().to(layer.weight.dtype), persistent=False)
-            layer.register_buffer("up", up.detach().to(layer.weight.dtype), persistent=False)
+            layer.register_buffer("down", down.detach(), persistent=False)
+            layer.register_buffer("up", up.detach(), persistent=False)
             model.set_submodule(name, layer)
     vars(model.language_model).pop("peft_config", None)
 

@@ -37,6 +37,7 @@ from drive_leo.families import FAMILIES, WRAPPERS, family_of
 from drive_leo.families.family import Wrapper
 from drive_leo.model.config import EncoderConfig, to_transformers
 from drive_leo.model.encoders import ENCODERS
+from drive_leo.model.packing import narrowed
 from drive_leo.spec import BASE_ENCODER, ModelSpec
 
 Weights = dict[str, Tensor]
@@ -99,16 +100,23 @@ def reading(source: str) -> Iterator[None]:
 
 
 @contextmanager
-def _unmapped() -> Iterator[None]:
-    """Have transformers read weights a tensor at a time, for a caller that will copy them all.
+def read_for_packing() -> Iterator[None]:
+    """Have transformers read weights a tensor at a time, and leave in 16 bits the matrices that fit them.
 
-    A mapped file stays resident beside the copies, and `disable_mmap` reads the whole of it at once.
+    A mapped file would stay resident beside the packed copies, and so would the whole model in fp32.
     """
 
     def opened(path: str, **options: Any) -> Any:
         return safe_open(path, **options | {"backend": "pread"})
 
-    with patch("transformers.modeling_utils.safe_open", opened, create=True):
+    def read(stored: Any, device: Any = None, dtype: torch.dtype | None = None) -> Tensor:
+        weight: Tensor = stored[...]
+        return narrowed(weight) if dtype == torch.float32 else weight.to(device=device, dtype=dtype)
+
+    with (
+        patch("transformers.modeling_utils.safe_open", opened),
+        patch("transformers.core_model_loading._materialize_copy", read),
+    ):
         yield
 
 

@@ -10,13 +10,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from drive_leo.inference.kv_cache import CacheAttention, KVCache, Slots, Span, Spans, on_device, own_spans
-from drive_leo.model.attention import QUERY_BLOCK, KeysAndValues
+from drive_leo.inference.kv_cache import (
+    CacheAttention,
+    KVCache,
+    LoneAttention,
+    Slots,
+    Span,
+    Spans,
+    on_device,
+    own_spans,
+)
+from drive_leo.model.attention import QUERY_BLOCK, Attention, KeysAndValues
 from drive_leo.model.base import Conditioning, SceneModel
-from drive_leo.model.cpu_linear import is_packed, quick_linears
+from drive_leo.model.cpu_linear import quick_linears
+from drive_leo.model.packing import is_packed
 from drive_leo.model.recurrence import Rule, State, advance
 
 States = Mapping[int, State]
+LONE_TOKENS = 1024
+"""A CPU copies a lone branch's keys to one place while they are so few that the copy soon pays."""
+_LONE_ROOM = 128
 
 
 def _state_bytes(states: States) -> int:
@@ -76,10 +89,14 @@ Run = tuple[Branch, int, int]
 
 
 @dataclass
-class Pass(CacheAttention):
+class Pass:
     """One forward pass over runs of tokens, for layers that attend and for those that carry state."""
 
+    attention: Attention
     runs: Sequence[Run]
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        return self.attention.attend(layer, query, key, value, scale)
 
     def carry(self, layer: int, rule: Rule, inputs: Tensor) -> Tensor:
         starts = [branch.states[layer] for branch, _, _ in self.runs]
@@ -111,8 +128,9 @@ class Batch:
 
     def __init__(self, model: SceneModel) -> None:
         self.model, self.device = model, model.device
-        self._packed = is_packed(model.language_model)
+        self.packed = is_packed(model.language_model)
         self._cache: KVCache | None = None
+        self._lone: dict[Branch, LoneAttention] = {}
 
     @property
     def cache(self) -> KVCache:
@@ -120,7 +138,7 @@ class Batch:
         return self._cache
 
     def quickly(self) -> AbstractContextManager[Any]:
-        return nullcontext() if self._packed else quick_linears(self.device)
+        return nullcontext() if self.packed else quick_linears(self.device)
 
     def open(self, prefix: Prefix, source: Past | Branch | None = None, known: int = 0) -> Branch:
         """A new branch, which starts with `known` tokens of an earlier turn or of another branch."""
@@ -144,7 +162,7 @@ class Batch:
 
     def rest(self) -> None:
         """With no branch left, give the memory back."""
-        self._cache = None
+        self._cache, self._lone = None, {}
 
     def extend(self, branch: Branch, ids: Sequence[int]) -> Run:
         """Make room for tokens, which `read` then takes."""
@@ -182,6 +200,20 @@ class Batch:
             self.cache, [(branch.slots[:end], end - start) for branch, start, end in runs], reach
         )
 
+    def _alone(self, runs: Sequence[Run]) -> LoneAttention | None:
+        """Any other pass ends the copy, so that it is never behind its branch."""
+        (branch, start, end), *others = runs
+        lone, self._lone = self._lone.get(branch), {}
+        if others or self.device.type != "cpu" or branch.prefix.tokens + end > LONE_TOKENS:
+            return None
+        if lone is None or end > lone.room:
+            lone = LoneAttention(
+                branch.prefix.layers, self.cache.read(branch.slots[:start]), end + _LONE_ROOM
+            )
+        lone.begin(start, end)
+        self._lone = {branch: lone}
+        return lone
+
     def _read(self, runs: Sequence[Run], tokens: Tensor | None = None) -> Tensor:
         prefixes, lengths, spans = [], list[int](), []
         for prefix, some in groupby(runs, lambda run: run[0].prefix):
@@ -193,7 +225,11 @@ class Batch:
             name: [prefix.conditioning[name][0] for prefix in prefixes] for name in prefixes[0].conditioning
         }
         ids, positions, slots = self._places(runs)
-        attention = Pass(self.cache, slots, Spans(spans), self._own(runs), runs)
+        lone = self._alone(runs)
+        attention = Pass(lone or CacheAttention(self.cache, slots, Spans(spans), self._own(runs)), runs)
         embeddings = self.model.get_input_embeddings()(ids if tokens is None else tokens)
         with self.quickly():
-            return self.model.read(embeddings, positions, attention, conditioning, lengths)
+            hidden = self.model.read(embeddings, positions, attention, conditioning, lengths)
+        if lone:
+            self.cache.store.index_copy_(1, slots, lone.tokens(*runs[0][1:]))
+        return hidden

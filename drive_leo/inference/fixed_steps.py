@@ -128,11 +128,13 @@ class FixedBatch(Batch):
         return self._stack.spans(prefixes, rows)
 
     def step(self, branches: Sequence[Branch], tokens: Tensor) -> Tensor:
-        runs = [self.extend(branch, [0]) for branch in branches]
+        runs, self._lone = [self.extend(branch, [0]) for branch in branches], {}
         if not self._capture:
             _, positions, slots = self._places(runs)
-            attention = Pass(self.cache, slots, self._scenes(branches, len(runs)), self._own(runs), runs)
-            return self.model.read(self.model.get_input_embeddings()(tokens), positions, attention)
+            attention = CacheAttention(self.cache, slots, self._scenes(branches, len(runs)), self._own(runs))
+            return self.model.read(
+                self.model.get_input_embeddings()(tokens), positions, Pass(attention, runs)
+            )
 
         # A spare row does what the last one does.
         spare = _rounded(len(runs), 8) - len(runs)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from drive_leo.inputs import moved
-from drive_leo.model.attention import additive
+from drive_leo.model.attention import KeysAndValues, additive
 
 Slots = NDArray[np.int64]
 
@@ -184,3 +184,41 @@ class CacheAttention:
         own, own_total = self.own.attend(layer, queries, scale)
         share = (own_total - scene_total).sigmoid_().to(own.dtype)
         return scene.lerp(own, share[..., None]).flatten(1, 2).transpose(0, 1)[None]
+
+
+class LoneAttention:
+    """One branch's keys and values behind a copy of its scene's, so that a layer attends in one call.
+
+    On a CPU, the many small calls of attending in two parts take a sixth of a lone answer's step.
+    """
+
+    def __init__(self, scene: KeysAndValues, known: Tensor, room: int) -> None:
+        """`known` is from `KVCache.read`, and `room` is for the branch's tokens, those among them."""
+        self._numbers, self._first = list(scene), next(iter(scene.values()))[0].shape[2]
+        self.room, (layers, count, _, heads, width) = room, known.shape
+        self._store = known.new_empty(2, layers, 1, heads, self._first + room, width)
+        for part, kept in enumerate(self._store[..., : self._first, :]):
+            for layer, place in zip(scene.values(), kept, strict=True):
+                place.copy_(layer[part])
+        self.tokens(0, count).copy_(known)
+
+    def tokens(self, start: int, end: int) -> Tensor:
+        """The branch's, in the KV cache's layout."""
+        return self._store[:, :, 0, :, self._first + start : self._first + end].permute(1, 3, 0, 2, 4)
+
+    def begin(self, start: int, end: int) -> None:
+        """The next pass reads these tokens of the branch."""
+        seen = self._store[..., : self._first + end, :]
+        layers = zip(*seen, *seen[..., self._first + start :, :], strict=True)
+        self._layers = dict(zip(self._numbers, layers, strict=True))
+        visible = torch.ones(end - start, seen.shape[-2], dtype=torch.bool).tril_(self._first + start)
+        self._mask = additive(visible, seen.dtype) if end - start > 1 else None
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        keys, values, new_keys, new_values = self._layers[layer]
+        new_keys.copy_(key)
+        new_values.copy_(value)
+        folded = query.reshape(1, key.shape[1], -1, key.shape[3])
+        if self._mask is not None and len(self._mask) != folded.shape[2]:
+            self._mask = self._mask.repeat(query.shape[1] // key.shape[1], 1)
+        return _attend(folded, keys, values, self._mask, scale)[0].reshape(query.shape)

@@ -65,26 +65,33 @@ def _load_our_own(
 
     from drive_leo.checkpoints.devices import choose_device, has_bf16, warn_if_emulated
     from drive_leo.checkpoints.loading import load_model, resolve_model
-    from drive_leo.checkpoints.sources import _unmapped
+    from drive_leo.checkpoints.lora import round_once
+    from drive_leo.checkpoints.sources import read_for_packing
     from drive_leo.inference.fixed_steps import cuda_graph
     from drive_leo.inference.scene_engine import SceneEngine
-    from drive_leo.model.cpu_linear import can_pack_bf16, pack_linears
+    from drive_leo.model.cpu_linear import can_pack_bf16
+    from drive_leo.model.feature_cache import FeatureCache
+    from drive_leo.model.packing import can_pack_fp16, free_rows, pack_linears
 
     where, precision = choose_device(device, dtype)
-    packable = where.type == "cpu" and has_bf16(where) and can_pack_bf16()
-    packing = packable and precision == torch.bfloat16
+    quick_bf16 = where.type == "cpu" and has_bf16(where) and can_pack_bf16()
+    packing = quick_bf16 if precision == torch.bfloat16 else where.type == "cpu" and can_pack_fp16()
     source = resolve_model(name, settings)
-    with _unmapped() if packing else nullcontext():
+    with read_for_packing() if packing else nullcontext():
         loaded = load_model(source, precision, carry=True)
     if settings.get("think") and not (source.manifest and source.manifest.spec.think):
         loaded.processor.check_can_think()
-    loaded.model.to(where)
+    model = loaded.model.to(where)
     if packing:
-        # The store on disk knows an encoder by its weights, which packing takes out of reach.
-        pack_linears(loaded.model.language_model if loaded.model.feature_cache else loaded.model)
+        if isinstance(model.feature_cache, FeatureCache):
+            for encoder in model.encoders:
+                model.feature_cache.folder_of(encoder)
+        pack_linears(model, precision)
+    if precision == torch.bfloat16:
+        round_once(model)
     if announce:
         warn_if_emulated(where, precision)
-        if packable and dtype.lower() == "auto":
+        if quick_bf16 and dtype.lower() == "auto":
             notify("note: --dtype bf16 would be faster on this processor, though it changes some answers.")
         if loaded.untrained:
             verb = "is" if len(loaded.untrained) == 1 else "are"
@@ -93,4 +100,10 @@ def _load_our_own(
                 "untrained; fine-tune it with `drive-leo train`."
             )
     graphs = where.type == "cuda" and os.environ.get("DRIVE_LEO_CUDA_GRAPHS") == "1"
-    return SceneEngine(loaded, name, cache_megabytes=cache_megabytes, capture=cuda_graph if graphs else None)
+    return SceneEngine(
+        loaded,
+        name,
+        cache_megabytes=cache_megabytes,
+        capture=cuda_graph if graphs else None,
+        free_rows=free_rows(model.language_model),
+    )

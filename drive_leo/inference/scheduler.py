@@ -182,7 +182,8 @@ class Scheduler:
         mixed = len({weight.dtype for weight in model.parameters() if weight.ndim > 1}) > 1
         place = torch.cuda.device(model.device if model.device.type == "cuda" else -1)
         autocast = torch.autocast(model.device.type, torch.bfloat16, enabled=mixed, cache_enabled=False)
-        with torch.no_grad(), place, autocast:
+        # Inference mode is quicker, but what a model caches under it could never be used in training.
+        with torch.inference_mode(self._batch.packed), torch.no_grad(), place, autocast:
             while self._has_work():
                 self._turn()
 

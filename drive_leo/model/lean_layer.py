@@ -1,9 +1,10 @@
-"""A decoder layer in few calls, for answering on a CPU.
+"""A decoder layer in few calls, and an encoder's MLP in slices, for answering on a CPU.
 
 Each layer's weights push the interpreter out of the processor's caches, so that in a decoding step the
 small operations of transformers' own layer take almost as long as its products.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,31 @@ from drive_leo.model.attention import Attention
 
 LLAMA_LIKE = ("LlamaDecoderLayer", "Qwen2DecoderLayer", "Qwen3DecoderLayer", "Qwen3VLTextDecoderLayer")
 """transformers' layers that compute just what LeanLayer does."""
+
+
+_SLICE_ROWS = 240
+_GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+
+
+def gelu_tanh_(inputs: Tensor) -> Tensor:
+    """In place, through a sigmoid, which PyTorch computes several times faster than a tanh."""
+    slope = inputs.new_tensor(_GELU_SLOPE)
+    for part in inputs.split(2**15 // inputs.shape[1] + 1):
+        part.mul_(torch.addcmul(slope, part, part, value=0.044715 * _GELU_SLOPE).mul_(part).sigmoid_())
+    return inputs
+
+
+class SlicedMLP(nn.Module):
+    """A few rows at a time, so that its wide middle stays in the cache and needs no fresh pages."""
+
+    def __init__(self, first: nn.Module, activation: Callable[[Tensor], Tensor], second: nn.Module) -> None:
+        super().__init__()
+        self.first, self.activation, self.second = first, activation, second
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        slices = hidden.flatten(0, -2).split(_SLICE_ROWS)
+        outputs = torch.cat([self.second(self.activation(self.first(rows))) for rows in slices])
+        return outputs.view(*hidden.shape[:-1], outputs.shape[1])
 
 
 def _normed(hidden: Tensor, norm: Any) -> Tensor:
@@ -34,7 +60,7 @@ class LeanLayer(nn.Module):
         self.query_key_value, self.output = join(mixer.q_proj, mixer.k_proj, mixer.v_proj), join(mixer.o_proj)
         self.gate_up, self.down = join(mlp.gate_proj, mlp.up_proj), join(mlp.down_proj)
         self.activation = mlp.act_fn
-        self.signs = mixer.q_proj.weight.new_tensor([-1, 1]).repeat_interleave(self.width // 2)
+        self.signs = self.first_norm.weight.new_tensor([-1, 1]).repeat_interleave(self.width // 2)
 
     def forward(
         self,

@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from drive_leo.arguments import typed_call
-from drive_leo.errors import DriveLeoError
-from drive_leo.evaluation.printout import Block, as_html, one_line
+from drive_leo.errors import DriveLeoError, one_line
+from drive_leo.evaluation.printout import Block, as_html
 from drive_leo.inference.interface import Answer, Decoding, Encoded, Engine, Query, as_query
 from drive_leo.inference.loading import load_engine
 from drive_leo.inference.pictures import as_frames

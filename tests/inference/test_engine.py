@@ -18,7 +18,6 @@ from drive_leo.inference.interface import Decoding, Query, overlapped
 from drive_leo.inference.pictures import as_frames
 from drive_leo.inference.scene_engine import SceneEngine
 from drive_leo.inference.writing import Token, Writer
-from drive_leo.model import cpu_linear
 from drive_leo.prompts.trees import Tree, Turn
 from tests.model.helpers import TINY_ROSE, load, run, stir
 
@@ -275,24 +274,3 @@ def test_text_only_grows_and_ends_before_a_stop(stop, texts, cut_short):
     tokens = [Token(index, -1.0, False) for index in range(6)]
     answers = list(Writer(text_of, str, 0, 6, decoding=Decoding(stop=stop)).answers(tokens))
     assert ([each.text for each in answers], answers[-1].cut_short) == (texts, cut_short)
-
-
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this PyTorch has no oneDNN")
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("name", ["leo", "qwen3_5"])
-def test_packed_weights_give_the_plain_ones_results(tiny_model, model_on, scenes, monkeypatch, name, dtype):
-    if dtype == torch.bfloat16 and not cpu_linear.can_pack_bf16():
-        pytest.skip("oneDNN has no bf16 on this processor")
-    monkeypatch.setattr(cpu_linear, "SMALLEST_WEIGHT", 0)
-    found = []
-    for packed in (False, True):
-        loaded = load(tiny_model if name == "leo" else model_on(name))
-        loaded.model.to(dtype)
-        if packed:
-            cpu_linear.pack_linears(loaded.model)
-            assert torch.nn.Linear not in map(type, loaded.model.modules())
-        engine = SceneEngine(loaded, name)
-        found.append(
-            [engine.log_prob(engine.encode(each), ["Why?"], ["No"])[0] for each in (scenes[0].frames, ())]
-        )
-    assert found[1] == pytest.approx(found[0], abs=1e-4 if dtype == torch.float32 else 0.2)

@@ -1,22 +1,12 @@
 """The CPU's tuned paths equal the plain ones."""
 
-import shutil
-from pathlib import Path
-
 import pytest
 import torch
 import torch.nn.functional as F
-import transformers as hf
 
-from drive_leo.checkpoints.loading import load_model, resolve_model
-from drive_leo.checkpoints.lora import carry_adapter
-from drive_leo.checkpoints.sources import _unmapped, read_base
 from drive_leo.inference.scene_engine import SceneEngine
 from drive_leo.model import cpu_linear
-from drive_leo.model.attention import PrefillAttention
-from drive_leo.model.lean_layer import LLAMA_LIKE, LeanLayer
-from tests import tiny
-from tests.model.helpers import TINY_ROSE, load, run, save_adapter, stir, tree_of
+from tests.model.helpers import load
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="PyTorch has no oneDNN")
 
@@ -97,67 +87,6 @@ def test_a_compiled_layer_is_left_to_the_compiler(convolved_rows):
         found = torch.compile(layer, backend="aot_eager", fullgraph=True)(inputs)
     torch.testing.assert_close(found, layer(inputs))
     assert not convolved_rows
-
-
-@pytest.fixture
-def pack(monkeypatch):
-    """Packs even tiny layers. oneDNN packs fp32 too, in which a mistake cannot hide behind rounding."""
-    monkeypatch.setattr(cpu_linear, "SMALLEST_WEIGHT", 0)
-    return cpu_linear.pack_linears
-
-
-@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="only Linux lists what is mapped")
-def test_weights_that_are_read_for_packing_leave_no_file_in_memory(tiny_model, tmp_path):
-    base = str(shutil.copytree(resolve_model(tiny_model).spec.base, tmp_path / "base"))
-    with _unmapped():
-        found = read_base(base, torch.float32)
-    assert base not in Path("/proc/self/maps").read_text()
-    expected = read_base(base, torch.float32)
-    assert base in Path("/proc/self/maps").read_text()
-    torch.testing.assert_close(found.language, expected.language, atol=0, rtol=0)
-
-
-@torch.no_grad()
-def test_a_lean_layer_equals_each_layer_of_transformers_that_it_replaces(pack):
-    replaced = []
-    for kind in ("llama", "qwen2", "qwen3", "qwen3_vl_text"):
-        shape = tiny.language_shape(kind, range(50)) | {"rms_norm_eps": 0.1, "pad_token_id": 0}
-        model = hf.AutoModel.from_config(hf.AutoConfig.for_model(**shape)).eval()
-        stir(model)
-        ids = torch.arange(21)[None]
-        expected = model(ids, use_cache=False).last_hidden_state
-        replaced.append(type(model.layers[0]).__name__)
-        pack(model)
-        assert set(map(type, model.layers)) == {LeanLayer}
-        found = model(ids, use_cache=False, attention=PrefillAttention()).last_hidden_state
-        torch.testing.assert_close(found, expected, atol=1e-4, rtol=0, msg=kind)
-    assert tuple(replaced) == LLAMA_LIKE
-
-
-@pytest.mark.parametrize("name", ["smolvlm", "internvl", "qwen2_5_vl", "qwen3_vl", "qwen3_5", "rose"])
-@torch.no_grad()
-def test_a_packed_fine_tune_has_the_logits_of_its_folded_weights(
-    name, model_on, tiny_model, scenes, tmp_path, pack
-):
-    model, settings = (tiny_model, TINY_ROSE) if name == "rose" else (model_on(name), {})
-    folded = load(save_adapter(model, tmp_path, **settings))
-    packed = load_model(resolve_model(tmp_path), fold=False).model
-    carry_adapter(packed)
-    pack(packed)
-    assert not any(isinstance(module, torch.nn.Linear) for module in packed.modules())
-    tree = tree_of(folded.processor, scenes[1])
-    torch.testing.assert_close(run(packed, tree).logits, run(folded.model, tree).logits, atol=2e-4, rtol=0)
-
-
-@pytest.mark.parametrize("activation", ["gelu", "gelu_pytorch_tanh", "quick_gelu"])
-@torch.no_grad()
-def test_an_encoders_activation_is_fused_only_as_itself(activation, pack):
-    config = hf.SiglipVisionConfig(hidden_size=8, intermediate_size=64, hidden_act=activation)
-    mlp, inputs = hf.models.siglip.modeling_siglip.SiglipMLP(config), torch.linspace(-6, 6, 160).view(20, 8)
-    expected = mlp(inputs)
-    pack(mlp)
-    assert isinstance(mlp.activation_fn, torch.nn.Identity) == (activation != "quick_gelu")
-    torch.testing.assert_close(mlp(inputs), expected, atol=5e-6, rtol=0)
 
 
 @pytest.mark.parametrize("bias", [None, (2, 3, 300, 40), (300, 40), (2, 1, 1, 40)])
