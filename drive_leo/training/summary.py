@@ -85,9 +85,10 @@ def write_model_card(job: TrainingJob, loaded: LoadedModel, history: History, pa
             marks = [entry[f"reward/{name}"] for entry in history if f"reward/{name}" in entry]
             course = f", from {marks[0]:.3f} to {marks[-1]:.3f}" if marks else ""
             facts[f"Reward {_code(name)}"] = f"weight {weight:g}{course}"
-    for key, label in _CURVES.items():
-        if losses := [entry[key] for entry in history if key in entry]:
-            facts[f"Last {label} loss"] = f"{losses[-1]:.4f}"
+    else:
+        for key, label in _CURVES.items():
+            if losses := [entry[key] for entry in history if key in entry]:
+                facts[f"Last {label} loss"] = f"{losses[-1]:.4f}"
     if steps < len(job.plan):
         facts["Stopped early"] = f"of {len(job.plan):,} steps, with a patience of {recipe.patience}"
     if best := RunFolder(recipe.output).best_so_far():

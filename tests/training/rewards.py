@@ -18,5 +18,9 @@ def wordless(question, references, answer):
 wordless.lower_is_better = True
 
 
+def broken_on_one_rank(question, references, answer):
+    return 1 / (os.environ.get("RANK") != "1")
+
+
 def constant(question, references, answer):
     return 1

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -24,7 +25,7 @@ from drive_leo.training.run_folder import RunFolder
 from drive_leo.workflows.predict import predict
 from tests import bases, places, tiny
 from tests.model.helpers import TINY_ROSE
-from tests.training import on_ranks
+from tests.training import on_ranks, rewards
 from tests.training.helpers import command, logged
 
 needs_deepspeed = pytest.mark.skipif(
@@ -106,6 +107,7 @@ def pair(settings, grpo_settings, faint_run, tmp_path_factory):
         grpo = grpo_settings | {"turns": "independent", "validation": None, "deepspeed": name, "max_steps": 5}
         grpo |= {"kl": 0.1, "lora_rank": 0, "learning_rate": 0.003} if name == "zero2" else {"kl": 0}
         pair.add(f"grpo-{name}", grpo | UNEVEN, "grpo-small", again_from=3)
+    pair.add("unrewarded", grpo | {"rewards": f"{rewards.__file__}:broken_on_one_rank"}, "grpo-small")
     pair.run()
     return pair
 
@@ -166,6 +168,7 @@ def test_every_rank_stops_on_one_ranks_fault(pair):
     for found in pair.found:
         assert "not finite" in found["diverging"]
         assert "Scene 'clip0'" in found["unreadable"]
+        assert re.search("At step 1.*question.*ZeroDivisionError", found["unrewarded"])
 
 
 def test_a_ranks_message_is_the_launchers(monkeypatch):

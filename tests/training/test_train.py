@@ -25,18 +25,9 @@ from drive_leo.training.launch import train
 from drive_leo.training.run_folder import RunFolder
 from tests import bases, tiny
 from tests.model.helpers import tree_of
-from tests.training.helpers import logged, rewind
+from tests.training.helpers import likelihoods, logged, rewind
 
 FULL = {"lora_rank": 0}
-
-
-def likelihoods(model, scene_file):
-    engine, scene = (
-        model if isinstance(model, SceneEngine) else load_engine(model),
-        read_scenes(scene_file)[2],
-    )
-    questions, answers = zip(*((each.question, each.answers[0]) for each in scene.questions), strict=True)
-    return engine.log_prob(engine.encode(scene.frames), questions, answers)
 
 
 def test_it_matches_a_plain_loop_over_one_question_at_a_time(settings, tmp_path):

@@ -73,10 +73,12 @@ def rehearse(
             again = on_ranks(_take, short, nproc, nnodes, _next_port(torchrun or {}))
     except Stopped:
         raise Stopped("The rehearsal was stopped by a signal, and has left nothing behind.") from None
-    losses, resumed = first.logged("loss"), again.logged("loss")
+    # GRPO's loss is about 0 whatever the weights are.
+    telling = "entropy" if job.recipe.method == "grpo" else "loss"
+    losses, resumed = first.logged("loss"), again.logged(telling)
     resumes = all(
-        math.isclose(resumed[step], loss, rel_tol=LOSS_TOLERANCE, abs_tol=1e-6)
-        for step, loss in losses.items()
+        math.isclose(resumed[step], value, rel_tol=LOSS_TOLERANCE)
+        for step, value in first.logged(telling).items()
     )
     agrees, comparison = _compare_base(job)
     problems = ["The resumed run's losses are not the unbroken run's; do not rely on resuming."] * (

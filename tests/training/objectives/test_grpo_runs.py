@@ -5,15 +5,15 @@ import shutil
 
 import pytest
 
+from drive_leo.checkpoints.exporting import merge
 from drive_leo.checkpoints.manifest import read_manifest
 from drive_leo.errors import DriveLeoError
 from drive_leo.training.launch import train
-from drive_leo.training.objectives.rewards import advantages
 from drive_leo.training.planning.dry_run import dry_run, format_dry_run
 from drive_leo.training.recipe import load_recipe
 from drive_leo.training.run_folder import RunFolder
 from tests.training import rewards
-from tests.training.helpers import logged, rewind
+from tests.training.helpers import likelihoods, logged, rewind
 
 MINE = rewards.__file__
 
@@ -107,9 +107,17 @@ def test_a_dry_run_bounds_the_completions(grpo_settings, unbroken, tmp_path):
     assert "completions" in format_dry_run(plan)
 
 
-def test_a_reward_that_does_not_apply_is_left_out_of_its_group():
-    assert advantages([1, None, 0]) == pytest.approx([0.707, 0, -0.707], abs=1e-3)
-    assert advantages([0.1, 0.1, 0.1]) == advantages([None, 3, None]) == [0, 0, 0]
+def test_in_bf16_it_starts_from_a_fine_tune_as_that_answers_and_merges_whole(
+    grpo_settings, reference_run, tmp_path
+):
+    changes = {"model": reference_run, "dtype": "bf16", "max_steps": 2, "logging_steps": 1}
+    run = train("grpo-small", grpo_settings | changes | {"output": tmp_path / "run"})
+    assert logged(run, "kl")[1] == 0 < logged(run, "kl")[2]
+    before, after, merged = (
+        likelihoods(each, grpo_settings["data"]) for each in (reference_run, run, merge(run))
+    )
+    assert before != pytest.approx(after, abs=1e-3)
+    assert merged == pytest.approx(after, abs=1e-4)
 
 
 @pytest.mark.parametrize(
