@@ -1,5 +1,6 @@
 """What a reader of a score must know about the answers behind it."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -115,19 +116,30 @@ def coverage_notes(marker: Marker) -> list[str]:
     ]
 
 
-def frames_shown(record: Mapping[str, Any] | None) -> str | None:
+def _frames_shown(record: Mapping[str, Any], most: float) -> str | None:
     """Which of a scene's frames a run of `predict` was shown, if its record says."""
-    if not record or (frames := record["model"].get("prompt", {}).get("frames")) is None:
+    if (frames := record["model"].get("prompt", {}).get("frames")) is None:
         return None
-    chosen = f"frames {', '.join(map(str, frames))}" if isinstance(frames, list) else counted(frames, "frame")
+    listed = isinstance(frames, list)
+    chosen = f"frames {', '.join(map(str, frames))}" if listed else counted(min(frames, most), "frame")
     by_control = {"blind": "no frames", "last-frame": "the last frame", "shuffled": "another scene's frames"}
     return by_control.get(record["method"]["control"], f"{chosen} of each scene")
 
 
-def different_frames_note(records: Mapping[str, Mapping[str, Any] | None]) -> list[str]:
-    """`records` are under their runs' names."""
-    shown = {name: frames for name, record in records.items() if (frames := frames_shown(record))}
-    if len(set(shown.values())) < 2:
-        return []
-    sides = "; ".join(f"{name} {frames}" for name, frames in shown.items())
-    return [f"They were shown different frames ({sides}), so a difference may come from that alone."]
+def different_frames_note(
+    records: Mapping[str, Mapping[str, Any] | None], items: Sequence[Reference] = ()
+) -> list[str]:
+    """`records` are under their runs' names. No run was shown more frames than the `items` have."""
+    known = {name: record for name, record in records.items() if record}
+    files = {name: record["scenes"] for name, record in known.items()}
+    if all(len({each[key] for each in files.values()}) > 1 for key in ("path", "fingerprint")):
+        sides = "; ".join(f"{name} {each['path']}" for name, each in files.items())
+        notes, items = [f"They answered different scene files ({sides}), whose frames may differ."], ()
+    else:
+        notes = []
+    most = max((len({frame.time for frame in item.frames}) for item in items), default=0) or math.inf
+    shown = {name: frames for name, record in known.items() if (frames := _frames_shown(record, most))}
+    if len(set(shown.values())) > 1:
+        sides = "; ".join(f"{name} {frames}" for name, frames in shown.items())
+        notes.append(f"They were shown different frames ({sides}), so a difference may come from that alone.")
+    return notes

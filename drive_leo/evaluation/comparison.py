@@ -8,8 +8,9 @@ from drive_leo.errors import one_line
 from drive_leo.evaluation.bootstrap import RESAMPLES, Bootstrap, Measure, difference
 from drive_leo.evaluation.cautions import different_frames_note
 from drive_leo.evaluation.judges.interface import Judge
+from drive_leo.evaluation.metrics import geometry
 from drive_leo.evaluation.metrics.metric import Marker
-from drive_leo.evaluation.metrics.registry import Metrics, chosen_metrics
+from drive_leo.evaluation.metrics.registry import BUILT_IN, Metrics, chosen_metrics
 from drive_leo.evaluation.metrics.verdicts import correct
 from drive_leo.evaluation.printout import Block, as_text
 from drive_leo.evaluation.result_files import Result
@@ -103,7 +104,7 @@ def compare(
     }
     result["flipped"] = _flipped(marker)
     result["runs"] = {}
-    result["notes"] += different_frames_note({"A": files[0].record, "B": files[1].record})
+    result["notes"] += different_frames_note({"A": files[0].record, "B": files[1].record}, wanted.items)
     for index, (side, marks) in enumerate(zip("ab", marker.marks, strict=True)):
         result["runs"][side] = described_run(marked, index)
         result["notes"] += [f"{side.upper()}: {note}" for note in marks.notes]
@@ -120,7 +121,7 @@ def _cells(scores: Mapping[str, Any], name: str, result: Result) -> list[str]:
         reading = f"{ahead} is {'lower, which is better' if is_lower_better(name, result) else 'higher'}"
         if low <= 0 <= high:
             reading = "within noise"
-        elif result["runs"][ahead.lower()]["one_answer"]:
+        elif result["runs"][ahead.lower()]["one_answer"] and BUILT_IN.get(name) not in geometry.METRICS:
             reading += ", but see the note"
     return [
         f"{scores['a']:{form}}",

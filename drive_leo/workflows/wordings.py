@@ -6,7 +6,6 @@ from pathlib import Path
 
 from drive_leo.data_prep.common.question_table import read_questions
 from drive_leo.data_prep.common.questions import check_question
-from drive_leo.data_prep.common.results import BadInput
 from drive_leo.errors import DriveLeoError
 from drive_leo.scenes import Question
 from drive_leo.storage.files import StrPath
@@ -28,7 +27,7 @@ def _listed(path: Path) -> Iterator[Question]:
             raise DriveLeoError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
         yield from map(_worded, filter(clean_text, lines))
         return
-    for row in read_questions(path, BadInput(skip=False)):
+    for row in read_questions(path):
         if row.file or row.time is not None or row.question.answers:
             raise DriveLeoError(
                 f"{row.where} has a file, time or answer, but these questions go to every scene; "

@@ -15,6 +15,7 @@ from drive_leo.evaluation.answers.reference_files import read_references
 from drive_leo.evaluation.comparison import compare
 from drive_leo.evaluation.scoring import score
 from drive_leo.predictions import Prediction, read_record, write_predictions, write_record
+from drive_leo.scenes import Frame, Question, Scene, write_scenes
 from tests.places import SHARED
 
 CAMVID = SHARED / "data/camvid-qa"
@@ -198,6 +199,24 @@ def test_compare_says_when_its_sides_were_shown_different_frames(references, wri
     write_record(b, record)
     notes = " ".join(compare(a, b, metrics="match")["notes"])
     assert "different frames (A 2 frames of each scene; B frames 0, 4 of each scene)" in notes
+
+
+def test_two_runs_that_both_saw_a_scenes_only_frame_saw_the_same(write_references, write_predicted, tmp_path):
+    references = write_references([[("Red?", ("yes",))]], (Frame(str(tmp_path / "0.jpg")),))
+    a, b = (write_predicted(references, [["yes"]], name) for name in ("a.csv", "b.csv"))
+    record = read_record(b)
+    record["model"]["prompt"]["frames"] = 5
+    write_record(b, record)
+    assert not any("frames" in note for note in compare(a, b, metrics="match")["notes"])
+    write_record(b, record | {"scenes": {"path": "rear.jsonl", "fingerprint": "other"}})
+    assert "answered different scene files" in " ".join(compare(a, b, metrics="match")["notes"])
+
+
+def test_an_answer_that_is_only_history_is_no_reference(write_run, tmp_path):
+    turns = Question("q0", "Red?", ("Yes",), learn=False), Question("q1", "Sure?", ("No",), parent="q0")
+    write_scenes(tmp_path / "chat.jsonl", [Scene("s0", (), turns)])
+    result = score(write_run([["No", "No"]]), tmp_path / "chat.jsonl", "match")
+    assert (result["questions"], result["match"]) == (1, 100)
 
 
 def test_scoring_by_rule_never_imports_torch(references, write_run):

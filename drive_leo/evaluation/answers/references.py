@@ -53,12 +53,12 @@ class References:
 
 
 def scene_references(scenes: Iterable[Scene]) -> list[Reference]:
-    """Every question of the scenes, with or without answers."""
+    """Every question of the scenes. An answer that is not to be learnt may be wrong, and is no reference."""
     return [
         Reference(
             key_of(scene.id, q.id),
             q.question,
-            final_references(q.answers),
+            final_references(q.answers) if q.learn else (),
             q.category or kind_of(q.question),
             scene.frames,
             q.tags,

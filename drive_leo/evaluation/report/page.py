@@ -46,7 +46,7 @@ def _plot(results: Sequence[Result], name: str) -> dict[str, Any]:
             if name in scores:
                 kinds[kind].append(_mark(run, scores, name))
                 counts.setdefault(kind, scores["questions"])
-    rows = [("All", scored[0][1]["questions"], [_mark(run, result, name) for run, result in scored])]
+    rows = [("All", sum(counts.values()), [_mark(run, result, name) for run, result in scored])]
     rows += [(kind, counts[kind], marks) for kind, marks in list(kinds.items())[:KINDS_PLOTTED]]
     if len(kinds) == 1:  # The metric applies to that kind alone.
         del rows[0]
