@@ -26,6 +26,7 @@ _WORDS: dict[object, str] = {
     os.PathLike: "a path",
     Callable: "a function",
     Mapping: "a dict",
+    dict: "a dict",
 }
 
 

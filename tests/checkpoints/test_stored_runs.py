@@ -12,9 +12,9 @@ import torch
 from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
 
-from drive_leo.checkpoints.exporting import export
+from drive_leo.checkpoints.exporting import export, merge
 from drive_leo.checkpoints.loading import load_model, resolve_model
-from drive_leo.checkpoints.saving import merge, save_model
+from drive_leo.checkpoints.saving import save_model
 from drive_leo.errors import DriveLeoError
 from drive_leo.inference.interface import Query
 from drive_leo.inference.loading import load_engine
