@@ -7,7 +7,8 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.answers.references import Reference, scene_references
 from drive_leo.evaluation.judges.loading import load_judge
 from drive_leo.evaluation.marking import mark_answers
-from drive_leo.evaluation.metrics.registry import METRICS, Metric, find_metric
+from drive_leo.evaluation.metrics.metric import Metric
+from drive_leo.evaluation.metrics.registry import METRICS, find_metric
 from drive_leo.progress import notify
 from drive_leo.scenes import Scene
 from drive_leo.training.planning.plan import learnt
