@@ -1,6 +1,6 @@
-"""How long a reviewer waits, in Chromium: for the next row, for the Wrong filter, and for a save.
+"""A reviewer's waits, in Chromium: for the page, for the next row, for the Wrong filter, and for a save.
 
-Run it from a checkout with the `test` extra and Chromium installed. The rows are made up, and no model runs.
+Run it from a checkout with the `test` extra and Chromium installed. The rows are made up.
 """
 
 import argparse
@@ -8,7 +8,6 @@ import json
 import random
 import statistics
 import tempfile
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
@@ -16,22 +15,14 @@ from typing import Any
 
 from PIL import Image
 
+from benchmarks.dashboard.running import NO_MODEL, TIMER, served
 from drive_leo.errors import DriveLeoError
 from drive_leo.predictions import Prediction, write_predictions
 from drive_leo.scenes import Frame, Question, Scene, iter_scenes, write_scenes
 
 QUESTIONS_A_SCENE = 15
-NO_MODEL = "openai:unused"  # Nothing is loaded, and nothing is asked of it.
 THINGS = ("car", "van", "bus", "cyclist", "pedestrian", "lorry", "traffic light", "crossing")
 
-# From an event's own time to the first frame painted after the page meets a condition, in milliseconds.
-TIMER = """([event, condition]) => { window.timed = new Promise((resolve) => {
-    addEventListener(event, ({ timeStamp }) => {
-        const check = () => eval(condition)
-            ? setTimeout(() => resolve(performance.now() - timeStamp)) : requestAnimationFrame(check);
-        requestAnimationFrame(check);
-    }, { once: true });
-}); }"""
 ALL_WRONG = "[...document.querySelectorAll('.leo-rows .leo-verdict')].every((v) => v.innerText == 'Wrong')"
 OPEN_ROW = "document.querySelector('.leo-question').textContent"
 
@@ -74,22 +65,23 @@ def _press_accept(page: Any, labels: Path, presses: int) -> dict[str, float]:
     }
 
 
-def measure(rows: int, answers: int, latency: int, presses: int) -> dict[str, Any]:
-    from drive_leo.apps.dashboard.server import Dashboard
-    from drive_leo.apps.dashboard.workspace import Workspace
+def measure(rows: int, answers: int, latency: int, presses: int, model: str = NO_MODEL) -> dict[str, Any]:
     from tests.chromium import slow_down, started_chromium
 
     with tempfile.TemporaryDirectory() as scratch, started_chromium() as chromium:
         folder, labels = Path(scratch), Path(scratch, "saved.jsonl")
         last = _write_rows(folder, rows)[-(answers // QUESTIONS_A_SCENE + 1) :]
-        started = perf_counter()
-        files = (folder / "scenes.jsonl", NO_MODEL, [folder / "answers.csv"])
-        with closing(Dashboard(Workspace(*files, judge="none", save_to=labels))) as dashboard:
-            result: dict[str, Any] = {"rows": rows, "latency_ms": latency}
-            result["start_seconds"] = perf_counter() - started
-            page = chromium.new_page(viewport={"width": 1366, "height": 768})
-            page.goto(f"{dashboard.url}?tab=review")
+        page, started = chromium.new_page(viewport={"width": 1366, "height": 768}), perf_counter()
+        page.set_default_timeout(0)
+        files = (folder / "scenes.jsonl", "--predictions", folder / "answers.csv", "--save-to", labels)
+        with served(*files, "--model", model) as url:
+            result: dict[str, Any] = {"rows": rows, "latency_ms": latency, "model": model}
+            result["served_seconds"] = perf_counter() - started
+            page.goto(f"{url}?tab=review")
             page.wait_for_selector(".leo-question")
+            result["first_rows_seconds"] = perf_counter() - started
+            page.wait_for_selector("#verdicts abbr")
+            result["all_rows_seconds"] = perf_counter() - started
             page.evaluate(TIMER, ["click", ALL_WRONG])
             page.locator("#show").get_by_text("Wrong").click()
             result["first_wrong_filter_ms"] = page.evaluate("timed")
@@ -98,8 +90,8 @@ def measure(rows: int, answers: int, latency: int, presses: int) -> dict[str, An
             result["empty_file"] = _press_accept(page, labels, presses)
             full = (replace(s, questions=tuple(replace(q, source="user") for q in s.questions)) for s in last)
             write_scenes(labels, full)
-            dashboard.workspace.labels.refresh()
-            result["answers"] = len(dashboard.workspace.labels.reviewed)
+            result["answers"] = len(last) * QUESTIONS_A_SCENE
+            page.wait_for_selector(f"#review >> text={result['answers']:,} answers saved")
             result["full_file"] = _press_accept(page, labels, presses)
     return result
 
@@ -110,18 +102,23 @@ def main() -> None:
     parser.add_argument("--answers", type=int, default=10_000, help="how many the full file already holds")
     parser.add_argument("--latency", type=int, default=500, help="milliseconds a round trip, for the keys")
     parser.add_argument("--presses", type=int, default=20)
+    parser.add_argument("--model", default=NO_MODEL, help="one that loads meanwhile (default: none)")
     parser.add_argument("--json", action="store_true")
     given = parser.parse_args()
     if given.presses < 1 or given.rows < given.answers + 10 * given.presses + 2 * QUESTIONS_A_SCENE:
         parser.error("--presses must be 1 or more, and --rows well above --answers")
     try:
-        result = measure(given.rows, given.answers, given.latency, given.presses)
+        result = measure(given.rows, given.answers, given.latency, given.presses, given.model)
     except DriveLeoError as error:
         raise SystemExit(f"error: {error}") from None
     if given.json:
         print(json.dumps(result, indent=2))
         return
-    print(f"{result['rows']:,} rows were read and marked in {result['start_seconds']:.1f} s.")
+    print(
+        f"The page was served after {result['served_seconds']:.1f} s, showed its first rows after "
+        f"{result['first_rows_seconds']:.1f} s, and all {result['rows']:,} after "
+        f"{result['all_rows_seconds']:.1f} s."
+    )
     print(f"The first Wrong filter took {result['first_wrong_filter_ms']:.0f} ms, with no added latency.")
     print(f"From A, at {given.latency} ms of latency; the median of {given.presses}, and the slowest:")
     for count, times in ((0, result["empty_file"]), (result["answers"], result["full_file"])):
