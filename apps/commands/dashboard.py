@@ -3,6 +3,8 @@
 import atexit
 import gc
 import os
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -61,11 +63,16 @@ def _without_collecting() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()
         gc.enable()
 
 
 def _serve(served: "Dashboard") -> None:
+    interval = sys.getswitchinterval()
+    # A reply waits for its turn many times, each for as long as this, while files are read behind it.
+    sys.setswitchinterval(0.0005)
     served.wait()
+    sys.setswitchinterval(interval)
     if served.workspace.busy:
         # Loading and encoding cannot be interrupted, and torch aborts if Python shuts down under them.
         atexit.register(os._exit, 0)
@@ -114,6 +121,8 @@ def dashboard(
         from ..dashboard.server import Dashboard
         from ..dashboard.workspace import Workspace
 
+    # Python runs one thread at a time, so reading and loading would hold up the making of the page.
+    page_made = threading.Event()
     workspace = Workspace(
         scenes[0] if scenes else None,
         model,
@@ -126,8 +135,11 @@ def dashboard(
         dtype=dtype,
         judge_prompt=judge_prompt,
         answer_column=answer_column,
+        after=page_made,
     )
-    _serve(Dashboard(workspace, **access))
+    served = Dashboard(workspace, **access)
+    page_made.set()
+    _serve(served)
 
 
 @app.command()

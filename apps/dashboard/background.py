@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from drive_leo.errors import DriveLeoError, first_line
 from drive_leo.progress import notify
@@ -20,9 +20,12 @@ def explain(error: Exception) -> str:
 
 
 class Loading(Generic[Thing]):
-    """Something slow that is made on a thread of its own, and that may fail without ending the server."""
+    """Something slow that is made on a thread of its own, and that may fail without ending the server.
 
-    def __init__(self, load: Callable[[], Thing], *after: "Loading[Any]") -> None:
+    It begins once each of the events `after` is set.
+    """
+
+    def __init__(self, load: Callable[[], Thing], *after: threading.Event) -> None:
         self.value: Thing | None = None
         self.error = ""
         self.settled = threading.Event()
@@ -32,9 +35,9 @@ class Loading(Generic[Thing]):
     def under_way(self) -> bool:
         return not self.settled.is_set()
 
-    def _run(self, load: Callable[[], Thing], after: "tuple[Loading[Any], ...]") -> None:
+    def _run(self, load: Callable[[], Thing], after: tuple[threading.Event, ...]) -> None:
         for earlier in after:
-            earlier.settled.wait()
+            earlier.wait()
         try:
             self.value = load()
         except Exception as error:

@@ -1,7 +1,9 @@
 """What every browser shares: the scenes, their previews, the model, the predictions and the saved answers."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -40,7 +42,7 @@ class Workspace:
     """Starts to read the files and to load the model. Bad files are refused at once, unless they are long.
 
     `scenes` is a scene file, or the folder of a search. `model` is a name or a folder to load, or a model
-    that is loaded. `judge` is what `--judge` takes.
+    that is loaded. `judge` is what `--judge` takes. With `after`, nothing slow begins until that is set.
     """
 
     @typed_call
@@ -58,6 +60,7 @@ class Workspace:
         dtype: str = "auto",
         judge_prompt: StrPath | None = None,
         answer_column: str | None = None,
+        after: threading.Event | None = None,
     ) -> None:
         def load_model() -> Engine:
             if not isinstance(model, str | PathLike):
@@ -82,6 +85,8 @@ class Workspace:
             scenes = _scenes_behind(read_files(1)[0])
         elif scenes is None:
             scenes, save_to = _sample(), save_to or SAMPLE_LABELS
+        if after is None:
+            (after := threading.Event()).set()
         self.wants_judge, self.closed = not is_no_judge(judge), False
         with ExitStack() as opened:
             self.index = SceneIndex(scenes, may_be_empty=bool(searched))
@@ -94,30 +99,35 @@ class Workspace:
                 self.review.read()
                 self.reading = Loading(lambda: None)
                 self.reading.settled.wait()
+                turn = after
             else:
-                self.reading = Loading(self._read_long_files)
+                turn = threading.Event()
+                self.reading = Loading(partial(self._read_long_files, turn), after)
             if refusal := self.labels.unwritable():
                 notify(refusal)
             self.media = Media()
             opened.callback(self.media.close)
             self.uploads = Uploads(self.media.folder)
-            self.footage = searched and Footage(searched)
-            # Loads take turns, and the index's model gives the first results.
-            self._first = [self.footage.loading] if self.footage else []
+            # Loads take turns: the first rows, then the index's model, then the one that answers.
+            self.footage = searched and Footage(searched, turn)
+            turn = self.footage.loading.settled if self.footage else turn
             self.assistant = Assistant(
-                _short_name(model), load_model, lambda: load_judge(judge, device, judge_prompt), *self._first
+                _short_name(model), load_model, lambda: load_judge(judge, device, judge_prompt), turn
             )
-            self.judging = Loading(self._judge_review, self.assistant.judge, self.reading)
+            self.judging = Loading(self._judge_review, self.assistant.judge.settled, self.reading.settled)
             self._opened = opened.pop_all()
 
-    def _read_long_files(self) -> None:
+    def _read_long_files(self, begun: threading.Event) -> None:
         try:
             self.index.scan()
             self.review.read_first()
+            begun.set()
             self.review.read()
         except ValueError:
             if not self.closed:  # Closing the scene file ends the reading.
                 raise
+        finally:
+            begun.set()
 
     def _judge_review(self) -> None:
         if judge := self.assistant.judge.value:
@@ -132,7 +142,8 @@ class Workspace:
     @property
     def settled(self) -> tuple[bool, ...]:
         """Which of the reading, the loading of each model and the judging of the predictions are over."""
-        jobs = (self.reading, *self._first, self.assistant.model, self.assistant.judge, self.judging)
+        jobs: list[Loading[Any]] = [self.reading, self.assistant.model, self.assistant.judge, self.judging]
+        jobs += [self.footage.loading] if self.footage else []
         return tuple(not job.under_way for job in jobs)
 
     @property

@@ -108,7 +108,7 @@ def _replay_tab() -> gr.Textbox:
 
 
 def _review_tab(workspace: Workspace) -> gr.Textbox:
-    _panel("no-review", "review/review", "no_predictions", workspace.index.path)
+    _panel("no-review", "review/review", "no_predictions", workspace.index.path, bool(workspace.footage))
     with gr.Row(elem_id="review"):
         with gr.Column(elem_classes="leo-card", elem_id="review-list"):
             with gr.Row(elem_id="filters"):

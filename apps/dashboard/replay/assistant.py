@@ -26,12 +26,12 @@ class Assistant:
         name: str,
         load_model: Callable[[], Engine],
         load_judge: Callable[[], Judge | None],
-        *after: Loading[Any],
+        after: threading.Event,
     ) -> None:
         self.name = name
-        self.model = Loading(load_model, *after)
+        self.model = Loading(load_model, after)
         # Loads take turns, and the chat needs the model first.
-        self.judge = Loading(load_judge, self.model)
+        self.judge = Loading(load_judge, self.model.settled)
         self._askers: set[int] = set()
         self._seen: WeakValueDictionary[int, object] = WeakValueDictionary()
 

@@ -66,7 +66,9 @@ const replay = {
   async load({ scene, upload }) {
     const reply = await server.latest("open", "open", { subject: { scene, upload } });
     if (!reply) return;
-    player.show($("#player .leo-slot"), reply.player ?? problem(reply.error), reply.drawings);
+    // A search that has only made its index has no scenes, which is no fault.
+    const lack = scene || upload || !search.offered ? problem(reply.error) : '<p class="leo-empty">A scene or an upload plays here.</p>';
+    player.show($("#player .leo-slot"), reply.player ?? lack, reply.drawings);
     draw($("#questions"), reply.questions ?? "");
     if (reply.error) {
       draw($("#sees .leo-slot"), "");

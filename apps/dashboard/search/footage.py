@@ -1,5 +1,6 @@
 """A search's folder as all pages share it: its rankings, the model's verdicts, and its moments' scenes."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
@@ -48,10 +49,10 @@ class Ranking(NamedTuple):
 
 
 class Footage:
-    def __init__(self, searched: Searched) -> None:
+    def __init__(self, searched: Searched, after: threading.Event) -> None:
         self.searched, self.library = searched, searched.library
         self.recordings = {one.name: one for one in self.library.recordings}
-        self.loading = Loading(searched.load if searched.indexed else lambda: None)
+        self.loading = Loading(searched.load if searched.indexed else lambda: None, after)
         # By question and moment. None is for a moment that is too early in its recording for the model.
         self._checks: dict[str, dict[int, float | None]] = defaultdict(dict)
 
