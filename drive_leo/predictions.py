@@ -21,8 +21,10 @@ from drive_leo.tables import TableRow, clean_text, iter_table
 RECORD_FORMAT_VERSION = 2
 OFFICIAL_COLUMNS = ("question_id", "segment_id", "answer")
 TABLE_COLUMNS = ("recording", "time", "question", "answer", "yes_probability", "segment_id", "question_id")
-_DETAILS = ("yes_probability", "cut_short", "visual_contribution", "reordered", "confidence", "refused")
-_DETAILS += ("written", "reasoning", "reasoning_cut_short")
+_DETAILS = (
+    *("yes_probability", "cut_short", "visual_contribution", "reordered", "confidence", "refused"),
+    *("written", "reasoning", "reasoning_cut_short"),
+)
 # Apostrophes in front count too, so that removing one always gives back the text as it was.
 _FORMULA = re.compile(r"['\s]*[=+\-@＝＋－＠]|'*[\t\r]")
 # Other people's scripts read the official CSV, so "-3 m" and "-a1" stay, which can call nothing.

@@ -7,9 +7,11 @@ from functools import partial
 
 import psutil
 import pytest
+from torch.distributed import HashStore
 
 from drive_leo.errors import DriveLeoError
-from drive_leo.launch.crew import share_work
+from drive_leo.launch import crew as crews
+from drive_leo.launch.crew import Crew, share_work
 from tests import places
 
 
@@ -74,3 +76,14 @@ def test_ranks_take_neighbours_help_each_other_and_lose_nothing_that_was_finishe
         share_work(partial(lead, tmp_path), Worker, nproc=2)
     lines = (tmp_path / "log").read_text().splitlines()
     assert lines == ["{'127.0.0.1'}", "abcdhgf e", "i", "m is broken.", "s"]
+
+
+def test_a_machine_that_falls_silent_stops_the_run_and_its_results_are_kept(monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setattr(crews, "_SILENT_SECONDS", 0.05)
+    crew, kept = Crew(Worker, HashStore(), 2), []
+    for post in ((1, "result", "b"), (0, "result", "a"), (0, "end")):
+        crew._post(*post)
+    with pytest.raises(DriveLeoError, match="Rank 1 was lost"):
+        kept.extend(crew.map(second_is_killed, "abc"))
+    assert kept == ["b", "a"]
