@@ -32,7 +32,7 @@ _STATED = re.compile(
     r"(?i:\b(?:answer|(?:correct|best|right|my) (?:option|choice))(?: is| would be)?'?[\s:]{0,9}(?:option )?)"
     + _LETTER
     + r"|\b([A-Z])[)\]]? is (?:the )?(?:correct|best|right (?:answer|option|choice))\b"
-    + r"|\n\s*\n[(\[]?([A-Z])[)\].]?\Z"
+    + r"|\n ?\n[(\[]?([A-Z])[)\].]?\Z"
 )
 _OPENING = re.compile(_LETTER)
 _MENTIONED = re.compile(

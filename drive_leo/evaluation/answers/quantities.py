@@ -81,7 +81,7 @@ _STILL = re.compile(r"(?<!not )\b(?:stationary|stopped|standstill|standing still
 _MAY_BE_A_NUMBER = re.compile(rf"\d|\b(?:{'|'.join(NUMBER_WORDS)}|hundred|no|stop|sta)")
 _OBJECT_TAG = re.compile(r"<[^<>]{0,80}>")
 # JSON has a number's unit in its key, or under a key of its own.
-_KEYED_UNIT = re.compile(rf"_({_UNIT})\"?: ?([-+]?[\d.]+)|([\d.]+),\s+\"units?\": ?\"({_UNIT})")
+_KEYED_UNIT = re.compile(rf"_({_UNIT})\"?: ?([-+]?[\d.]+)|(?<![\d.])([\d.]+),\s+\"units?\": ?\"({_UNIT})")
 _CONCLUDES = re.compile(
     r"[=≈]|(?<!safe )(?<!stopping )\b(?:distance|speed|velocity)(?: (?:to|of|from|between) [a-z ]{1,40}?)? "
     r"(?:is|would be)\b"
