@@ -1,6 +1,5 @@
 """What a reader of a score must know about the answers behind it."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -116,12 +115,14 @@ def coverage_notes(marker: Marker) -> list[str]:
     ]
 
 
-def _frames_shown(record: Mapping[str, Any], most: float) -> str | None:
+def _frames_shown(record: Mapping[str, Any], most: int) -> str | None:
     """Which of a scene's frames a run of `predict` was shown, if its record says."""
     if (frames := record["model"].get("prompt", {}).get("frames")) is None:
         return None
     listed = isinstance(frames, list)
-    chosen = f"frames {', '.join(map(str, frames))}" if listed else counted(min(frames, most), "frame")
+    chosen = (
+        f"frames {', '.join(map(str, frames))}" if listed else counted(min(frames, most or frames), "frame")
+    )
     by_control = {"blind": "no frames", "last-frame": "the last frame", "shuffled": "another scene's frames"}
     return by_control.get(record["method"]["control"], f"{chosen} of each scene")
 
@@ -137,7 +138,7 @@ def different_frames_note(
         notes, items = [f"They answered different scene files ({sides}), whose frames may differ."], ()
     else:
         notes = []
-    most = max((len({frame.time for frame in item.frames}) for item in items), default=0) or math.inf
+    most = max((len({frame.time for frame in item.frames}) for item in items), default=0)
     shown = {name: frames for name, record in known.items() if (frames := _frames_shown(record, most))}
     if len(set(shown.values())) > 1:
         sides = "; ".join(f"{name} {frames}" for name, frames in shown.items())

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from html import escape
 
-from drive_leo.errors import one_line as one_line
-
 Table = Sequence[Sequence[str]]
 """Its first row is the header."""
 
