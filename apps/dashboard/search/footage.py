@@ -85,7 +85,7 @@ class Footage:
 
     def rank(self, sought: Sought, saved: Sequence[Scene], count: int) -> Ranking:
         """With at least `count` events that are not marked in the `saved` scenes, if there are so many."""
-        question, asked = self.searched.question(sought.query), self.searched._asked(sought.query)
+        question, asked = self.searched.question(sought.query), self.searched.asked(sought.query)
         marks = self.searched.marks(saved, sought.query)
         # Two models' probabilities are not on one scale, and none can be asked about a picture's likeness.
         checkable = not (asked.checker or asked.like or sought.like)

@@ -1,11 +1,12 @@
 """The index: each picture's vectors, in two files that only grow, and the work of adding to them."""
 
+import math
 import os
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -21,50 +22,76 @@ from drive_leo.workflows.search.recordings import Keys
 if TYPE_CHECKING:
     from drive_leo.workflows.search.embedder import Embedder
 
-Vectors = NDArray[np.float16]
+Vectors = NDArray[np.float32]
 Item = TypeVar("Item")
 
 DEFAULT_INDEX_MODEL = "google/siglip2-base-patch16-224"
 
+_VECTORS_AT_ONCE = 1 << 16
 _UNCHANGED_LEVELS = 6
 """Of 255: what any 2×2 block of a view may differ by: more than a camera's noise, and less than a lamp."""
 
 
+class Stored(NamedTuple):
+    """[pictures, regions, width] bytes, which `scales` of [pictures, regions] make unit vectors again."""
+
+    codes: NDArray[np.int8]
+    scales: NDArray[np.float32]
+
+    def vectors(self, rows: NDArray[np.intp]) -> Vectors:
+        return np.asarray(self.codes[rows] * self.scales[rows][..., None])
+
+    def products(self, direction: Vectors) -> NDArray[np.float32]:
+        """[pictures, regions]. This kernel reads the bytes as they are: twice as fast as converting them."""
+        import torch
+
+        codes, query = (
+            torch.from_numpy(self.codes).flatten(0, 1),
+            torch.from_numpy(direction).bfloat16()[None],
+        )
+        ones = torch.ones(_VECTORS_AT_ONCE, dtype=torch.bfloat16)
+        parts = (torch._weight_int8pack_mm(query, c, ones[: len(c)]) for c in codes.split(_VECTORS_AT_ONCE))
+        return np.asarray(torch.cat(list(parts), 1).float().numpy().reshape(self.scales.shape) * self.scales)
+
+
 class Index:
-    """`NAME.vectors` holds [pictures, regions, width] numbers, and `NAME.keys` says which picture each is."""
+    """`NAME.vectors` holds the codes of `Stored`, and `NAME.keys` which picture each is, with its scales."""
 
     def __init__(self, folder: Path, description: Mapping[str, Any]) -> None:
         stem, regions, width = folder / description["identity"], description["regions"], description["width"]
         self._vectors, self._keys = stem.with_suffix(".vectors"), stem.with_suffix(".keys")
-        self._shape, self._bytes = (regions, width), 2 * regions * width
+        self._shape, self._entry = (regions, width), np.dtype([("key", "<i8"), ("scales", "<f4", (regions,))])
 
     def __len__(self) -> int:
         """What a kill left half written does not count."""
         if not (self._keys.is_file() and self._vectors.is_file()):
             return 0
-        return min(self._keys.stat().st_size // 8, self._vectors.stat().st_size // self._bytes)
+        entries = self._keys.stat().st_size // self._entry.itemsize
+        return min(entries, self._vectors.stat().st_size // math.prod(self._shape))
 
     def rows(self, keys: Keys) -> NDArray[np.intp]:
         """Where each key's vectors are, or -1."""
         if not len(self):
             return np.full(keys.shape, -1, np.intp)
-        own = np.fromfile(self._keys, "<i8", len(self))
+        own = np.fromfile(self._keys, self._entry, len(self))["key"].copy()
         order = np.argsort(own, kind="stable")
         rows = order[np.searchsorted(own, keys, sorter=order).clip(max=len(own) - 1)]
         return np.where(own[rows] == keys, rows, -1)
 
-    def vectors(self) -> Vectors:
+    def stored(self) -> Stored:
         """Mapped, so that the system's cache holds them once for all processes."""
-        shape = (len(self), *self._shape)
-        return np.memmap(self._vectors, "<f2", "c", shape=shape) if shape[0] else np.zeros(shape, np.float16)
+        scales = np.fromfile(self._keys, self._entry, len(self))["scales"].copy()
+        return Stored(np.memmap(self._vectors, np.int8, "c", shape=(len(scales), *self._shape)), scales)
 
     def add(self, keys: Keys, vectors: Vectors) -> None:
         """The vectors are on the disk before their keys vouch for them."""
-        count = len(self)
+        count, entries = len(self), np.zeros(len(keys), self._entry)
+        entries["key"], entries["scales"] = keys, np.abs(vectors).max(axis=-1) / 127
+        codes = np.rint(vectors / entries["scales"][..., None]).astype(np.int8)
         self._keys.parent.mkdir(exist_ok=True)
-        for path, values in ((self._vectors, vectors.astype("<f2")), (self._keys, keys.astype("<i8"))):
+        for path, values in ((self._vectors, codes), (self._keys, entries)):
             with writing_to(path), path.open("ab") as file:
-                file.truncate(count * values[0].nbytes)
+                file.truncate(count * values[:1].nbytes)
                 file.write(values.tobytes())
                 file.flush()
                 os.fsync(file.fileno())
@@ -88,7 +115,7 @@ class _View:
 
     pixels: NDArray[np.uint8]
     coarse: NDArray[np.int16]
-    vectors: Vectors | None = None
+    vectors: Vectors = field(default_factory=lambda: np.zeros(0, np.float32))
 
 
 def _views(embedder: "Embedder", part: Part) -> Generator[tuple[int, list[_View]] | Fault, None, None]:
@@ -117,13 +144,12 @@ def embed(embedder: "Embedder", parts: Iterable[Part], readers: int) -> Iterator
     """Decodes on other threads, and gives a batch at a time, which is all that a kill can lose."""
 
     def finished(batch: list[tuple[int, list[_View]]]) -> Embedded:
-        fresh = {
-            view: place for _, views in batch for place, view in enumerate(views) if view.vectors is None
-        }
-        made = embedder.embed_views([view.pixels for view in fresh], list(fresh.values())) if fresh else []
-        for view, vectors in zip(fresh, made, strict=True):
+        fresh = list(dict.fromkeys(view for _, views in batch for view in views if not len(view.vectors)))
+        for view, vectors in zip(
+            fresh, embedder.embed_views([v.pixels for v in fresh]) if fresh else (), strict=True
+        ):
             view.vectors = vectors
-        joined = [np.concatenate([view.vectors for view in views]) for _, views in batch]
+        joined = [embedder.joined([view.vectors for view in views]) for _, views in batch]
         return Embedded(np.array([key for key, _ in batch], np.int64), np.stack(joined))
 
     batch = []

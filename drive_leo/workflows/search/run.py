@@ -100,6 +100,8 @@ def search(
         raise DriveLeoError("Each of several processes loads the model itself; give its name or folder.")
     indexing = earlier.index or not (asked and all(one.every_moment for one in asked))
     chosen = _index_model(index_model, earlier) if indexing else None
+    if chosen and index_model and chosen[0] != DEFAULT_INDEX_MODEL and threshold is None and not marks:
+        notify(f"note: the cut-off was set for {DEFAULT_INDEX_MODEL}; --marks or --threshold sets another's.")
     load = partial(Models, chosen, model, settings, device, dtype, nproc * nnodes > 1)
     cutting = replace(cutting or Cutting(), every=every)
     request = Request(footage, folder, asked, pictures, cutting, clip_frames, check, skip_bad, overwrite)

@@ -23,7 +23,7 @@ from drive_leo.workflows.search import ranking
 from drive_leo.workflows.search.checks import Asking, Checker, ask, opened_store
 from drive_leo.workflows.search.events import BEST_FEW, CUT_OFF, Finding, Scores, chances, find_events
 from drive_leo.workflows.search.folder import Asked, Contents
-from drive_leo.workflows.search.index import Fault, Index, Vectors
+from drive_leo.workflows.search.index import Fault, Index, Stored, Vectors
 from drive_leo.workflows.search.marks import Mark, Placing
 from drive_leo.workflows.search.phrases import as_phrase, as_question, like_question
 from drive_leo.workflows.search.recordings import Clip
@@ -62,13 +62,21 @@ class Searched:
         self.questions = [asked.question for asked in contents.asked]
         self._contents, self._load, self._lock = contents, lru_cache(maxsize=1)(load), threading.Lock()
         self._placing = Placing(self.library)
+        self._phrases = lru_cache(maxsize=1)(lambda: ranking.Phrases(self.embedder()))
         # A page asks again after every mark and check.
-        self._phrase = lru_cache(maxsize=256)(lambda phrase: ranking.of_phrase(self.load(), phrase))
-        self._picture = lru_cache(maxsize=1024)(lambda path, _: self.load().embed_picture(read_image(path)))
+        self._phrase = lru_cache(maxsize=256)(lambda phrase: self._phrases().target(phrase))
+        self._picture = lru_cache(maxsize=1024)(
+            lambda path, _: self.embedder().embed_picture(read_image(path))
+        )
         self._odds = lru_cache(maxsize=8)(self._index_odds)
         self._answers = lru_cache(maxsize=8)(self._stored_answers)
 
-    def load(self) -> "Embedder":
+    def load(self) -> None:
+        """All that the first question would wait for."""
+        self._phrases()
+        self._index  # noqa: B018
+
+    def embedder(self) -> "Embedder":
         self._require_index()
         with self._lock:
             return self._load()
@@ -80,7 +88,8 @@ class Searched:
                 "run `drive-leo search` into it without --every-moment."
             )
 
-    def _asked(self, query: Sought) -> Asked:
+    def asked(self, query: Sought) -> Asked:
+        """With the options that the folder holds for it."""
         if isinstance(query, Asked):
             return query
         if isinstance(query, str):
@@ -92,12 +101,12 @@ class Searched:
 
     def question(self, query: Sought) -> Question:
         """What an answering model is asked, and what a person's mark is saved under."""
-        asked = self._asked(query)
+        asked = self.asked(query)
         (worded,) = gather_questions(as_question(asked.question))
         return Question(worded.id, worded.question, category=asked.category)
 
     def marks(self, scenes: Iterable[Scene], query: Sought) -> list[Mark]:
-        return self._placing.marks(scenes, self._asked(query).question)
+        return self._placing.marks(scenes, self.asked(query).question)
 
     def rank(
         self,
@@ -108,7 +117,7 @@ class Searched:
         at_least: int = BEST_FEW,
     ) -> Finding:
         """`marks` and `checks`, an answering model's P(yes) by moment, are laid over the stored ones."""
-        asked = self._asked(query)
+        asked = self.asked(query)
         every = (*self.marks(asked.marks, asked), *marks)
         marks = tuple({one.picture if one.moment is None else one.moment: one for one in every}.values())
         answers = (
@@ -159,13 +168,13 @@ class Searched:
             return store.get(model, as_question(question), self.library.clip_keys(clip))
 
     @cached_property
-    def _index(self) -> tuple[Vectors, NDArray[np.intp]]:
+    def _index(self) -> tuple[Stored, NDArray[np.intp]]:
         """All vectors, and each moment's rows among them."""
         self._require_index()
         index = Index(self.folder / layout.INDEX, self._contents.index or {})
         if ((rows := index.rows(self.library.picture_keys)) < 0).any():
             raise DriveLeoError(f"Part of {self.folder / layout.INDEX} is missing; run the search again.")
-        return index.vectors(), rows
+        return index.stored(), rows
 
     @staticmethod
     def _digest(picture: StrPath) -> str:
@@ -173,13 +182,13 @@ class Searched:
 
     def _vectors(self, example: int | StrPath) -> Vectors:
         """[cameras, regions, width]."""
-        vectors, rows = self._index
+        stored, rows = self._index
         if isinstance(example, int):
-            return np.asarray(vectors[rows[example]])
+            return stored.vectors(rows[example])
         return np.stack([self._picture(example, self._digest(example))] * rows.shape[1])
 
     def _index_odds(self, sought: str | int | Path, marks: Sequence[Mark], _digest: object) -> Scores:
-        vectors, rows = self._index
+        stored, rows = self._index
         if isinstance(sought, str):
             target = self._phrase(sought)
         else:
@@ -189,7 +198,7 @@ class Searched:
                 [self._vectors(one.picture if one.moment is None else one.moment) for one in marks]
             )
             target = ranking.learnt(target, shown, np.array([one.right for one in marks]))
-        return np.asarray(target.odds(vectors)[rows].max(axis=1))
+        return np.asarray(target.odds(stored.products(target.direction))[rows].max(axis=1))
 
     def _ruled_out(self, moment: int, played: range) -> set[int]:
         """What was played, and the neighbours that look the same, which would else be new events."""

@@ -14,7 +14,7 @@ def make_index_model(folder, kind="Siglip"):
     text = VIT | {"vocab_size": len(tokenizer), "max_position_embeddings": 64}
     text |= dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), 0)
     parts = {"vision_config": VIT | {"image_size": 32, "patch_size": 4}, "text_config": text}
-    config = hf.SiglipConfig(**parts) if kind == "Siglip" else hf.CLIPConfig(**parts, projection_dim=12)
+    config = hf.SiglipConfig(**parts) if kind == "Siglip" else hf.CLIPConfig(**parts, projection_dim=32)
     images = getattr(hf, f"{kind}ImageProcessorPil")(size={"height": 32, "width": 32}, do_center_crop=False)
     getattr(hf, f"{kind}Processor")(images, tokenizer).save_pretrained(folder)
     return save_random(getattr(hf, f"{kind}Model")(config), folder)

@@ -45,7 +45,7 @@ def copy(indexed, tmp_path, monkeypatch):
 @pytest.fixture
 def embedded(interrupt):
     calls = interrupt(Embedder, "embed_views")
-    return lambda: sum(len(views) for _, views, _ in calls)
+    return lambda: sum(len(views) for _, views in calls)
 
 
 def mark(searched, query, moments, path):
@@ -67,9 +67,27 @@ def test_the_vectors_are_those_of_transformers_own_model(kind, tmp_path):
     )
     with torch.no_grad():
         theirs = model(input_ids=inputs["input_ids"], pixel_values=inputs["pixel_values"])
-    whole = embedder.embed_picture(picture)[0]
-    assert whole[: theirs.image_embeds.shape[1]] == pytest.approx(theirs.image_embeds[0].numpy(), abs=2e-3)
+    vectors = embedder.embed_picture(picture)
+    assert vectors[0] == pytest.approx(theirs.image_embeds[0].numpy(), abs=1e-5)
+    assert len(vectors) == embedder.regions
+    if kind == "Siglip":
+        right = np.asarray(picture.crop((16, 0, 32, 32)).resize((32, 32), Image.Resampling.BILINEAR))
+        with torch.no_grad():
+            seen = model.vision_model(torch.tensor(right).permute(2, 0, 1)[None] / 127.5 - 1)
+            corner = model.vision_model.head(
+                seen.last_hidden_state.view(8, 8, -1)[5:, 4:].flatten(0, 1)[None]
+            )
+        assert vectors[-1] == pytest.approx((corner[0] / corner.norm()).numpy(), abs=1e-5)
     assert embedder.embed_phrases([LIGHT]) == pytest.approx(theirs.text_embeds.numpy(), abs=1e-5)
+
+
+def test_the_stored_bytes_give_the_vectors_products(tmp_path):
+    vectors = np.random.default_rng(0).normal(size=(4401, 15, 64)).astype(np.float32) / 8
+    index = Index(tmp_path, {"identity": "a", "regions": 15, "width": 64})
+    for part in np.array_split(np.arange(len(vectors)), 3):
+        index.add(-part, vectors[part])
+    assert list(index.rows(np.array([-4400, 1, 0]))) == [4400, -1, 0]
+    assert np.abs(index.stored().products(vectors[0, 0]) - vectors @ vectors[0, 0]).max() < 0.01
 
 
 def test_a_score_does_not_depend_on_what_else_is_searched(indexed, footage, index_model, tmp_path):
@@ -183,15 +201,16 @@ def test_marks_teach_the_ranking_about_footage_that_was_not_marked(index_model, 
         pixels[8:, :24] = (255, 0, 0) if has_it else pixels[8:, :24]
         Image.fromarray(pixels).save(source / f"{place:02}.png")
     out = tmp_path / "found"
-    search(source, LIGHT, out=out, index_model=index_model)
-    answers = {moment: "Yes" if truth[moment] else "No" for moment in range(10)}
+    (untaught,) = search(source, LIGHT, out=out, index_model=index_model)
+    answers = {moment: "Yes" if truth[moment] else "No" for moment in range(20)}
     marks = mark(open_search(out), LIGHT, answers, tmp_path / "marks.jsonl")
     (taught,) = search(source, "Is there a red light?", out=out, marks=marks)
-    assert taught.marks == 10
+    assert taught.marks == 20
+    assert untaught.scores[truth].min() < untaught.scores[~truth].max()
     assert list(taught.scores >= 0.5) == list(truth)
     labels = [scene.questions[0] for scene in read_scenes(out / "labelled.jsonl")]
-    assert sum(one.source != "model" for one in labels) == 10
-    assert sorted(one.answers[0] for one in labels if one.source == "model") == ["No"] * 7 + ["Yes"] * 7
+    assert sum(one.source != "model" for one in labels) == 20
+    assert sorted(one.answers[0] for one in labels if one.source == "model") == ["No"] * 5 + ["Yes"] * 5
     with pytest.raises(DriveLeoError, match="no person's yes or no to these questions; it has them for"):
         search(source, CAR, out=out, marks=marks)
 
