@@ -1,114 +1,120 @@
-"""How often what `search` lists is right, beside chance.
-
-    python -m benchmarks.search.precision DATA --model MODEL --out DIR
-
-DATA holds `camvid-qa/`, in LingoQA's layout, and `dashcam/suburb-frames/`. A moment is one frame as one tile.
-"""
+"""Ranking and cut-off, on the two drives that they were set on, on two others, and on a suburb."""
 
 import argparse
+import csv
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.harness.measuring import show
-from drive_leo.evaluation.answers.short_answers import words
 from drive_leo.inference.loading import load_engine
-from drive_leo.scenes import read_scenes
+from drive_leo.workflows.search import open_search, search
+from drive_leo.workflows.search.folder import INDEX, read_record
+from drive_leo.workflows.search.index import Index
+from drive_leo.workflows.search.marks import Mark
+from drive_leo.workflows.search.phrases import as_phrase
+from drive_leo.workflows.search.searched import Searched
 
-Truth = dict[str, dict[int, bool]]
-"""For each question, the moments whose answer is known."""
+ByQuestion = Mapping[str, Any]
+"""An array over the moments. A truth holds 1, 0, or -1 where the answer is not known."""
 
-# The frames that the notes on the drive name, counted from 1. All others are taken as no.
-NOTES = {
-    "Are there roadworks?": range(1, 8),
-    "Is the car at a junction?": range(8, 23),
-    "Is there a green traffic light?": range(31, 37),
+DRIVES = {"tuning": ("0001TP", "0016E5"), "held_out": ("0006R0", "Seq05VD")}
+MARKS = 10
+# The frames that model-labelled notes on the drive name, counted from 1. All others are taken as no.
+SUBURB = {
+    "Are there roadworks?": [*range(1, 8), 9, 14, 18],
+    "Is there a junction?": range(8, 23),
+    "Is there a green traffic light?": [*range(31, 37), 44, 51],
     "Are there parked cars?": range(51, 59),
-    "Is there snow on the road?": range(0),
-    "Is there a horse?": range(0),
-    "Is the car in a tunnel?": range(0),
+    "Is there snow on the road?": [],
+    "Is there a horse?": [],
+    "Is there a tunnel?": [],
 }
 
 
-def camvid(source: Path, out: Path) -> tuple[Path, Truth]:
-    """The evaluation clips' last frames, which their questions are about, as one recording."""
-    from drive_leo.data_prep.lingoqa import prepare_lingoqa
-
-    folder = out / "camvid-frames"
-    truth: Truth = {}
-    folder.mkdir(parents=True, exist_ok=True)
-    for place, scene in enumerate(read_scenes(prepare_lingoqa(source, out / "camvid-scenes")["val"])):
-        shutil.copy(scene.frames[-1].path, folder / f"{place:04d}.jpg")
-        for question in scene.questions:
-            if (said := words(question.answers[0])[0]) in ("yes", "no"):
-                truth.setdefault(question.question, {})[place] = said == "yes"
-    return folder, dict(sorted(truth.items()))
+def camvid(data: Path, drives: tuple[str, ...], folder: Path) -> tuple[Path, ByQuestion]:
+    with (data / "camvid-search.csv").open(newline="") as file:
+        rows = [row for row in csv.DictReader(file) if row["drive"] in drives]
+    rows.sort(key=lambda row: row["drive"])
+    for place, row in enumerate(rows):
+        if not (target := folder / row["drive"] / f"{place:04d}.jpg").exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(data / "camvid-qa" / row["image"], target)
+    questions = [name for name in rows[0] if name.endswith("?")]
+    return folder, {q: np.array([{"yes": 1, "no": 0, "": -1}[row[q]] for row in rows]) for q in questions}
 
 
-def best_right(scores: Any, truth: Any) -> float:
-    """How many of the best scores are a yes, of as many as there are. Ties share the places that are left."""
-    last = np.sort(scores)[-truth.sum()]
-    return float(
-        truth[scores > last].sum() + (truth.sum() - (scores > last).sum()) * truth[scores == last].mean()
-    )
+def average_precision(scores: Any, truth: Any) -> float:
+    """Ties share the precision at their last place."""
+    known, yeses = scores[truth >= 0], scores[truth == 1]
+    return float(np.mean([(yeses >= score).sum() / (known >= score).sum() for score in yeses]))
 
 
-def precision(finding: Any, known: dict[int, bool]) -> dict[str, Any]:
-    """Among the moments with a known answer: the hits, and the best as many as are truly yes."""
-    scores, truth = finding.scores[list(known)], np.array(list(known.values()))
-    hits = truth[scores >= finding.threshold]
+def f1(hits: Any, truth: Any) -> float:
+    return float(2 * (hits & (truth == 1)).sum() / ((hits & (truth >= 0)).sum() + (truth == 1).sum()))
+
+
+def scored(scores: ByQuestion, truth: ByQuestion, cut_off: float) -> dict[str, Any]:
+    present = [question for question in truth if (truth[question] == 1).any()]
+    precisions = [100 * average_precision(scores[q], truth[q]) for q in present]
+    found = [100 * f1(scores[q] >= cut_off, truth[q]) for q in present]
+    wrong = np.concatenate([scores[q] >= cut_off for q in truth if q not in present])
     return {
-        "known": len(known),
-        "yes": int(truth.sum()),
-        "chance": float(truth.mean()),
-        "threshold": finding.threshold,
-        "hits": len(hits),
-        "hits_right": int(hits.sum()),
-        "best_right": best_right(scores, truth) if truth.any() else 0.0,
+        "mean_average_precision": float(np.mean(precisions)),
+        "mean_f1": float(np.mean(found)),
+        "wrongly_found": f"{wrong.sum()} of {len(wrong)}",
+        "each": {q: f"{one:.0f}, {two:.0f}" for q, one, two in zip(present, precisions, found, strict=True)},
     }
 
 
-def pooled(rows: list[dict[str, Any]]) -> dict[str, Any]:
-    """Chance is what as many moments of each question, drawn at random, would get."""
-    return {
-        name: {
-            "moments": sum(row[count] for row in rows),
-            "precision": sum(row[right] for row in rows) / max(1, sum(row[count] for row in rows)),
-            "chance": sum(row["chance"] * row[count] for row in rows)
-            / max(1, sum(row[count] for row in rows)),
-        }
-        for name, count, right in (("hits", "hits", "hits_right"), ("best", "yes", "best_right"))
-    }
+def baseline(searched: Searched, truth: ByQuestion) -> ByQuestion:
+    """The cosine of the bare phrase with the best of the frame and its halves."""
+    index = Index(searched.folder / INDEX, read_record(searched.folder)["index"])
+    views = index.stored().vectors(index.rows(searched.library.picture_keys[:, 0]))[:, :3]
+    phrases = searched.embedder().embed_phrases(list(map(as_phrase, truth)))
+    return dict(zip(truth, (views @ phrases.T).max(axis=1).T, strict=True))
 
 
-def main() -> None:
-    from drive_leo.workflows.search import search
+def after_marks(searched: Searched, question: str, truth: Any) -> Any:
+    """The first events that are listed, each marked by its best moment. The marks are counted."""
+    peaks = [event.peak_place for event in searched.rank(question, at_least=10 * MARKS).events]
+    worded, known = searched.question(question), [moment for moment in peaks if truth[moment] >= 0]
+    return searched.rank(question, [Mark(m, bool(truth[m]), "", worded) for m in known[:MARKS]]).scores
 
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--model", required=True)
-    parser.add_argument("--out", type=Path, required=True, help="for the searches, which resume")
-    parser.add_argument("--feature-cache")
-    parser.add_argument("--device", default="auto")
-    parser.add_argument("--dtype", default="auto")
-    parser.add_argument("--json", action="store_true")
-    given = parser.parse_args()
 
-    suburb = given.data / "dashcam/suburb-frames"
-    places = range(len(list(suburb.glob("*.jpg"))))
-    notes = {text: {place: place + 1 in named for place in places} for text, named in NOTES.items()}
-    sets = {"camvid": camvid(given.data / "camvid-qa", given.out), "suburb": (suburb, notes)}
+def checked(searched: Searched, truth: ByQuestion, model: str, given: argparse.Namespace) -> ByQuestion:
     settings = {"frames": 1, "max_tiles": 1, "feature_cache": given.feature_cache}
-    engine = load_engine(given.model, device=given.device, dtype=given.dtype, settings=settings)
-    results = {}
-    for name, (folder, truth) in sets.items():
-        findings = search(folder, list(truth), engine, given.out / name)
-        rows = {finding.question: precision(finding, truth[finding.question]) for finding in findings}
-        results[name] = rows | {"all": pooled(list(rows.values()))}
-    show(results, given.json)
+    engine, scores = load_engine(model, settings=settings), {}
+    for question in truth:
+        checks = searched.check(engine, question, searched.rank(question).candidates(given.check))
+        scores[question] = searched.rank(question, checks=dict(checks)).scores
+    return scores
 
 
-if __name__ == "__main__":
-    main()
+def measure(given: argparse.Namespace) -> dict[str, Any]:
+    """The baseline has two cut-offs from the tuning drives: the best for F1, and the least that is strict."""
+    sets = {name: camvid(given.data, drives, given.out / name) for name, drives in DRIVES.items()}
+    suburb = given.data / "dashcam/suburb-frames"
+    numbers = np.arange(len(list(suburb.glob("*.jpg")))) + 1
+    sets["suburb"] = suburb, {q: np.isin(numbers, named).astype(int) for q, named in SUBURB.items()}
+    results: dict[str, Any] = {}
+    for name, (footage, truth) in sets.items():
+        search(footage, out=given.out / f"{name}-found")
+        searched = open_search(given.out / f"{name}-found")
+        cosines = baseline(searched, truth)
+        if name == "tuning":
+            tried = {cut: scored(cosines, truth, cut)["mean_f1"] for cut in np.arange(0, 140, 2) / 1000}
+            absent = [cosines[question] for question in truth if not (truth[question] == 1).any()]
+            best, strict = float(max(tried, key=tried.__getitem__)), float(np.quantile(absent, 1 - 1 / 500))
+        results[name] = {
+            "chance": 100 * float(np.mean([t[t >= 0].mean() for t in truth.values() if (t == 1).any()])),
+            f"baseline at {best:.3f}": scored(cosines, truth, best),
+            f"baseline at {strict:.3f}": scored(cosines, truth, strict),
+            "search": scored({q: searched.rank(q).scores for q in truth}, truth, 0.5),
+            "after_marks": scored({q: after_marks(searched, q, truth[q]) for q in truth}, truth, 0.5),
+        }
+        for model in given.model if name == "held_out" else ():
+            results[name][f"checked by {model}"] = scored(checked(searched, truth, model, given), truth, 0.5)
+    return results
