@@ -35,6 +35,8 @@ def load_engine(
     """
     name, given = str(model), dict(settings or {})
     kind, inner = engine_kind(name), name.partition(":")[2]
+    if "extra_body" in given and kind != "openai":
+        raise DriveLeoError(f"--extra-body is for an openai: model; leave it out for {name}.")
     if kind == "ours":
         engine = _load_our_own(name, device, capped(given), warn_untrained, dtype, cache_megabytes)
     elif "base" in given:

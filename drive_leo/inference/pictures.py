@@ -31,6 +31,8 @@ def _frame(value: Any, second: int) -> AnyFrame:
     if isinstance(value, Frame | Picture):
         if not isinstance(value.path, str | os.PathLike) or not isinstance(value.time, Real):
             raise DriveLeoError(f"Frame {second + 1} needs a path and a time in seconds; give those.")
+        if not isinstance(value.camera, str):
+            raise DriveLeoError(f"Frame {second + 1}'s camera is not text; give a name, such as 'front'.")
         return value
     if isinstance(value, str | os.PathLike):
         return Frame(os.path.abspath(os.path.expanduser(value)), float(second))

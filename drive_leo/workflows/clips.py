@@ -56,6 +56,8 @@ def checked_scene(
     scene = replace(media, frames=frames) if isinstance(media, Scene) else Scene("clip", frames)
     scene = scene if state is None else replace(scene, state=dict(state))
     scene = scene if system_prompt is None else replace(scene, system=system_prompt)
+    if not isinstance(scene.state, Mapping | None) or not isinstance(scene.system, str | None):
+        raise DriveLeoError("A Scene's state is a dict and its system is text; give those, or None.")
     if fault := root_fault(scene):
         raise DriveLeoError(f"The clip {fault}")
     paths = [frame.path for frame in frames if isinstance(frame, Frame)]

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from safetensors.torch import load_file
 
 from drive_leo.checkpoints.saving import save_model
 from drive_leo.errors import DriveLeoError
@@ -164,3 +165,13 @@ def test_an_overlong_question_is_refused_with_the_arithmetic(tiny_model, scenes)
         DriveLeoError, match=rf"{scene.tokens} tokens of frames.* \+ 8 of answer = {total}, over.* 120"
     ):
         model.answer(scene, ["Short?", question])
+
+
+def test_features_are_stored_in_the_runs_dtype(tiny_model, tmp_path):
+    model = load(tiny_model, feature_cache=str(tmp_path)).model
+    tiles = torch.randint(256, (1, 3, 32, 32), dtype=torch.uint8)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.float32 in {encoder(tiles).dtype for encoder in model.encoders}
+        first, again = model.features(tiles), model.features(tiles)
+    stored = [load_file(path)["features"] for path in tmp_path.rglob("*.safetensors")]
+    assert len(stored) == 2 and {each.dtype for each in (*stored, *first, *again)} == {torch.bfloat16}
