@@ -145,11 +145,14 @@ class Batch:
         self._cache = self._cache or KVCache(next(iter(prefix.layers.values()))[0], list(prefix.layers))
         if source is None or not known:
             return Branch(prefix, dict(prefix.states))
+        branch = Branch(prefix, dict(source.states), list(source.ids[:known]))
         if isinstance(source, Past):
-            slots = self.cache.fill(source.layers[:, :known])
+            branch.slots = self.cache.fill(source.layers[:, :known])
         else:
-            slots = self.cache.share(source.slots[:known])
-        return Branch(prefix, dict(source.states), list(source.ids[:known]), slots)
+            branch.slots = self.cache.share(source.slots[:known])
+            if source in self._lone:
+                self._lone = {branch: self._lone[source]}
+        return branch
 
     def past(self, branch: Branch) -> Past:
         states = {layer: tuple(part.clone() for part in state) for layer, state in branch.states.items()}

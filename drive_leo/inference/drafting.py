@@ -21,4 +21,4 @@ def draft(ids: Sequence[int], most: int) -> list[int]:
             break
         ends, matched = further, matched + 1
     start = ends[-1] + 1 if matched else len(known)
-    return list(ids[start : start + min(most, matched + 1)])
+    return list(ids[start : start + min(most, max(0, 2 * matched - 1))])

@@ -43,24 +43,32 @@ class SlicedMLP(nn.Module):
         return outputs.view(*hidden.shape[:-1], outputs.shape[1])
 
 
-def _normed(hidden: Tensor, norm: Any) -> Tensor:
-    return F.rms_norm(hidden, hidden.shape[-1:], norm.weight, norm.variance_epsilon)
+def _normalising(norm: Any) -> Callable[[Tensor], Tensor]:
+    weight, epsilon, width = norm.weight.detach(), norm.variance_epsilon, len(norm.weight)
+    if weight.dtype != torch.float32:
+        return lambda hidden: F.rms_norm(hidden, (width,), weight, epsilon)
+    # The same in four kernels, where PyTorch's takes seven.
+    scaled, floor = weight * math.sqrt(width), weight.new_tensor(math.sqrt(epsilon * width))
+    return lambda hidden: (hidden * scaled).div_(torch.linalg.vector_norm(hidden, 2, -1, True).hypot_(floor))
 
 
 class LeanLayer(nn.Module):
-    """`join` makes one product of linear layers that take the same input."""
+    """`join` makes one module, with a `product`, of linear layers that take the same input."""
 
-    def __init__(self, layer: Any, join: Callable[..., nn.Module]) -> None:
+    def __init__(self, layer: Any, join: Callable[..., Any]) -> None:
         super().__init__()
         mixer, mlp = layer.self_attn, layer.mlp
         self.number, self.scale, self.width = mixer.layer_idx, mixer.scaling, mixer.head_dim
         self.heads = [each.out_features // self.width for each in (mixer.q_proj, mixer.k_proj)]
-        self.first_norm, self.second_norm = layer.input_layernorm, layer.post_attention_layernorm
-        self.head_norms = nn.ModuleList([mixer.q_norm, mixer.k_norm] if hasattr(mixer, "q_norm") else [])
-        self.query_key_value, self.output = join(mixer.q_proj, mixer.k_proj, mixer.v_proj), join(mixer.o_proj)
-        self.gate_up, self.down = join(mlp.gate_proj, mlp.up_proj), join(mlp.down_proj)
-        self.activation = mlp.act_fn
-        self.signs = self.first_norm.weight.new_tensor([-1, 1]).repeat_interleave(self.width // 2)
+        self.norms = _normalising(layer.input_layernorm), _normalising(layer.post_attention_layernorm)
+        head_norms = [mixer.q_norm, mixer.k_norm] if hasattr(mixer, "q_norm") else []
+        self.head_norms = list(map(_normalising, head_norms))
+        joined = [mixer.q_proj, mixer.k_proj, mixer.v_proj], [mixer.o_proj], [mlp.gate_proj, mlp.up_proj]
+        self.linears = nn.ModuleList(join(*each) for each in (*joined, [mlp.down_proj]))
+        # Plain functions, since finding and calling a module takes longer than most of the steps below.
+        self.products: list[Any] = [each.product for each in self.linears]
+        self.activation = mlp.act_fn.forward
+        self.signs = layer.input_layernorm.weight.new_tensor([-1, 1]).repeat_interleave(self.width // 2)
 
     def forward(
         self,
@@ -71,16 +79,18 @@ class LeanLayer(nn.Module):
         **unused: Any,
     ) -> Tensor:
         """[1, tokens, width], in and out."""
-        projected = self.query_key_value(_normed(hidden, self.first_norm))
+        query_key_value, output, gate_up, down = self.products
+        projected = query_key_value(self.norms[0](hidden))
         heads = projected.view(1, hidden.shape[1], -1, self.width).transpose(1, 2)
         turning, value = heads.split_with_sizes([sum(self.heads), self.heads[1]], 1)
         if self.head_norms:
-            turning = torch.cat(list(map(_normed, turning.split(self.heads, 1), self.head_norms)), 1)
+            parts = zip(self.head_norms, turning.split_with_sizes(self.heads, 1), strict=True)
+            turning = torch.cat([norm(part) for norm, part in parts], 1)
         cos, sin = position_embeddings
         turned = (turning * cos).addcmul_(turning.roll(self.width // 2, -1), sin * self.signs)
         query, key = turned.split_with_sizes(self.heads, 1)
         found = attention.attend(self.number, query, key, value, self.scale)
-        hidden = self.output(found.transpose(1, 2).flatten(2)).add_(hidden)
-        gate, up = self.gate_up(_normed(hidden, self.second_norm)).chunk(2, -1)
-        output: Tensor = self.down(self.activation(gate).mul_(up)).add_(hidden)
-        return output
+        hidden = output(found.transpose(1, 2).flatten(2)).add_(hidden)
+        gate, up = gate_up(self.norms[1](hidden)).chunk(2, -1)
+        result: Tensor = down(self.activation(gate).mul_(up)).add_(hidden)
+        return result

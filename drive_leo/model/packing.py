@@ -24,7 +24,7 @@ SMALLEST_PACKED = 2**18
 FREE_ROWS = 6
 _LEAST_RANGE = 2**-6
 """A matrix whose largest weight is below this has too many that fp16 would round."""
-_MOST_PACKERS = 8
+_MOST_PACKERS, _PART_ELEMENTS = 8, 2**23
 _GELUS = {"GELUTanh": "tanh", "GELUActivation": "none"}
 _PLAIN_MLPS = ("SmolVLMVisionMLP", "InternVLVisionMLP", "SiglipMLP", "CLIPMLP")
 """transformers' encoders' that are `fc1`, `activation_fn` and `fc2`."""
@@ -65,9 +65,14 @@ def _by_onednn(weight: Tensor, bias: Tensor | None, gelu: str = "") -> Product:
 
 
 def _by_fbgemm(weight: Tensor, bias: Tensor | None) -> Product:
-    packed = torch.ops.quantized.linear_prepack_fp16(weight.float(), bias)
-    multiply = torch.ops.quantized.linear_dynamic_fp16.default
-    return lambda inputs: multiply(inputs, packed)
+    """It packs from fp32, so a large matrix goes in parts, and is never all widened at once."""
+    parts = weight.split(max(1, _PART_ELEMENTS // weight.shape[1]))
+    biases = [None] * len(parts) if bias is None else bias.split(len(parts[0]))
+    pack, multiply = torch.ops.quantized.linear_prepack_fp16, torch.ops.quantized.linear_dynamic_fp16.default
+    packed = [pack(part.float(), each) for part, each in zip(parts, biases, strict=True)]
+    if len(packed) == 1:
+        return lambda inputs: multiply(inputs, packed[0])
+    return lambda inputs: torch.cat([multiply(inputs, part) for part in packed], -1)
 
 
 def _adapter(layers: Sequence[Any]) -> tuple[Tensor, Tensor] | None:
@@ -180,7 +185,7 @@ def pack_linears(model: nn.Module, dtype: torch.dtype) -> None:
 
     def pack(number: int, parent: nn.Module, name: str, packed: Callable[[Any], nn.Module]) -> None:
         setattr(parent, name, packed(getattr(parent, name)))
-        if number % 8 == 0:  # More often, each layer's scratch memory would be fresh pages.
+        if number % 4 == 0:  # More often, each layer's scratch memory would be fresh pages.
             _give_back_freed_memory()
 
     packings = [(number, *each) for number, each in enumerate(_packings(model, dtype))]

@@ -25,6 +25,7 @@ QUESTIONS = ["Is it red?", "How many cars are there on the road ahead?"]
 @pytest.fixture(autouse=True)
 def even_tiny_layers(monkeypatch):
     monkeypatch.setattr(packing, "SMALLEST_PACKED", 0)
+    monkeypatch.setattr(packing, "_PART_ELEMENTS", 1500)
 
 
 def as_published(model, folder, stored=torch.float32):
