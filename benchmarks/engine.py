@@ -1,7 +1,8 @@
 """The engine on a CPU: against llama.cpp, and in bf16 against fp32.
 
 The sides of a case take turns, on the same threads, weights and tokens. A figure is the median of the
-rounds, with their least and most, and a gain is the same of each round's own ratio.
+rounds, with their least and most, and a gain is the same of each round's own ratio. On one thread, sides
+are timed against llama.cpp by the processor's time, which other jobs disturb less.
 """
 
 import argparse
@@ -19,15 +20,18 @@ import torch
 from huggingface_hub import snapshot_download
 
 from benchmarks.harness.measuring import machine, show, spread
-from benchmarks.harness.processes import DRIVE_LEO, Side, run, started
+from benchmarks.harness.processes import DRIVE_LEO, MAXRSS_A_MIB, Side, run, started
 from benchmarks.harness.workloads import FOUR_BY_THREE, make_clip
+from benchmarks.training import precision
 from drive_leo.checkpoints.devices import has_bf16
 from drive_leo.checkpoints.loading import load_processor
-from drive_leo.progress import notify
+from drive_leo.progress import notify, track
 from drive_leo.prompts.processor import Processor
 from drive_leo.scenes import Frame, write_scenes
 from drive_leo.spec import VISUAL_TOKEN
 from drive_leo.storage.files import read_json, write_json
+from drive_leo.training.job import prepare_job
+from drive_leo.training.recipe import load_recipe
 
 Result = dict[str, Any]
 CPU = torch.device("cpu")
@@ -80,11 +84,15 @@ class Bench:
     def dtypes(self) -> list[str]:
         return ["fp32", "bf16"] if has_bf16(CPU) else ["fp32"]
 
+    @property
+    def clock(self) -> str:
+        return "process_time" if self.options.threads == 1 else "perf_counter"
+
     def frames(self, count: int) -> tuple[Frame, ...]:
         return make_clip(self.folder, FOUR_BY_THREE, 0, 1, count).frames
 
     def leo(self, settings: Mapping[str, Any], dtype: str) -> Side:
-        given = {"model": self.options.model, "settings": settings, "dtype": dtype}
+        given = {"model": self.options.model, "settings": settings, "dtype": dtype, "clock": self.clock}
         return self.stack.enter_context(started(sys.executable, "leo", given, self.folder / f"{dtype}.log"))
 
     def llama(self, processor: Processor, weights: str) -> Side:
@@ -104,30 +112,30 @@ class Bench:
                 run([*command, "--outfile", path.with_suffix(".part")], self.folder / "conversion.log")
                 path.with_suffix(".part").rename(path)
         settings = {"language": str(language), "vision": str(vision), "new_tokens": NEW_TOKENS}
-        settings |= {"threads": self.options.threads}
+        settings |= {"threads": self.options.threads, "clock": self.clock}
         log = self.folder / f"llama-{weights}.log"
         return self.stack.enter_context(started(self.options.llama_python, "llama", settings, log))
 
     def against_llama(self) -> Result:
         settings = {"frames": 2, "max_tiles": 2, "max_new_tokens": NEW_TOKENS}
         processor = load_processor(self.options.model, settings)
-        theirs = {f"llama.cpp {weights}": self.llama(processor, weights) for weights in LLAMA_WEIGHTS}
-        ours, frames = (
-            {dtype: self.leo(settings, dtype) for dtype in self.dtypes},
-            self.frames(2 * self.options.rounds + 2),
-        )
-        chat, plan = processor.chat, processor.plan(frames[:2])
+        kinds = LLAMA_WEIGHTS[: 1 + self.options.eight_bit]
+        theirs = {f"llama.cpp {weights}": self.llama(processor, weights) for weights in kinds}
+        ours = {dtype: self.leo(settings, dtype) for dtype in (*self.dtypes, "unpacked")}
+        frames = self.frames(2 * self.options.rounds + 1)
+        chat = processor.chat
         prompts = {
-            "questions": [processor.prompt(plan.anchor, question) for question in LONG_QUESTIONS],
             "follow_up": [chat.end_token, *chat.question(FOLLOW_UP, follows_answer=True)],
             "side": processor.layout.tile_size,
         }
         runs: dict[str, list[Result]] = {name: [] for name in (*theirs, *ours)}
         # Each round has new frames, and the first only warms up.
-        for start in range(0, len(frames), 2):
-            clip = frames[start : start + 2]
+        rounds = [(frames[start : start + 2], LONG_QUESTIONS) for start in range(1, len(frames), 2)]
+        for clip, questions in track([(frames[:1], LONG_QUESTIONS[:2]), *rounds], "Measuring", "round"):
+            plan, root = processor.plan(clip), llama_root(processor, clip, self.folder)
+            asked = [processor.prompt(plan.anchor, question) for question in questions]
             for name, side in theirs.items():
-                found = side.ask("conversation", root=llama_root(processor, clip, self.folder), **prompts)
+                found = side.ask("conversation", root=root, questions=asked, **prompts)
                 equal = found["root_tokens"] == len(plan.ids)
                 runs[name].append(
                     found | {"texts": list(map(chat.decode, found["ids"])), "full_length": equal}
@@ -135,7 +143,7 @@ class Bench:
             for name, side in ours.items():
                 paths = [frame.path for frame in clip]
                 runs[name].append(
-                    side.ask("conversation", paths=paths, questions=LONG_QUESTIONS, follow_up=FOLLOW_UP)
+                    side.ask("conversation", paths=paths, questions=questions, follow_up=FOLLOW_UP)
                 )
         runs = {name: each[1:] for name, each in runs.items()}
 
@@ -146,14 +154,17 @@ class Bench:
         for work in ("clip", "first_answer", "follow_up", "clip_in_one_batch"):
             result[work] = {name: spread(seconds(name, work)) for name in runs} | {
                 f"gain of {own} over {other}": gain(seconds(other, work), seconds(own, work))
-                for own in ours
+                for own in self.dtypes
                 for other in theirs
             }
-        same = {name: share_equal(each, runs["fp32"]) for name, each in runs.items() if name != "fp32"}
+        totals = {name: side.ask("totals") for name, side in (theirs | ours).items()}
+        result["loading_seconds"] = {name: each["loading"] for name, each in totals.items()}
+        result["peak_mib"] = {name: each["peak"] / MAXRSS_A_MIB for name, each in totals.items()}
+        same = {name: share_equal(each, runs["unpacked"]) for name, each in runs.items()}
         equal_tokens = all(each["full_length"] for rounds in runs.values() for each in rounds)
         # Rounding flips near-ties, but a side that was given other work would match next to nothing.
-        agree = equal_tokens and same[f"llama.cpp {LLAMA_WEIGHTS[0]}"] >= 0.5
-        return result | {"share_of_answers_equal_to_fp32": same, "equal_tokens": equal_tokens, "agree": agree}
+        agree = equal_tokens and same["fp32"] == 1 and same[f"llama.cpp {LLAMA_WEIGHTS[0]}"] >= 0.5
+        return result | {"answers_as_unpacked": same, "equal_tokens": equal_tokens, "agree": agree}
 
     def _scene_file(self, clips: int) -> Path:
         clip = make_clip(self.folder, FOUR_BY_THREE, 15, NEW_TOKENS, 2 * clips)
@@ -162,7 +173,10 @@ class Bench:
         return path
 
     def training(self) -> Result:
-        """`train lingoqa-small` with a clip a step, by its own log. Its first step only warms up."""
+        """`train lingoqa-small` with a clip a step, by its own log. Its first step only warms up.
+
+        Its bf16 must follow fp32 as closely as PEFT's does under the same autocast.
+        """
         settings = {"data": self._scene_file(self.options.rounds + 1), "model": self.options.two_encoders}
         settings |= {"model.frames": 2, "model.max_tiles": 2, "batch_size": 15, "epochs": 1}
         settings |= {"logging_steps": 1, "device": "cpu"}
@@ -176,13 +190,14 @@ class Bench:
                 e for e in read_json(self.folder / dtype / "trainer_state.json")["log_history"] if "loss" in e
             ]
             seconds[dtype], losses[dtype] = [e["seconds"] for e in steps[1:]], [e["loss"] for e in steps]
-        gap = max(abs(a - b) / b for a, b in zip(losses[dtype], losses["fp32"], strict=True))
+        checked = settings | {"output": self.folder / "checked", "train": "language"}
+        beside_peft = precision.compare(prepare_job(load_recipe("lingoqa-small", checked)))
         return {
             **{name: spread(each) for name, each in seconds.items()},
             f"gain of {dtype}": gain(seconds["fp32"], seconds[dtype]),
             "losses": losses,
-            "loss_gap": gap,
-            "agree": gap < 0.02,
+            "beside_peft": beside_peft,
+            "agree": beside_peft["agree"],
         }
 
     def memory(self) -> Result:
@@ -218,6 +233,7 @@ def parse(words: Sequence[str] | None = None) -> argparse.Namespace:
     )
     parser.add_argument("--llama-converter", type=_path, help="llama.cpp's convert_hf_to_gguf.py")
     parser.add_argument("--gguf", type=_path, help="a folder in which to keep the model's converted weights")
+    parser.add_argument("--eight-bit", action="store_true", help="also run llama.cpp on 8-bit weights")
     parser.add_argument("--model", default="single-small", help="for llama.cpp")
     parser.add_argument("--two-encoders", default="leo-small", help="the model for training and memory")
     parser.add_argument("--threads", type=int, default=1)

@@ -26,6 +26,7 @@ from benchmarks.harness.workloads import (
 )
 from drive_leo.checkpoints.devices import choose_device
 from drive_leo.checkpoints.loading import load_model, resolve_model
+from drive_leo.inference.loading import load_engine
 from drive_leo.model.cpu_linear import quick_linears
 from drive_leo.progress import notify
 from drive_leo.training.parts import unfreeze
@@ -60,7 +61,8 @@ class Bench:
             unfreeze(loaded.model, load_recipe("lingoqa-8b" if name in NARROW else "lingoqa-small", NO_DATA))
         loaded.model.to(self.device)
         plain = PlainQwen(loaded.model, loaded.processor.spec.base) if name in QWENS else None
-        comparison = Comparison(loaded, self.machine["matmul_gflops"] * 1e9, plain)
+        engine = None if training or name in NARROW else load_engine(name, device=str(self.device))
+        comparison = Comparison(loaded, self.machine["matmul_gflops"] * 1e9, plain, engine)
         # Pages the weights in and starts the kernels, for both sides.
         warm_up = make_clip(self.folder, SQUARE, 1, 2, frames=1)
         _ = comparison.training(warm_up, 1) if training else comparison.prediction(warm_up, 1, 2)
@@ -144,6 +146,7 @@ class Bench:
 
 CASES: dict[str, Callable[[Bench], Result]] = {
     "train-leo-small": lambda bench: bench.compare("leo-small", True),
+    "train-single-small": lambda bench: bench.compare("single-small", True),
     "train-one-question": lambda bench: bench.compare("leo-small", True, questions=1),
     "predict-leo-small": lambda bench: bench.compare("leo-small", False),
     "predict-one-question": lambda bench: bench.compare("leo-small", False, questions=1),

@@ -26,11 +26,12 @@ NEVER_ENDS = -1
 class Comparison:
     """`rate` is the machine's matrix-multiply rate. The baseline takes `batch` questions at a time.
 
-    Operations are counted only against the usual baseline, PlainLeo.
+    Operations are counted only against the usual baseline, PlainLeo. `engine` answers for our side, where
+    that is to be the model as `load_engine` holds it.
     """
 
-    def __init__(self, loaded: LoadedModel, rate: float, plain: Any = None) -> None:
-        self.loaded, self.rate = loaded, rate
+    def __init__(self, loaded: LoadedModel, rate: float, plain: Any = None, engine: Any = None) -> None:
+        self.loaded, self.rate, self.engine = loaded, rate, engine
         self.model: Any = loaded.model
         self.exact = self.model.language_model.dtype == torch.float32
         self.plain = plain or PlainLeo(self.model)
@@ -97,7 +98,7 @@ class Comparison:
         self.plain.model.eval()
         plan = processor.plan(scene.frames)
         prompts = [processor.prompt(plan.anchor, each.question) for each in scene.questions]
-        engine = SceneEngine(self.loaded, "benchmark")
+        engine = self.engine or SceneEngine(self.loaded, "benchmark")
         engine.scheduler.end_token = NEVER_ENDS
 
         def ours() -> list[list[int]]:

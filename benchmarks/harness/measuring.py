@@ -45,11 +45,13 @@ def measure(work: Callable[[], Any], device: torch.device) -> Measured:
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # Resets this process's high-water mark.
         before = _resident("VmRSS")
-    start = time.perf_counter()
+    # One thread is timed by the processor's time, which other jobs disturb less.
+    clock = time.process_time if device.type == "cpu" and torch.get_num_threads() == 1 else time.perf_counter
+    start = clock()
     result = work()
     if on_gpu:
         torch.cuda.synchronize()
-    seconds = time.perf_counter() - start
+    seconds = clock() - start
     if not (on_gpu or on_linux):
         return Measured(result, seconds, None)
     return Measured(

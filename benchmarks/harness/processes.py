@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 DRIVE_LEO = (sys.executable, "-m", "drive_leo.apps.cli")
+MAXRSS_A_MIB = 2 ** (20 if sys.platform == "darwin" else 10)
 
 
 def _failed(log: Path) -> NoReturn:
@@ -24,7 +25,7 @@ def run(command: Sequence[Any], log: Path) -> float:
         _, process.returncode, usage = os.wait4(process.pid, 0)
     if process.returncode:
         _failed(log)
-    return usage.ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10)
+    return usage.ru_maxrss / MAXRSS_A_MIB
 
 
 class Side:

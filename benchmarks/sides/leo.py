@@ -1,20 +1,18 @@
 """drive-leo's side."""
 
 import json
+import resource
 import sys
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from drive_leo.checkpoints.loading import load_model, resolve_model
 from drive_leo.inference.interface import Query
 from drive_leo.inference.loading import load_engine
+from drive_leo.inference.scene_engine import SceneEngine
 from drive_leo.scenes import Frame
-
-
-def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    start = time.perf_counter()
-    return work(), time.perf_counter() - start
 
 
 def _written(answers: Iterable[Any]) -> dict[str, Any]:
@@ -23,18 +21,34 @@ def _written(answers: Iterable[Any]) -> dict[str, Any]:
 
 
 class Leo:
-    def __init__(self, model: str, **options: Any) -> None:
-        self.engine = load_engine(model, device="cpu", warn_untrained=False, **options)
+    """With the `dtype` "unpacked", its weights are held in 32 bits."""
+
+    def __init__(self, model: str, settings: dict[str, Any], dtype: str, clock: str) -> None:
+        self._clock = getattr(time, clock)
+        self.engine, self._loading = self._timed(
+            lambda: (
+                SceneEngine(load_model(resolve_model(model, settings)), model)
+                if dtype == "unpacked"
+                else load_engine(model, device="cpu", warn_untrained=False, settings=settings, dtype=dtype)
+            )
+        )
+
+    def _timed(self, work: Callable[[], Any]) -> tuple[Any, float]:
+        start = self._clock()
+        return work(), self._clock() - start
+
+    def totals(self) -> dict[str, float]:
+        return {"loading": self._loading, "peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
 
     def _encode(self, paths: list[str]) -> Any:
         return self.engine.encode([Frame(path, float(second)) for second, path in enumerate(paths)])
 
     def conversation(self, paths: list[str], questions: list[str], follow_up: str) -> dict[str, Any]:
-        scene, encoding = _timed(partial(self._encode, paths))
-        (first,), alone = _timed(partial(self.engine.answer, scene, questions[:1]))
+        scene, encoding = self._timed(partial(self._encode, paths))
+        (first,), alone = self._timed(partial(self.engine.answer, scene, questions[:1]))
         query = Query(follow_up, ((questions[0], first.text),))
-        (second,), following = _timed(partial(self.engine.answer, scene, [query]))
-        answers, together = _timed(partial(self.engine.answer, scene, questions))
+        (second,), following = self._timed(partial(self.engine.answer, scene, [query]))
+        answers, together = self._timed(partial(self.engine.answer, scene, questions))
         seconds = {"clip": encoding + together, "first_answer": encoding + alone, "follow_up": following}
         return {"seconds": seconds, **_written([*answers, second])}
 

@@ -5,6 +5,7 @@ It is handed drive-leo's own token ids and tiles, so it is not charged for readi
 
 import ctypes
 import json
+import resource
 import sys
 import time
 from pathlib import Path
@@ -25,8 +26,9 @@ def _check(status: int) -> None:
 class Llama:
     """Sequence 0 holds the clip, and keeps it from one question to the next."""
 
-    def __init__(self, language: str, vision: str, threads: int, new_tokens: int) -> None:
-        self.new_tokens = new_tokens
+    def __init__(self, language: str, vision: str, threads: int, new_tokens: int, clock: str) -> None:
+        self.new_tokens, self._clock = new_tokens, getattr(time, clock)
+        start = self._clock()
         llama.llama_backend_init()
         model = llama.llama_model_load_from_file(language.encode(), llama.llama_model_default_params())
         self.vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
@@ -40,6 +42,10 @@ class Llama:
         settings = mtmd.mtmd_context_params_default()
         settings.n_threads = threads
         self.vision = mtmd.mtmd_init_from_file(vision.encode(), model, settings)
+        self._loading = self._clock() - start
+
+    def totals(self) -> dict[str, float]:
+        return {"loading": self._loading, "peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
 
     def build(self) -> dict[str, str]:
         return {"llama-cpp-python": llama.__version__, "features": llama.llama_print_system_info().decode()}
@@ -91,24 +97,24 @@ class Llama:
         """`root` is runs of ids, and between them files of a tile's RGB bytes."""
         parts = [part if isinstance(part, list) else self._image(part, side) for part in root]
         llama.llama_memory_clear(self.memory, True)
-        marks = [time.perf_counter()]
+        marks = [self._clock()]
         for part in parts:
             _ = self._read({0: part}, choose=False) if isinstance(part, list) else self._see(part)
         kept = self._length(0)
-        marks.append(time.perf_counter())
+        marks.append(self._clock())
         answers = self._answer({0: questions[0]})
-        marks.append(time.perf_counter())
+        marks.append(self._clock())
         second = self._answer({0: [answers[0][-1], *follow_up]})
-        marks.append(time.perf_counter())
+        marks.append(self._clock())
         for question in questions[1:]:
             llama.llama_memory_seq_rm(self.memory, 0, kept, -1)
             answers += self._answer({0: question})
-        marks.append(time.perf_counter())
+        marks.append(self._clock())
         llama.llama_memory_seq_rm(self.memory, 0, kept, -1)
         for sequence in range(1, len(questions)):
             llama.llama_memory_seq_cp(self.memory, 0, sequence, -1, -1)
         self._answer(dict(enumerate(questions)))
-        marks.append(time.perf_counter())
+        marks.append(self._clock())
         encoding, alone, following, others, together = np.diff(marks).tolist()
         seconds = {
             "clip": encoding + alone + others,
