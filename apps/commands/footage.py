@@ -173,7 +173,7 @@ def _described(finding: "Finding") -> str:
     from drive_leo.workflows.search.events import probability
 
     lines = [
-        f"  {probability(event.score)}  {event.recording}  {event.stretch}"
+        f"  {probability(event.score):6}  {event.recording}  {event.stretch}"
         + (f"  {Path(event.file).name}" if event.file else "")
         for event in finding.events[:_EVENTS_PRINTED]
     ]
