@@ -48,6 +48,8 @@ def plot_losses(history: History, path: Path) -> None:
                 marker = "o" if len(points) < 40 else None
                 axes.plot(*zip(*points, strict=True), label=label, marker=marker, ms=4, clip_on=False)
         axes.set_title(title, loc="left", size=11, parse_math=False)
+        axes.update_datalim([(0, 0)], updatex=False)  # So that the margin above counts from 0.
+        axes.autoscale_view()
         axes.set(xlabel="step", ylim=(0, 1) if title.startswith("share") else (min(0, axes.dataLim.y0), None))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)
