@@ -47,9 +47,9 @@ def sweep(
     """Run a shipped sweep or a YAML file, and return what its folder's `sweep.json` holds."""
     plan = load_sweep(file, overrides)
     out = Path(plan.output)
-    overwrite = overwrite or _is_older_table(out / TABLES[0], plan)
-    with interrupting(), claim(out, "sweep", names=TABLES, inputs=[file], overwrite=overwrite) as outputs:
-        result = _run(plan, out, nproc)
+    replaces = overwrite or _is_older_table(out / TABLES[0], plan)
+    with interrupting(), claim(out, "sweep", names=TABLES, inputs=[file], overwrite=replaces) as outputs:
+        result = _run(plan, out, nproc, overwrite)
         write_tables(outputs, result)
     return result
 
@@ -60,7 +60,7 @@ def _is_older_table(path: Path, plan: Sweep) -> bool:
     return isinstance(table, dict) and table.get("sweep") == plan.model_dump(mode="json")
 
 
-def _run(plan: Sweep, out: Path, nproc: int) -> dict[str, Any]:
+def _run(plan: Sweep, out: Path, nproc: int, overwrite: bool) -> dict[str, Any]:
     to_split = isinstance(plan.held_out, float)
     data = out / "split" / "train.jsonl" if to_split else Path(plan.data)
     parts = {HELD_OUT: out / "split" / "val.jsonl" if to_split else Path(str(plan.held_out))}
@@ -74,7 +74,7 @@ def _run(plan: Sweep, out: Path, nproc: int) -> dict[str, Any]:
     for setting in settings:
         _check_model(setting)
     if isinstance(plan.held_out, float):
-        _hold_out(plan.data, scenes, plan.held_out, data.parent)
+        _hold_out(plan.data, scenes, plan.held_out, data.parent, overwrite)
     del scenes
     device = settings[0].runs[0].stages[-1].device
     scoring = _checked_scoring(plan, list(parts.values()), device)
@@ -82,7 +82,7 @@ def _run(plan: Sweep, out: Path, nproc: int) -> dict[str, Any]:
     runs = [(setting, run) for setting in settings for run in setting.runs]
     for number, (setting, run) in enumerate(runs, 1):
         notify(f"Run {number} of {len(runs)}: {setting.name}, seed {run.stages[-1].seed}")
-        _train_and_predict(run, parts, nproc)
+        _train_and_predict(run, parts, nproc, overwrite)
     # The judge is loaded anew, so that it takes no memory from the training.
     return summarise(plan, settings, parts, scoring.ready())
 
@@ -117,7 +117,7 @@ def _check_model(setting: Setting) -> None:
         raise DriveLeoError(f"In the setting {setting.name!r}: {error}") from None
 
 
-def _hold_out(data: str, scenes: Sequence[Scene], share: float, folder: Path) -> None:
+def _hold_out(data: str, scenes: Sequence[Scene], share: float, folder: Path, overwrite: bool) -> None:
     """Split once. Runs that are already trained must keep the clips that they were trained on."""
     record = {"version": SWEEP_FORMAT_VERSION, "data": fingerprint(scenes), "held_out": share}
     path = folder / "split.json"
@@ -136,7 +136,7 @@ def _hold_out(data: str, scenes: Sequence[Scene], share: float, folder: Path) ->
             if (current := [by_id[scene.id] for scene in stored]) != stored:
                 write_scenes(part, current)
         return
-    files = split_scenes(data, folder, val=share).files
+    files = split_scenes(data, folder, val=share, overwrite=overwrite).files
     held_out = counted(files["val"].scenes, "scene")
     notify(f"Held out {held_out}, and kept {files['train'].scenes:,} for training.")
     write_json(path, record)
@@ -162,7 +162,7 @@ def _checked_scoring(plan: Sweep, parts: list[Path], device: str) -> Scoring:
     return scoring
 
 
-def _train_and_predict(run: Run, parts: dict[str, Path], nproc: int) -> None:
+def _train_and_predict(run: Run, parts: dict[str, Path], nproc: int, overwrite: bool) -> None:
     for recipe in run.stages:
         run_recipe(recipe, nproc)
         _release_memory()
@@ -177,6 +177,7 @@ def _train_and_predict(run: Run, parts: dict[str, Path], nproc: int) -> None:
             dtype=recipe.dtype,
             settings=cache,
             nproc=nproc,
+            overwrite=overwrite,
         )
         _release_memory()
 

@@ -84,7 +84,7 @@ def _cost(setting: Setting, held_out: Path) -> dict[str, float]:
     processor = load_processor(setting.runs[0].stages[-1].output)
     records = [read_record(run.folder / f"{HELD_OUT}.csv") for run in setting.runs]
     return {
-        "prompt_tokens": fmean(len(processor.plan(scene.frames).ids) for scene in read_scenes(held_out)),
+        "prompt_tokens": fmean(len(processor.plan(scene).ids) for scene in read_scenes(held_out)),
         "training_seconds": fmean(map(_training_seconds, setting.runs)),
         "seconds_a_clip": fmean(each["seconds"] / each["scenes"]["scenes"] for each in records if each),
     }
