@@ -122,6 +122,10 @@ def sweep(
     file: Annotated[str, typer.Argument(help="A shipped sweep, such as leo-table6, or a YAML file.")],
     overrides: Overrides = None,
     nproc: Annotated[int, typer.Option(min=1, help="Processes for each run.")] = 1,
+    overwrite: Annotated[
+        bool,
+        typer.Option("--overwrite", help="Replace tables and answers that were edited, or are another's."),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Train and evaluate a grid of settings, and write one table. It goes on after an interruption."""
@@ -129,5 +133,5 @@ def sweep(
         from drive_leo.workflows.sweep import run as sweeping
         from drive_leo.workflows.sweep.table import format_sweep
 
-        result = sweeping.sweep(file, overrides or (), nproc=nproc)
+        result = sweeping.sweep(file, overrides or (), nproc=nproc, overwrite=overwrite)
     print(json.dumps(result, indent=2) if as_json else format_sweep(result))

@@ -234,6 +234,14 @@ def test_version_1_files_still_open(tmp_path):
     )
 
 
+def test_a_version_2_result_is_reported_and_scored_again_without_its_predictions(tmp_path):
+    stored = FIXTURES / "evaluation/v2.result.json"
+    table = report(stored, tmp_path, columns="choice,l2,box_iou")[1].read_text()
+    assert "| theirs | 50.0 [0.0, 100.0] | 2.00 [2.00, 2.00] | 80.0 [80.0, 80.0] |" in table
+    again = score(stored, metrics="choice,l2")
+    assert (again["choice"], again["l2"], again["unended"]) == (50, 2, 1)
+
+
 def test_a_later_format_is_refused(tmp_path):
     (tmp_path / "later.json").write_text('{"version": 3}')
     with pytest.raises(DriveLeoError, match="upgrade drive-leo"):
