@@ -9,7 +9,7 @@ import re
 import unicodedata
 import zipfile
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
@@ -139,7 +139,7 @@ class _Columns:
     ) -> None:
         self.path, self.chosen = path, chosen
         self.required = list(dict.fromkeys([*required, *chosen]))
-        self.say_unused = self.keyed = False
+        self.say_unused = self.doubles = False
         self.typed: Forms | None = None
         self.header: dict[str, None] = {}
         self.names = {
@@ -164,7 +164,7 @@ class _Columns:
             name = self.names.get(key)
             if name is None or (key not in self.exact and column_key(name) in keys):
                 continue
-            if found.setdefault(name, index) != index:
+            if found.setdefault(name, index) != index and not self.doubles:
                 both = f"{header[found[name]]!r} and {header[index]!r}"
                 raise DriveLeoError(f"{where} has two columns for {name} ({both}); remove one.")
         if missing := [name for name in self.required if name not in found]:
@@ -383,11 +383,6 @@ def iter_records(
             raise DriveLeoError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
 
 
-def _by_id(whole: dict[str, Any]) -> Iterator[tuple[str, int, Any]]:
-    for number, (name, value) in enumerate(whole.items(), 1):
-        yield "item", number, {"id": name} | (value if isinstance(value, dict) else {"answer": value})
-
-
 def _under_header(records: Iterator[tuple[str, int, Any]]) -> Iterator[tuple[str, int, Any]]:
     """Rows may be arrays, of which the first names the columns."""
     first = list(islice(records, 1))
@@ -405,12 +400,7 @@ def _json(columns: _Columns, on_bad: OnBad) -> Iterator[TableRow]:
         whole, found, *_ = columns.fit(list(record))
         return whole if columns.required else found > 1
 
-    records: Iterable[tuple[str, int, Any]] = iter_records(columns.path, on_bad, is_row)
-    if columns.keyed and not columns.path.lower().endswith((".jsonl", ".ndjson")):
-        records = list(records)
-        if len(records) == 1 and isinstance(only := records[0][2], dict) and not columns.fit(list(only))[1]:
-            records = _by_id(only)
-    for unit, number, record in _under_header(iter(records)):
+    for unit, number, record in _under_header(iter_records(columns.path, on_bad, is_row)):
         try:
             yield _record_row(columns, record, number, unit)
         except DriveLeoError as error:
@@ -474,7 +464,7 @@ def iter_table(
     on_bad: OnBad = _raise,
     say_unused: bool = False,
     typed: Forms | None = None,
-    keyed: bool = False,
+    doubles: bool = False,
 ) -> Iterator[TableRow]:
     """Yield the rows that are not empty, with the wanted columns under the names given here.
 
@@ -483,18 +473,17 @@ def iter_table(
     `on_bad` gets each row that can't be split into cells, and by default raises.
     `say_unused` is for tables in which a misnamed optional column would change the result, and `typed`
     for those that people type, where a bare comma can fill a cell that was left out: it has the form of
-    columns' cells that can't be the rest of a sentence. With `keyed`, a JSON object may hold each row, or its
-    `answer` alone, under the row's `id`.
+    columns' cells that can't be the rest of a sentence. With `doubles`, the first of two columns of one
+    name is read.
     """
     columns = _Columns(os.fspath(path), required, optional, aliases or {}, chosen or {})
-    columns.say_unused, columns.typed, columns.keyed = say_unused, typed, keyed
+    columns.say_unused, columns.typed, columns.doubles = say_unused, typed, doubles
     return _rows(columns, on_bad)
 
 
-def table_header(path: StrPath, likely: Sequence[str], *, keyed: bool = False) -> list[str]:
+def table_header(path: StrPath, likely: Sequence[str]) -> list[str]:
     """The columns' names as written: the row with most of the `likely` names, or every JSON row's keys."""
     columns = _Columns(os.fspath(path), (), likely, {}, {})
-    columns.keyed = keyed
     is_json = _READERS.get(os.path.splitext(path)[1].lower()) is _json
     with closing(_rows(columns, lambda _: None)) as rows:
         deque(rows if is_json else islice(rows, 1), maxlen=0)

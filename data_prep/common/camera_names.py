@@ -23,7 +23,15 @@ _COMMA_FILES = {"fcamera": FRONT_CAMERA, "ecamera": "wide", "dcamera": "driver",
 _NOT_THE_ROAD = ("rear", "interior", "cabin")
 # Dashcams end a name with the camera's initial, some after one for the mode, or before one for the quality.
 _INITIAL = re.compile(r"(?<=[\d_-])[nepm]?[frbi][hl]?$|(?<=\d{3})_?[a-d]$")
-_AFTER_DATE = re.compile(r"(?<![a-z])[a-z]{1,2}$|(?<![a-z])[nepm][frbi][hl]$|(?<=[-_])\d\d?$")
+_AFTER_DATE = re.compile(
+    r"(?<![a-z])[a-z]{1,2}$|(?<![a-z])[nepm][frbi][hl]$|(?<=[-_])\d\d?$|(?<=^_)\d\d(?=_\d{3}$)"
+)
+# Others put it before the number, or in a folder's name: MOVA0001, REC_F_20240105_120000, DCIMB/.
+_LEADING = re.compile(
+    r"^((?:mov(?!i)|dcim|video|vid|rec)[-_]?|[nepm]?(?=.[-_]?\d{6}))"
+    r"([a-dfri])(?=[-_]?\d{4}|$)"
+)
+_OF_THE_CAMERA = re.compile(r"(?<![a-z\d])(?:camera|\d+fov)(?![a-z\d])")
 _LAG_SECONDS = 3  # A dashcam may open its cameras' files this far apart.
 UNMARKED = "main"
 
@@ -98,32 +106,37 @@ def _marked(name: str, own_words: Sequence[str]) -> _Marked:
     if parts[-1] in _COMMA_FILES:
         return _Marked(word if own else _COMMA_FILES[parts[-1]], (*parts[:-1], ""), True)
     if word:
-        parts = [_whole(re.escape(word)).sub("", part) for part in parts]
+        parts = [_OF_THE_CAMERA.sub("", _whole(re.escape(word)).sub("", part)) for part in parts]
         parts[place] = (
             "" if _FILLER.fullmatch(parts[place]) and not _has_count(parts[place]) else parts[place]
         )
     *folders, folder, stem = parts
+    leading = None if word else _LEADING.match(stem) or _LEADING.match(folder)
+    if leading:
+        folder, stem = (_LEADING.sub(r"\1", part) for part in (folder, stem))
     if (dated := DATED_NAME.search(stem)) and (start := named_time(dated)):
         # After the date, what else differs is a running number.
         before, after = stem[: dated.start()].strip("-_ "), _AFTER_DATE.search(stem[dated.end() :])
-        initial = after[0] if after else before if before in ("f", "r") else ""
+        initial = after[0] if after else leading[2] if leading else ""
         folder = re.sub(r"(?<![a-z])[a-z]$", "", folder) if initial else folder
-        rest = (*folders, folder, "" if before == initial else before)
+        rest = (*folders, folder, before)
         if initial and not (plain and (own or not _NUMBER.match(word))):
             return _Marked(initial, rest, True, True, start)
         return _Marked(word or None, rest, plain, False, start)
     # A name may end so by chance, so beside a camera's word only its own initial counts.
     endings = [found[0].strip("_") for text in (stem, f"_{folder}") if (found := _INITIAL.search(text))]
     allowed = word[:1] or ("abcdfr" if re.search(r"\d{3}_?[a-d]$", stem) else "fr")
-    if initials := [ending for ending in endings if _letter(ending, ()) in allowed]:
+    if not leading and (initials := [ending for ending in endings if _letter(ending, ()) in allowed]):
         rest = (*folders, _INITIAL.sub("", f"_{folder}")[1:], _INITIAL.sub("", stem))
         return _Marked(word or initials[0], rest, plain, not word)
+    if leading:
+        return _Marked(leading[2], (*folders, folder, stem), False, True)
     return _Marked(word or None, tuple(parts), plain)
 
 
 def _has_count(rest: str) -> bool:
-    """Whether a number is left that is not the camera's own, as it is in cam1 and 120fov."""
-    return any(map(str.isdigit, re.sub(rf"\d+fov|{NUMBERED_WORDS}", "", rest)))
+    """Whether a number is left that is not the camera's own, as it is in cam1."""
+    return any(map(str.isdigit, re.sub(NUMBERED_WORDS, "", rest)))
 
 
 def _letter(initial: str, beside: Collection[str]) -> str:

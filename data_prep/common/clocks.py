@@ -1,6 +1,7 @@
 """Times as people and cameras write them. A date with no zone counts as if it were in UTC."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -10,7 +11,8 @@ DAY = 86_400
 DATED_NAME = re.compile(
     r"(?<!\d)((?:19|20)?\d\d)[-_.]?(\d\d)[-_.]?(\d\d)[-_ tT]{0,2}(\d\d)[-_.]?(\d\d)[-_.]?(\d\d)"
 )
-_DATE = re.compile(r"(\d{1,4})([-/.:])(\d\d?)\2(\d{1,4}),?[ T_]+(\d\d?)(:.*?) ?(UTC|GMT)?")
+_DATE = re.compile(r"(\d{1,4})([-/.:])(\d\d?)\2(\d{1,4}),?[ T_]+(\d\d?)(:.*?) ?([AP]M)? ?(UTC|GMT)?")
+_WITH_MONTH_NAMES = ("%a %b %d %H:%M:%S GMT%z %Y", "%d-%b-%Y %H:%M:%S.%f", "%d-%b-%Y %H:%M:%S")
 _UNIX_YEARS = (1e9, 4e9)  # 2001 to 2096
 # A comma before exactly three digits could as well mark thousands.
 _SECONDS = r"\d+(?:\.\d+|,(?:\d\d?|\d{4,}))?(?:e[+-]?\d+)?"
@@ -41,11 +43,19 @@ def unix_seconds(number: float) -> float | None:
     return next((seconds for seconds in scaled if _UNIX_YEARS[0] <= seconds < _UNIX_YEARS[1]), None)
 
 
+def _instant(moment: datetime) -> Instant:
+    return Instant(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), moment.tzinfo is not None)
+
+
 def parse_date_time(text: str) -> Instant | None:
     """None if the text does not begin with a date."""
-    if not (found := _DATE.fullmatch(text)):
+    if not (found := _DATE.fullmatch(text.upper())):
+        for layout in _WITH_MONTH_NAMES if re.search("[a-z]{2}", text) else ():
+            with suppress(ValueError):
+                return _instant(datetime.strptime(text, layout))
         return None
-    year, mark, month, day, hour, rest, zone = found.groups()
+    year, mark, month, day, hour, rest, half, zone = found.groups()
+    hour = int(hour) % 12 + 12 * (half == "PM") if half else hour
     if len(day) == 4:
         year, day = day, year
         if mark != "." and int(month) > 12:
@@ -58,7 +68,7 @@ def parse_date_time(text: str) -> Instant | None:
         moment = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest}{'Z' * bool(zone)}")
     except ValueError:
         raise DriveLeoError(f"the time {text!r} is not clear; write it as 2024-01-05 14:30:00.25.") from None
-    return Instant(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), moment.tzinfo is not None)
+    return _instant(moment)
 
 
 def named_time(found: re.Match[str]) -> float | None:

@@ -15,10 +15,12 @@ from .track import LONGEST_STEP, Series, Track, travel_direction
 TIME_NAMES = (
     *("time", "timestamp", "t", "ts", "stamp", "datetime", "utc", "epoch", "seconds", "sec", "elapsed"),
     *("secondselapsed", "elapsedtime", "timeelapsed", "isotime", "unixtime", "utctime", "gpstime"),
+    *("utime", "devicetime", "videotime", "cts"),
 )
 _METRES = {"m": 1.0, "meters": 1.0, "metres": 1.0, "cm": 0.01, "mm": 0.001, "ft": 0.3048, "km": 1000.0}
 _ANGLES = {"deg": math.radians(1), "degrees": math.radians(1), "rad": 1.0, "radians": 1.0}
 _SPEEDS = {"mps": 1.0, "ms": 1.0, "kmh": 1 / 3.6, "kph": 1 / 3.6, "kmph": 1 / 3.6, "mph": 0.44704}
+_SPEEDS |= dict.fromkeys(("meterssecond", "meterspersecond", "metrespersecond"), 1.0)
 _SPEEDS |= dict.fromkeys(("kn", "kt", "kts", "knots"), 1852 / 3600)
 SECONDS = dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0) | {"us": 1e-6, "ns": 1e-9, "min": 60.0}
 SECONDS |= dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1e-3)
@@ -26,15 +28,15 @@ _QUANTITIES: dict[str, tuple[str, Mapping[str, float]]] = {
     "time": (f"(?:{'|'.join(TIME_NAMES)})(?:utc)?", SECONDS),
     "date": ("date", {}),
     "file": ("file|filename|video|recording", {}),
-    "speed": ("speed|velocity|vel|v|vego|groundspeed", _SPEEDS),
-    "x": ("x|east|easting", _METRES),
-    "y": ("y|north|northing", _METRES),
+    "speed": ("(?:2d)?speed(?:obd|gps)?|velocity|vel|v|vego|groundspeed|linearx", _SPEEDS),
+    "x": ("t?x|east|easting", _METRES),
+    "y": ("t?y|north|northing", _METRES),
     "latitude": ("lat|latitude", {"deg": 1.0, "degrees": 1.0}),
     "longitude": ("lon|lng|long|longitude", {"deg": 1.0, "degrees": 1.0}),
-    "heading": ("heading|yaw|course|bearing|theta", _ANGLES),
+    "heading": ("heading|yaw|course|bearing|theta|direction|track", _ANGLES),
     "yaw_rate": ("yawrate", {"dps": _ANGLES["deg"], "degs": _ANGLES["deg"], "rps": 1.0, "rads": 1.0}),
 }
-_WHOSE = "(?:gps|gnss|ego|vehicle|car|carstate|pos|position|pose|location|utm)*"
+_WHOSE = "(?:gps|gnss|ego|vehicle|car|carstate|pos|position|pose|location|utm|field|twist|translation)*"
 _CONTROLS = re.compile(
     rf"{_WHOSE}(?:steer(?:ing)?(?:wheel)?(?:angle)?|throttle|brake|gear|turnsignal|indicator|blinker)"
     "(?:deg|rad|pct|percent|pressed|pedal)?"
@@ -63,7 +65,7 @@ def meaning(name: str) -> Meaning | None:
     """`Speed (km/h)` and `gps_speed_kph` mean the same."""
     for quantity, (words, units) in _QUANTITIES.items():
         if found := re.fullmatch(f"{_WHOSE}(?:{words})({'|'.join(units)})?", _key(name)):
-            return Meaning(quantity, units.get(found[1]))
+            return Meaning(quantity, 1e-3 if found[0] == "cts" else units.get(found[1]))  # GoPro's clock
     return None
 
 
@@ -73,8 +75,9 @@ def is_control(name: str) -> bool:
 
 
 def _position(columns: Mapping[str, Column], where: str) -> Series | None:
-    pair = next((pair for pair in (("x", "y"), ("longitude", "latitude")) if {*pair} <= columns.keys()), None)
-    if pair is None:
+    # Beside a latitude, an x with no unit may be an accelerometer's.
+    pairs = [("x", "y"), ("longitude", "latitude")][:: 1 if "x" in columns and columns["x"].scale else -1]
+    if (pair := next((pair for pair in pairs if {*pair} <= columns.keys()), None)) is None:
         return None
     first, second = (columns[name] for name in pair)
     times, *places = np.intersect1d(first.series.times, second.series.times, return_indices=True)

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -12,6 +13,7 @@ import numpy as np
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.progress import notify, track
+from drive_leo.storage.files import read_json
 from drive_leo.tables import TableRow, iter_table, table_header
 
 from ..common.clocks import DAY, parse_date_time, parse_time, unix_seconds
@@ -26,6 +28,8 @@ _LIKELY = [name + unit for name in TIME_NAMES for unit in ("", *SECONDS)]
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+")
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d. ]*\d,\d+(?:[eE][-+]?\d+)?")
 _DECIMAL_POINT = re.compile(r"[-+]?[\d, ]*\d\.\d+(?:[eE][-+]?\d+)?")
+_DEGREES = re.compile(r"""([\d.]+) ?(?:°|deg)? ?(?:([\d.]+)' ?)?(?:([\d.]+)" ?)?([NESW])""")
+_GPX_KEYS = ("time", "lat", "lon", "speed")
 _JITTER_SECONDS = 0.5
 
 
@@ -54,6 +58,9 @@ def _number_reader(rows: Sequence[TableRow], names: Sequence[str]) -> Callable[[
         elif _MAY_BE_THOUSANDS.fullmatch(text.partition(".")[0]):
             text = text.replace(",", "")
         try:
+            if angle := _DEGREES.fullmatch(text):
+                degrees = sum(float(part or 0) / 60**place for place, part in enumerate(angle.groups()[:3]))
+                return -degrees if angle[4] in "SW" else degrees
             value = float(text)
         except ValueError:
             value = math.inf
@@ -95,6 +102,8 @@ def _log(
     clock, (_, unit) = known["time"]
     measured = {quantity: known[quantity] for quantity in known if quantity not in ("time", "date", "file")}
     names = [column for column, _ in measured.values()]
+    # Some loggers follow the header with rows of units and sources.
+    rows = list(dropwhile(lambda row: not re.search(r"\d", row[clock]), rows))
     number, zoned = _number_reader(rows, [clock, *names]), False
     times, kept, numbers = list[float](), list[TableRow](), list[list[float]]()
     for row in track(rows, f"Reading {Path(name).name}", "row"):
@@ -114,6 +123,10 @@ def _log(
         raise DriveLeoError(f"{name} has fewer than two samples with a time; give a log of the drive.")
     order = _in_order(times, kept)
     seconds, table = np.array(times)[order], np.array(numbers).reshape(len(kept), len(names))[order]
+
+    for quantity, values in zip(measured, table.T, strict=True):
+        if quantity in ("speed", "heading") and (values[values < 0] == -1).all():
+            values[values < 0] = math.nan  # As phones write what they don't know.
 
     def series(values: Any, given: Any) -> Series:
         """Of samples that share a time, as they do under a coarse clock, the later ones came after it."""
@@ -149,16 +162,35 @@ def _gpx_points(path: Path) -> Iterator[TableRow]:
         raise DriveLeoError(f"{path} is not a readable GPX file ({error}); export it again.") from None
 
 
+def _sensor_rows(path: Path) -> list[TableRow]:
+    """Of a JSON object with a list for each sensor, as BDD100K has, the one that tells most."""
+    with path.open("rb") as file:
+        by_line = file.readline().strip().endswith(b"}") and bool(file.read(100).strip())
+    whole = None if by_line else read_json(path)
+    inner = whole.values() if isinstance(whole, dict) else ()
+    lists = [one for one in inner if isinstance(one, list) and one and all(type(r) is dict for r in one)]
+    records = max(
+        lists, key=lambda one: sum(bool(meaning(key)) for key in {*one[0]} - {"x", "y"}), default=[]
+    )
+    return [
+        TableRow(str(path), number, {key: str(value) for key, value in record.items()}, "item")
+        for number, record in enumerate(records, 1)
+    ]
+
+
 def read_logs(path: Path, state_columns: Sequence[str], bad: BadInput) -> dict[str, Log]:
     """By the recording that their rows name, which is "" where they name none."""
     is_gpx = path.suffix.lower() == ".gpx"
-    header = ["time", "lat", "lon", "speed"] if is_gpx else table_header(path, _LIKELY)
+    listed = _sensor_rows(path) if path.suffix.lower() == ".json" else []
+    header = list(_GPX_KEYS if is_gpx else listed[0].cells if listed else table_header(path, _LIKELY))
     known: dict[str, tuple[str, Meaning]] = {}
     for column in header:
         if found := meaning(column):
             known.setdefault(found.quantity, (column, found))
     if "date" in known:
         known.setdefault("time", known["date"])
+    if re.search(r"\$G[A-Z]{4}", "".join(header[:1])):
+        raise DriveLeoError(f"{path} is an NMEA log; make a GPX track of it, as GPSBabel does.")
     if "time" not in known:
         raise DriveLeoError(f"{path} has no column of times (found {some_of(header, 12)}); name it time.")
     by_key = {state_key(column): column for column in header}
@@ -172,7 +204,8 @@ def read_logs(path: Path, state_columns: Sequence[str], bad: BadInput) -> dict[s
             f"{path}: ignoring {some_of(list(map(repr, unused)), 12)}; --state-column adds one to the state."
         )
     rows: dict[str, list[TableRow]] = {}
-    for row in _gpx_points(path) if is_gpx else iter_table(path, [known["time"][0]], used, on_bad=bad):
+    table = listed or iter_table(path, [known["time"][0]], used, on_bad=bad, doubles=True)
+    for row in _gpx_points(path) if is_gpx else table:
         rows.setdefault(row[known["file"][0]] if "file" in known else "", []).append(row)
     if all(len(own) == 1 for own in rows.values()):  # It names each row's frame, and no recording.
         rows = {"": sorted((row for own in rows.values() for row in own), key=lambda row: row.line)}

@@ -2,6 +2,7 @@
 
 import ast
 import csv
+import json
 import math
 import shutil
 from datetime import UTC, datetime, timedelta
@@ -97,13 +98,42 @@ LOGS = {
     "two sensors": table(
         "time,speed_mps,x,y", lambda t: f"{t},8,,\n{t},,{pose(t)[0]},{pose(t)[1]}\n{t + 0.05},NaN,,"
     ),
+    "gopro": table(
+        "cts,date,GPS (Lat.) [deg],GPS (Long.) [deg],GPS (2D speed) [m/s]",
+        lambda t: "{},{},{},{},8".format(t * 1000, dated(t + 99), *on_globe(t)),
+    ),
+    "rows of units": table(
+        "Format,3\ntimestamp,latitude,longitude,speed,speed\nunix time,deg,deg,m/s,m/s\n,100: gps,,,calc",
+        lambda t: "{},{},{},8,0".format(1.7e9 + t, *on_globe(t)),
+    ),
+    "ros": table(
+        "%time,field.pose.position.x,field.pose.position.y", lambda t: "{},{},{}".format(t, *pose(t))
+    ),
+    "a phone": table(
+        "time,x,y,lat,lon,speed",
+        lambda t: "{},0.1,9.8,{} N,{} E,{}".format(t, *on_globe(t), -1 if t == 5 else 8),
+    ),
+    "a clock of twelve hours": table(
+        "Date,Time,x,y", lambda t: "1/15/2024,1:00:{:06.3f} PM,{},{}".format(t, *pose(t))
+    ),
+    "months by name": table(
+        "Device Time,x,y", lambda t: "05-Jan-2024 13:00:{:06.3f},{},{}".format(t, *pose(t))
+    ),
+    "json": json.dumps(
+        {
+            "gyro": [{"timestamp": 0, "x": 0, "y": 0}],
+            "locations": [
+                dict(zip(("timestamp", "lat", "lon"), (t, *on_globe(t)), strict=True)) for t in TENTHS
+            ],
+        }
+    ),
     "gpx": gpx(TENTHS),
 }
 
 
 @pytest.mark.parametrize("name", LOGS)
 def test_every_kind_of_log_gives_the_circles_state_and_waypoints(prepared, name):
-    scenes = prepared(LOGS[name], f"log.{'gpx' if name == 'gpx' else 'csv'}", plan=True)
+    scenes = prepared(LOGS[name], f"log.{name if name in ('gpx', 'json') else 'csv'}", plan=True)
     assert [scene.frames[-1].time for scene in scenes] == list(range(1, 10))
     for scene in scenes[1:]:
         expected = {"speed_mps": SPEED, "acceleration_mps2": 0, "yaw_rate_dps": math.degrees(TURNING)}
