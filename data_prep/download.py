@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from drive_leo.arguments import typed_call
 from drive_leo.errors import DriveLeoError, one_line
 from drive_leo.progress import notify, progress_bar
-from drive_leo.storage.files import StrPath, file_digest, write_bytes
+from drive_leo.storage.files import StrPath, check_written, file_digest, write_bytes
 from drive_leo.storage.outputs import locked
 from drive_leo.tables import iter_table
 
@@ -167,6 +167,7 @@ def _obtain(
     """Fetch a file unless it is there, verify it and unpack it. Returns its checksum."""
     if fetched := not target.exists():
         _fetch(file, site, target)
+        check_written(target, target)
     notify(f"Verifying and unpacking {target}.")
     digest = file_digest(target)
     try:
@@ -185,6 +186,14 @@ def _obtain(
             raise DriveLeoError(f"{error} It is removed, so the same command fetches it anew.") from None
         return _obtain(file, site, target, expected, seen, overwrite)
     return digest
+
+
+def _noted(record: Path, overwrite: bool) -> dict[str, str]:
+    """The list is only added to, so one of the user's own may be there, but no other file of its name."""
+    lines = record.read_bytes().splitlines() if record.exists() else []
+    if not overwrite and not all(re.match(rb"[0-9a-fA-F]{64} |#|\s*$", line) for line in lines):
+        raise DriveLeoError(f"{record} is not a list of checksums; write somewhere else, or add --overwrite.")
+    return _read_checksums(record) if lines else {}
 
 
 def _note_checksum(record: Path, file: str, digest: str) -> None:
@@ -218,9 +227,13 @@ def download(
         raise DriveLeoError(f"{checksums} has no line for {unlisted[0]}; add it as `sha256sum` writes it.")
     site = mirror or (_NUSCENES_SITE if name == "nuscenes-mini" else None)
     with locked(record):
-        seen = _read_checksums(record) if record.exists() else {}
+        seen = _noted(record, overwrite)
         for file in files:
             digest = _obtain(file, site, folder / file, expected.get(file), seen.get(file), overwrite)
+            if digest != seen.get(file, digest) and file not in expected and not overwrite:
+                raise DriveLeoError(
+                    f"{record} has another checksum for {file}; --overwrite accepts the new one."
+                )
             if digest != seen.get(file):
                 _note_checksum(record, file, digest)
     return folder

@@ -236,9 +236,10 @@ def prepare_table(
         source, _ALIASES, {name: str(column) for name, column in given.items()}, [*media, *state]
     )
     reader = _Reader(table, fence, list(dict.fromkeys([folder, fence.folder, *inner])), media, state)
+    has_media = reader.pictures or table.column("media") or table.column("video")
     try:
         for row in track(table.rows(bad), "Reading the table", "row"):
-            if not (reader.pictures or table.column("media") or table.column("video")):
+            if not has_media:
                 raise DriveLeoError(
                     f"{source} has no column of pictures or videos; name it with --media-column."
                 )

@@ -12,7 +12,7 @@ DATED_NAME = re.compile(
     r"(?<!\d)((?:19|20)?\d\d)[-_.]?(\d\d)[-_.]?(\d\d)[-_ tT]{0,2}(\d\d)[-_.]?(\d\d)[-_.]?(\d\d)"
 )
 _DATE = re.compile(r"(\d{1,4})([-/.:])(\d\d?)\2(\d{1,4}),?[ T_]+(\d\d?)(:.*?) ?([AP]M)? ?(UTC|GMT)?")
-_WITH_MONTH_NAMES = ("%a %b %d %H:%M:%S GMT%z %Y", "%d-%b-%Y %H:%M:%S.%f", "%d-%b-%Y %H:%M:%S")
+_WITH_MONTH_NAMES = ("%a %b %d %H:%M:%S GMT%z %Y", "%d %b %Y %H:%M:%S.%f", "%d %b %Y %H:%M:%S")
 _UNIX_YEARS = (1e9, 4e9)  # 2001 to 2096
 # A comma before exactly three digits could as well mark thousands.
 _SECONDS = r"\d+(?:\.\d+|,(?:\d\d?|\d{4,}))?(?:e[+-]?\d+)?"
@@ -52,7 +52,7 @@ def parse_date_time(text: str) -> Instant | None:
     if not (found := _DATE.fullmatch(text.upper())):
         for layout in _WITH_MONTH_NAMES if re.search("[a-z]{2}", text) else ():
             with suppress(ValueError):
-                return _instant(datetime.strptime(text, layout))
+                return _instant(datetime.strptime(re.sub(r"-(\w{3})-", r" \1 ", text), layout))
         return None
     year, mark, month, day, hour, rest, half, zone = found.groups()
     hour = int(hour) % 12 + 12 * (half == "PM") if half else hour

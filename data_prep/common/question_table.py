@@ -106,8 +106,9 @@ class QuestionTable:
         self.chosen |= {
             f"option {mark}": name for mark, name in zip(ascii_uppercase, self._options, strict=False)
         }
+        self._has_options = bool(self._options or self.column("options"))
         if not self.column("answer"):
-            guesses = _OTHER_ANSWERS + _RIGHT_OPTION * bool(self._options or self.column("options"))
+            guesses = _OTHER_ANSWERS + _RIGHT_OPTION * self._has_options
             self.aliases["answer"] = [name for name in guesses if self._find([name])][:1]
         self._numbers: dict[str, int] = {}
         self._first_number: int | None = None
@@ -147,7 +148,7 @@ class QuestionTable:
             say_unused=True,
             typed=_FORMS,
         )
-        if not (self._options or self.column("options")):
+        if not self._has_options:
             return rows
         self._first_number = self._counts_from(listed := list(rows))
         return iter(listed)
@@ -183,7 +184,7 @@ class QuestionTable:
             [taken_apart(plain_spaces(a)) for a in _references(row)],
         )
         answers = given_answers(answer for _, answer in written)
-        if text and any(options := list(map(plain_spaces, self._listed(row)))):
+        if text and self._has_options and any(options := list(map(plain_spaces, self._listed(row)))):
             if len(options) > len(ascii_uppercase):
                 raise DriveLeoError(f"it has {len(options)} options; give {len(ascii_uppercase)} at most.")
             answers = tuple(self._letter(answer, options) for answer in answers)

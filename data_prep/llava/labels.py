@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -42,7 +43,7 @@ _COUNTED = re.compile(
     r"(?:cameras?|views?)\b",
     re.IGNORECASE,
 )
-_STATEMENT = re.compile(r"[^.?!\n]+(?![^.!\n]*\?)")
+_SENTENCE = re.compile(r"[^.?!\n]+\??")
 _LONGEST_LABEL, _MOST_TOKENS = 80, 4
 
 
@@ -73,6 +74,7 @@ def _seconds(found: re.Match[str]) -> float:
     return -abs(number) if found["ago"] else number
 
 
+@lru_cache(maxsize=1024)
 def _label(before: str) -> _Label:
     """The words at the end of a text that do nothing but name the picture after it."""
     label = read = _Label(len(before))
@@ -140,7 +142,7 @@ def described_cameras(text: str, count: int) -> list[str] | None:
     for beside, place in ((named[:-1], -1), (named[1:], 0)):
         if len(beside) == count and all(beside) and len({own[place] for own in beside}) > 1:
             return [own[place] for own in beside]
-    statements = _STATEMENT.findall(" ".join(pieces))
+    statements = [one for one in _SENTENCE.findall(" ".join(pieces)) if not one.endswith("?")]
     for statement in (one for one in statements if re.search(r"\bcam|\bviews?\b", one, re.IGNORECASE)):
         if len(listed := list(dict.fromkeys(map(_camera, _MENTION.finditer(statement))))) == count:
             return listed

@@ -42,11 +42,14 @@ class Keys:
             raise DriveLeoError(f"expected an object for {what}; it must be in LLaVA's layout.")
         self.given = {key.casefold() for key in record}
         self.left = {key: value for key, value in record.items() if value not in (None, "", [], {})}
+        self._spelled = {key.casefold(): key for key in self.left}
 
     def name(self, *names: str) -> str | None:
         """The first of them that is there, as it is spelled."""
-        spelled = {key.casefold(): key for key in self.left}
-        return next((spelled[name] for name in names if name in spelled), None)
+        for name in names:
+            if (key := self._spelled.get(name, name)) in self.left:
+                return key
+        return None
 
     def peek(self, *names: str) -> Any:
         return self.left.get(self.name(*names))
@@ -62,7 +65,7 @@ class Keys:
     def flag(self, *names: str) -> bool:
         """False if one of them says so. A weight that is neither 0 nor 1 is left."""
         said = []
-        for name in names:
+        for name in self.given.intersection(names):
             value = with_numbers(self.peek(name))
             value = {"true": 1, "false": 0}.get(value.casefold()) if isinstance(value, str) else value
             if value in (0, 1):

@@ -39,9 +39,10 @@ class Finder:
         self.folder, self._out, self._cameras = os.path.realpath(Path(source).parent), out, list(cameras)
         self.root = Root(root or self.folder)
         self._drivelm_root = self.root if root else Root(os.path.dirname(self.folder))
-        self._clock = PictureClock()
         # Samples of one scene tend to follow one another.
         self._paths = lru_cache(maxsize=256)(self._find)
+        self._cameras_of = lru_cache(maxsize=256)(cameras_of)
+        self._frames = lru_cache(maxsize=256)(PictureClock().frames)
         self._cut = lru_cache(maxsize=256)(video_frames)
 
     def _unpacked(self, name: str, start: re.Match[str]) -> str:
@@ -56,7 +57,7 @@ class Finder:
         write_bytes(path, content)
         return str(path)
 
-    def _find(self, names: tuple[str, ...], drivelm: bool) -> list[str]:
+    def _find(self, names: tuple[str, ...], drivelm: bool) -> tuple[str, ...]:
         root = self._drivelm_root if drivelm else self.root
         bases = list(dict.fromkeys([self.folder, root.folder, os.path.join(self.folder, "images")]))
         paths: list[str] = []
@@ -65,7 +66,7 @@ class Finder:
                 paths.append(self._unpacked(name, start))
             else:
                 paths += [root.require_nuscenes(bases, name)] if drivelm else find_media(root, bases, name)
-        return paths
+        return tuple(paths)
 
     def _chosen(self, count: int) -> list[str] | None:
         if self._cameras and count % len(self._cameras):
@@ -85,7 +86,7 @@ class Finder:
         if not paths:
             return Shown(())
         named = [one for one in (media.cameras, labels.cameras) if one and len(one) in (1, len(paths))]
-        cameras = self._chosen(len(paths)) or (named[0] if named else cameras_of(paths))
+        cameras = self._chosen(len(paths)) or (named[0] if named else self._cameras_of(paths))
         if cameras and len(cameras) == 1:
             cameras = list(cameras) * len(paths)
         if not cameras and len(paths) > 1 and not media.clip:
@@ -95,7 +96,7 @@ class Finder:
                 f"its text names the cameras of {len(labels.cameras)} pictures, but it has {len(paths)}; "
                 "give each its tag."
             )
-        made, timed = self._clock.frames(paths, cameras, media.step)
+        made, timed = self._frames(paths, tuple(cameras or ()), media.step)
         seconds = media.seconds or labels.seconds
         if seconds and len(seconds) == len(paths):
             # Cameras fire a little apart, so a moment is at the time of its first picture.

@@ -192,7 +192,9 @@ def read_logs(path: Path, state_columns: Sequence[str], bad: BadInput) -> dict[s
     if re.search(r"\$G[A-Z]{4}", "".join(header[:1])):
         raise DriveLeoError(f"{path} is an NMEA log; make a GPX track of it, as GPSBabel does.")
     if "time" not in known:
-        raise DriveLeoError(f"{path} has no column of times (found {some_of(header, 12)}); name it time.")
+        raise DriveLeoError(
+            f"{path} has no column of times (found {some_of(header, 12) or 'none'}); name it time."
+        )
     by_key = {state_key(column): column for column in header}
     if absent := [name for name in state_columns if state_key(name) not in by_key and not is_gpx]:
         raise DriveLeoError(f"{path} has no column named {absent[0]!r} (found {some_of(header, 12)}).")

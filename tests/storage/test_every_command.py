@@ -108,6 +108,8 @@ def results(files):
 
 @pytest.fixture(scope="module", params=WRITERS)
 def made(request, names):
+    if request.param == "prepare nuscenes":
+        pytest.importorskip("nuscenes", reason="the nuscenes extra is not installed")
     return Command(request.param, names)
 
 

@@ -7,7 +7,14 @@ import numpy as np
 from PIL import Image
 
 from drive_leo.scenes import Frame, Question, Scene, write_scenes
-from tests.data_prep.makers import lingoqa_row, write_image, write_json, write_rows, write_video
+from tests.data_prep.makers import (
+    lingoqa_row,
+    write_image,
+    write_json,
+    write_nuscenes,
+    write_rows,
+    write_video,
+)
 from tests.tiny import write_yaml
 
 CAR = "Is there a car?"
@@ -30,6 +37,7 @@ WRITERS = {
     "prepare lingoqa": Writer("{}/lingoqa --out out"),
     "prepare drivelm": Writer("{}/drivelm.json --out out"),
     "prepare llava": Writer("{}/llava.json --out out"),
+    "prepare nuscenes": Writer("{}/nuscenes --out out --frames 1"),
     "prepare motion": Writer("{}/scenes.jsonl --out out --frames 2"),
     "prepare sample": Writer("--out out", has_inputs=False),
     "download": Writer("nuscenes-mini --accept-terms --mirror MIRROR --out out", has_inputs=False),
@@ -82,6 +90,8 @@ def write_inputs(folder, edition, model):
         row = lingoqa_row(split, answer=answer, split=split)
         for image in row["images"]:
             write_image(write_rows(folder / f"lingoqa/{name}.parquet", [row]).parent / image, edition)
+    boxes = write_nuscenes(folder / "nuscenes") / "v1.0-mini/sample_annotation.json"
+    boxes.write_text("[]" if edition else boxes.read_text())
     frame = {"QA": {"perception": [{"Q": CAR, "A": answer}]}, "image_paths": {"CAM_FRONT": "0-0.bmp"}}
     write_json(folder / "drivelm.json", {"drive": {"key_frames": {"first": frame}}})
     turns = [{"from": "human", "value": f"<image>\n{CAR}"}, {"from": "gpt", "value": answer}]
