@@ -109,7 +109,7 @@ class Workspace:
             opened.callback(self.media.close)
             self.uploads = Uploads(self.media.folder)
             # Loads take turns: the first rows, then the index's model, then the one that answers.
-            self.footage = searched and Footage(searched, turn)
+            self.footage = Footage(searched, turn) if searched else None
             turn = self.footage.loading.settled if self.footage else turn
             self.assistant = Assistant(
                 _short_name(model), load_model, lambda: load_judge(judge, device, judge_prompt), turn

@@ -39,7 +39,9 @@ def gauges(scene: Scene, start: float) -> Gauges | None:
     """`start` is the time, on the frames' clock, that the player shows as zero."""
     measured = dict.fromkeys(key for reading in scene.telemetry for key in reading.state)
     fixed = {key: value for key, value in (scene.state or {}).items() if key not in measured}
-    if not (keys := list(dict.fromkeys((*(scene.state or ()), *measured)))):
+    # In the state's own order, since a first reading may lack some.
+    first = (key for key in scene.state or () if key in measured)
+    if not (keys := list(dict.fromkeys((*first, *measured, *fixed)))):
         return None
     states = [(reading.time - start, reading.state | fixed) for reading in scene.telemetry] or [(0, fixed)]
     readings = [(round(time, 3), [_text(key, state.get(key)) for key in keys]) for time, state in states]

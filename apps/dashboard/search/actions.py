@@ -47,7 +47,7 @@ class Rank(Action):
         if footage.loading.under_way:
             return {"loading": True}
         read_at, reviewed, _ = workspace.labels.changes(None)
-        ranking = footage.rank(self.sought, workspace.labels.scenes, self.count + 1)
+        ranking = footage.rank(self.sought, workspace.labels.scenes, self.count)
         if self.show == "Marked":
             listed = [(mark.moment, mark.places) for mark in ranking.marks[::-1] if mark.moment is not None]
         else:

@@ -84,18 +84,18 @@ class Footage:
         return replace(scene, questions=(self.searched.question(stretch.query),), recording=played)
 
     def rank(self, sought: Sought, saved: Sequence[Scene], count: int) -> Ranking:
-        """With at least `count` events that are not marked in the `saved` scenes, if there are so many."""
+        """With over `count` events that are not marked in the `saved` scenes, if there are so many."""
         question, asked = self.searched.question(sought.query), self.searched.asked(sought.query)
         marks = self.searched.marks(saved, sought.query)
         # Two models' probabilities are not on one scale, and none can be asked about a picture's likeness.
         checkable = not (asked.checker or asked.like or sought.like)
         tried = dict(self._checks[question.id]) if checkable else {}
         checks = {moment: yes for moment, yes in tried.items() if yes is not None}
-        query, listed = self.moment(sought.like) if sought.like else sought.query, count + len(marks)
+        query, listed = self.moment(sought.like) if sought.like else sought.query, count + len(marks) + 1
         finding = self.searched.rank(query, marks, checks, listed, listed)
         marked = {mark.moment for mark in marks}
-        unmarked = [event for event in finding.events if event.peak_place not in marked][:count]
-        waiting = [event for event in unmarked if checkable and event.peak_place not in tried]
+        unmarked = [event for event in finding.events if event.peak_place not in marked]
+        waiting = [event for event in unmarked[:count] if checkable and event.peak_place not in tried]
         # Each event gets a verdict before any gets a second, for a best moment that the first has moved.
         waiting.sort(key=lambda event: any(moment in event.places for moment in tried))
         return Ranking(question, finding, marks, unmarked, [event.peak_place for event in waiting])

@@ -217,6 +217,10 @@ def test_login_then_browse_while_the_model_loads(visit, scene_file, predictor, t
         until(page, "#player video", "video.currentTime > 0")
         assert page.request.get(link, headers={"Range": "bytes=0-9"}).status == 206
 
+        page.get_by_role("tab", name="Review").click()
+        expect(page.get_by_text("No predictions to review")).to_be_visible()
+        expect(page.locator(".leo-rows")).to_be_hidden()
+        page.get_by_role("tab", name="Replay").click()
         ask(page, "Are you there?")
         expect(page.locator("#chat")).to_contain_text("Waiting for the model to load")
         loaded.set()

@@ -37,7 +37,7 @@ def test_search_watch_ask_and_mark(visit, searched, predictor, tmp_path):
         page = visit(served.url)
         shows(page, apart, "a bus")
         allowed.release()
-        expect(page.locator(".leo-events")).to_contain_text("Model: ")
+        expect(page.locator("#found-summary")).to_contain_text("1 verdict")
         page.locator("#checking").get_by_role("button", name="Stop").click()
         expect(page.locator("#checking")).to_have_text("Ask the model")
 
