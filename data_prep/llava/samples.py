@@ -42,7 +42,7 @@ class Keys:
             raise DriveLeoError(f"expected an object for {what}; it must be in LLaVA's layout.")
         self.given = {key.casefold() for key in record}
         self.left = {key: value for key, value in record.items() if value not in (None, "", [], {})}
-        self._spelled = {key.casefold(): key for key in self.left}
+        self._spelled: dict[str, str] = {key.casefold(): key for key in self.left}
 
     def name(self, *names: str) -> str | None:
         """The first of them that is there, as it is spelled."""
