@@ -52,9 +52,14 @@ class Footage:
     def __init__(self, searched: Searched, after: threading.Event) -> None:
         self.searched, self.library = searched, searched.library
         self.recordings = {one.name: one for one in self.library.recordings}
-        self.loading = Loading(searched.load if searched.indexed else lambda: None, after)
+        self.loading = Loading(self._load, after)
         # By question and moment. None is for a moment that is too early in its recording for the model.
         self._checks: dict[str, dict[int, float | None]] = defaultdict(dict)
+
+    def _load(self) -> None:
+        """A first question also reads the index into memory, which takes seconds for many hours."""
+        if self.searched.indexed:
+            self.searched.rank("a road", limit=1)
 
     def moment(self, scene_id: str) -> int:
         name, _, time = scene_id.rpartition("@")
