@@ -89,7 +89,8 @@ def checked(searched: Searched, truth: ByQuestion, model: str, given: argparse.N
     engine, scores = load_engine(model, settings=settings), {}
     for question, known in truth.items():
         rare = 0 < known[known >= 0].mean() < 0.5  # The best moments of a common thing are all right anyway.
-        checks = searched.check(engine, question, searched.rank(question).candidates(given.check if rare else 0))
+        best = searched.rank(question).candidates(given.check if rare else 0)
+        checks = searched.check(engine, question, best)
         scores[question] = searched.rank(question, checks=dict(checks)).scores
     return scores
 

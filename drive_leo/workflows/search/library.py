@@ -165,14 +165,12 @@ class Library:
     def from_stored(cls, stored: Mapping[str, Any], folder: Path) -> "Library":
         def camera(one: dict[str, Any]) -> Camera:
             files = tuple(File(whole(path), *rest) for path, *rest in one["files"])
-            return Camera(**one | {"files": files, "shown_at": tuple(one["shown_at"])})
+            return replace(Camera(**one), files=files, shown_at=tuple(one["shown_at"]))
 
         def recording(one: dict[str, Any]) -> Recording:
-            paths = {
-                "cameras": tuple(map(camera, one["cameras"])),
-                "video": one["video"] and whole(one["video"]),
-            }
-            return Recording(**one | paths | {name: tuple(one[name]) for name in ("times", "left_out")})
+            cameras, video = tuple(map(camera, one["cameras"])), one["video"] and whole(one["video"])
+            times, left_out = tuple(one["times"]), tuple(one["left_out"])
+            return replace(Recording(**one), cameras=cameras, video=video, times=times, left_out=left_out)
 
         whole = _moved(lambda parent: os.path.normpath(os.path.join(folder, parent)))
         return cls(map(recording, stored["recordings"]), Clip(*stored["clip"]))

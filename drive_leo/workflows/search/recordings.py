@@ -177,9 +177,9 @@ class Recording:
         return replace(self, cameras=tuple(map(own, self.cameras)), times=times, left_out=())
 
     def _decoder(self, camera: Camera) -> Decoder:
-        if self.decoder == "decord":
-            return decord_frames_at
-        return partial(video.frames_or_damage, stream=camera.stream)
+        own = partial(video.frames_or_damage, stream=camera.stream)
+        chosen: Decoder = decord_frames_at if self.decoder == "decord" else own
+        return chosen
 
     def pictures(
         self, camera: Camera, times: Sequence[float], side: int
@@ -257,7 +257,7 @@ class Recording:
 
 
 def _milliseconds(times: "Sequence[float] | NDArray[np.float64]") -> Keys:
-    return np.rint(np.multiply(times, 1000)).astype(np.int64)
+    return np.asarray(np.rint(np.multiply(times, 1000)), np.int64)
 
 
 def _or_fault(results: Iterator[Made], count: int) -> Iterator[Made | DriveLeoError]:

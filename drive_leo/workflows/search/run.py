@@ -98,8 +98,7 @@ def search(
         raise DriveLeoError(f"--nproc is {nproc} and --nnodes is {nnodes}; give 1 or more.")
     if nproc * nnodes > 1 and not isinstance(model, str | os.PathLike | None):
         raise DriveLeoError("Each of several processes loads the model itself; give its name or folder.")
-    indexing = earlier.index or not (asked and all(one.every_moment for one in asked))
-    chosen = _index_model(index_model, earlier) if indexing else None
+    chosen = _index_model(index_model, earlier) if earlier.index or not every_moment else None
     if chosen and index_model and chosen[0] != DEFAULT_INDEX_MODEL and threshold is None and not marks:
         notify(f"note: the cut-off was set for {DEFAULT_INDEX_MODEL}; --marks or --threshold sets another's.")
     load = partial(Models, chosen, model, settings, device, dtype, nproc * nnodes > 1)

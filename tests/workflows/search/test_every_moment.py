@@ -271,3 +271,18 @@ def test_a_search_of_version_1_opens_and_keeps_its_scores_as_it_gains_an_index(i
     workflow.search(out.parent / "in", "a tram", out=out, index_model=index_model)
     assert [float(row["score"]) for row in table(out / "scores.csv") if row["question"] == CAR] == scores
     assert workflow.open_search(out).questions == [CAR, "a tram"]
+
+
+def test_the_answers_of_version_1_are_not_asked_again(engine, tmp_path, interrupt):
+    out, asked = shutil.copytree(FIXTURE, tmp_path / "copy") / "found", interrupt(engine, "yes_probabilities")
+    scores = [float(row["score"]) for row in table(out / "scores.csv")]
+    (finding,) = search(out.parent / "in", CAR, engine, out)
+    assert (list(finding.scores), asked) == (scores, [])
+
+
+def test_a_stored_search_of_version_2_opens_with_its_answers_and_its_index():
+    searched = workflow.open_search(places.FIXTURES / "search-v2/found")
+    scores = [float(row["score"]) for row in table(FIXTURE / "found/scores.csv")]
+    assert list(searched.rank(CAR).scores) == scores
+    assert [searched.rank(moment).scores.argmax() for moment in range(3)] == [0, 1, 2]
+    assert searched.library.file(2) == str(FIXTURE / "in/2.png")
