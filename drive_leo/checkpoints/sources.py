@@ -241,7 +241,7 @@ def read_processor(source: str, config: Any) -> Any:
 
 
 @_building_alone()
-def read_model(model_class: Any, source: str, dtype: torch.dtype, **options: Any) -> Any:
+def read_model(model_class: Any, source: str, dtype: torch.dtype | str, **options: Any) -> Any:
     """Load a checkpoint, refusing one for which transformers would make up weights."""
     quiet_loading()
     name, revision = located(source)
