@@ -173,7 +173,7 @@ class Batch:
         branch.slots = np.concatenate([branch.slots, self.cache.take(len(ids))])
         return branch, len(branch.ids) - len(ids), len(branch.ids)
 
-    def read(self, runs: Sequence[Run]) -> Sequence[Tensor]:
+    def read(self, runs: Sequence[Run]) -> tuple[Tensor, ...]:
         """Each run's hidden states, [tokens, width]."""
         hidden = torch.cat([self._read(block) for block in _blocks(runs)])
         return hidden.split([end - start for _, start, end in runs])
@@ -188,7 +188,7 @@ class Batch:
 
     def _places(self, runs: Sequence[Run]) -> Tensor:
         """[3, tokens]: ids, positions and slots."""
-        columns = [
+        columns: list[Any] = [
             [
                 branch.ids[start:end],
                 np.arange(start, end) + branch.prefix.next_position,

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from drive_leo.errors import DriveLeoError, first_line
-from drive_leo.inference.decoding import Batch, Branch, Past, Prefix, shared_start
+from drive_leo.inference.decoding import Batch, Branch, Past, Prefix, Run, shared_start
 from drive_leo.inference.drafting import draft
 from drive_leo.inference.interface import Answer, abandoned
 from drive_leo.inference.sampling import Draw, choose, summary, token_of
@@ -247,7 +247,7 @@ class Scheduler:
 
     def _prefill(self, requests: list[Request]) -> None:
         """The draws of one question read it once, and then fork."""
-        batch, runs, twins = self._batch, {}, {}
+        batch, runs, twins = self._batch, dict[object, Run](), dict[Request, tuple[tuple[int, ...], int]]()
         for request in requests:
             path = [*request.prompt, *request.written, *request.given[:-1]]
             twins[request] = twin = tuple(path), len(request.given)
