@@ -113,7 +113,7 @@ def chances(odds: ArrayLike) -> Scores:
 def _best(scores: Scores, among: NDArray[np.intp], most: int) -> NDArray[np.intp]:
     if len(among) > most > 0:
         among = among[scores[among] >= np.partition(scores[among], -most)[-most]]
-    return among[np.argsort(-scores[among], kind="stable")[:most]]
+    return among.take(np.argsort(-scores[among], kind="stable")[:most])
 
 
 def find_events(
@@ -133,9 +133,10 @@ def find_events(
 
     def event(first: int, last: int) -> Event:
         peak = first + int(np.nanargmax(scores[first : last + 1]))
-        times, score = map(float, library.times[[first, last, peak]]), float(scores[peak])
+        start, end, best = map(float, library.times[[first, last, peak]])
+        name, score = library.recording_of(peak).name, float(scores[peak])
         where = range(first, last + 1), peak, library.file(peak)
-        return Event(question, library.recording_of(peak).name, *times, score, score >= threshold, *where)
+        return Event(question, name, start, end, best, score, score >= threshold, *where)
 
     hits = np.flatnonzero(scores >= threshold)
     owners = library.starts.searchsorted(hits, "right") - 1

@@ -107,7 +107,8 @@ def read_contents(folder: Path, *, for_reading: bool = True) -> Contents:
         marks = tuple(
             parse_scene(json.dumps(each), str(folder), str(folder / RECORD)) for each in one["marks"]
         )
-        return Asked(**one | {"checker": checker, "marks": marks})
+        fields: dict[str, Any] = one | {"checker": checker, "marks": marks}
+        return Asked(**fields)
 
     record = read_record(folder)
     with _undamaged(folder):
@@ -170,7 +171,8 @@ def _saved(name: str, scenes: list[Scene], every: float) -> Recording:
         for camera, own in images.items()
     )
     times, played = tuple(scene.frames[-1].time for scene in scenes), scenes[0].recording
-    return Recording(name, scenes[0].drive or name, cameras, times, every, times[-1], played and played.path)
+    video = played.path if played else None
+    return Recording(name, scenes[0].drive or name, cameras, times, every, times[-1], video)
 
 
 def _rows(path: Path) -> Iterator[dict[str, str]]:

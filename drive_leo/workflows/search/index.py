@@ -66,8 +66,9 @@ class Index:
         """What a kill left half written does not count."""
         if not (self._keys.is_file() and self._vectors.is_file()):
             return 0
-        entries = self._keys.stat().st_size // self._entry.itemsize
-        return min(entries, self._vectors.stat().st_size // math.prod(self._shape))
+        entries: int = self._keys.stat().st_size // self._entry.itemsize
+        vectors: int = self._vectors.stat().st_size // math.prod(self._shape)
+        return min(entries, vectors)
 
     def rows(self, keys: Keys) -> NDArray[np.intp]:
         """Where each key's vectors are, or -1."""
@@ -80,14 +81,15 @@ class Index:
 
     def stored(self) -> Stored:
         """Mapped, so that the system's cache holds them once for all processes."""
-        scales = np.fromfile(self._keys, self._entry, len(self))["scales"].copy()
+        scales = np.fromfile(self._keys, self._entry, len(self))["scales"].astype(np.float32)
         return Stored(np.memmap(self._vectors, np.int8, "c", shape=(len(scales), *self._shape)), scales)
 
     def add(self, keys: Keys, vectors: Vectors) -> None:
         """The vectors are on the disk before their keys vouch for them."""
         count, entries = len(self), np.zeros(len(keys), self._entry)
-        entries["key"], entries["scales"] = keys, np.abs(vectors).max(axis=-1) / 127
-        codes = np.rint(vectors / entries["scales"][..., None]).astype(np.int8)
+        scales = (np.abs(vectors).max(axis=-1) / 127).astype(np.float32)
+        entries["key"], entries["scales"] = keys, scales
+        codes = np.rint(vectors / scales[..., None]).astype(np.int8)
         self._keys.parent.mkdir(exist_ok=True)
         for path, values in ((self._vectors, codes), (self._keys, entries)):
             with writing_to(path), path.open("ab") as file:

@@ -51,7 +51,7 @@ class Target(NamedTuple):
     def odds(self, products: NDArray[np.float32]) -> Scores:
         """Of [..., regions] products."""
         best = (share * products[..., group].max(axis=-1).astype(np.float64) for group, share in self.groups)
-        return np.asarray(sum(best)) + self.bias
+        return np.asarray(sum(best) + self.bias)
 
 
 class Phrases:

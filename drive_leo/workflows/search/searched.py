@@ -185,7 +185,7 @@ class Searched:
         stored, rows = self._index
         if isinstance(example, int):
             return stored.vectors(rows[example])
-        return np.stack([self._picture(example, self._digest(example))] * rows.shape[1])
+        return np.stack([self._picture(Path(example), self._digest(example))] * rows.shape[1])
 
     def _index_odds(self, sought: str | int | Path, marks: Sequence[Mark], _digest: object) -> Scores:
         stored, rows = self._index
