@@ -19,7 +19,9 @@ OpenGVLab/InternVL3_5-8B-HF:
 Qwen/Qwen2.5-VL-7B-Instruct:
   model_type: qwen2_5_vl
   tie_word_embeddings: false
-  vision_config: {depth: 32, hidden_size: 1280, intermediate_size: 3420, num_heads: 16, out_hidden_size: 3584}
+  vision_config:
+    {depth: 32, hidden_size: 1280, intermediate_size: 3420, num_heads: 16, out_hidden_size: 3584,
+     tokens_per_second: 2}
   text_config:
     {hidden_size: 3584, intermediate_size: 18944, num_hidden_layers: 28, num_attention_heads: 28,
      num_key_value_heads: 4, vocab_size: 152064, max_position_embeddings: 128000,
