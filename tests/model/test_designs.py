@@ -117,6 +117,7 @@ def test_assembly_is_seeded_and_says_once_what_is_untrained(tiny_model, capsys):
 def test_the_large_presets_have_the_tokens_that_they_claim(preset):
     layout = build_config(resolve_model(preset).spec, shipped_config).layout()
     assert (layout.tile_size, layout.tokens_per_tile) == {
+        "qwen": (512, 256),
         "qwen2.5": (448, 256),
         "qwen3": (512, 256),
         "qwen3.5": (512, 256),
