@@ -10,7 +10,7 @@ Item = TypeVar("Item")
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def notify(message: str) -> None:
