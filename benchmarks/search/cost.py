@@ -10,14 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from drive_leo.data_prep.video import Cutting
-from drive_leo.workflows.search import folder as layout
-from drive_leo.workflows.search import open_search, search
-from drive_leo.workflows.search.embedder import Embedder
-from drive_leo.workflows.search.index import DEFAULT_INDEX_MODEL, Index
-from drive_leo.workflows.search.library import Library
-from drive_leo.workflows.search.recordings import Camera, Clip, File, Recording
-
 THINGS = ("tram", "cyclist", "bus", "truck", "bridge", "dog", "tunnel", "motorcycle", "barrier", "tractor")
 QUESTIONS = [f"Is there a {thing}?" for thing in THINGS]
 HOUR, MINUTE = 3600, 60
@@ -33,6 +25,12 @@ def speed(given: argparse.Namespace) -> dict[str, Any]:
     """Whole searches of a real video with ten questions, at two lengths, from which the hour's follows."""
     import torch
     from transformers import AutoModel
+
+    from drive_leo.data_prep.video import Cutting
+    from drive_leo.workflows.search import folder as layout
+    from drive_leo.workflows.search import search
+    from drive_leo.workflows.search.embedder import Embedder
+    from drive_leo.workflows.search.index import DEFAULT_INDEX_MODEL
 
     def run(moments: int, **options: Any) -> tuple[float, int]:
         with tempfile.TemporaryDirectory() as out:
@@ -66,6 +64,13 @@ def speed(given: argparse.Namespace) -> dict[str, Any]:
 
 def scale(given: argparse.Namespace) -> dict[str, Any]:
     """New questions, the phrase's embedding included, on one-minute recordings with random vectors."""
+    from drive_leo.workflows.search import folder as layout
+    from drive_leo.workflows.search import open_search
+    from drive_leo.workflows.search.embedder import Embedder
+    from drive_leo.workflows.search.index import DEFAULT_INDEX_MODEL, Index
+    from drive_leo.workflows.search.library import Library
+    from drive_leo.workflows.search.recordings import Camera, Clip, File, Recording
+
     description = Embedder(DEFAULT_INDEX_MODEL, None).describe()
     times, random = tuple(map(float, range(MINUTE))), np.random.default_rng(0)
     library = Library(

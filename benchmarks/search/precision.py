@@ -5,17 +5,14 @@ import csv
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from drive_leo.inference.loading import load_engine
-from drive_leo.workflows.search import open_search, search
-from drive_leo.workflows.search.folder import INDEX, read_record
-from drive_leo.workflows.search.index import Index
-from drive_leo.workflows.search.marks import Mark
-from drive_leo.workflows.search.phrases import as_phrase
-from drive_leo.workflows.search.searched import Searched
+
+if TYPE_CHECKING:
+    from drive_leo.workflows.search.searched import Searched
 
 ByQuestion = Mapping[str, Any]
 """An array over the moments. A truth holds 1, 0, or -1 where the answer is not known."""
@@ -69,22 +66,28 @@ def scored(scores: ByQuestion, truth: ByQuestion, cut_off: float) -> dict[str, A
     }
 
 
-def baseline(searched: Searched, truth: ByQuestion) -> ByQuestion:
+def baseline(searched: "Searched", truth: ByQuestion) -> ByQuestion:
     """The cosine of the bare phrase with the best of the frame and its halves."""
+    from drive_leo.workflows.search.folder import INDEX, read_record
+    from drive_leo.workflows.search.index import Index
+    from drive_leo.workflows.search.phrases import as_phrase
+
     index = Index(searched.folder / INDEX, read_record(searched.folder)["index"])
     views = index.stored().vectors(index.rows(searched.library.picture_keys[:, 0]))[:, :3]
     phrases = searched.embedder().embed_phrases(list(map(as_phrase, truth)))
     return dict(zip(truth, (views @ phrases.T).max(axis=1).T, strict=True))
 
 
-def after_marks(searched: Searched, question: str, truth: Any) -> Any:
+def after_marks(searched: "Searched", question: str, truth: Any) -> Any:
     """The first events that are listed, each marked by its best moment. The marks are counted."""
+    from drive_leo.workflows.search.marks import Mark
+
     peaks = [event.peak_place for event in searched.rank(question, at_least=10 * MARKS).events]
     worded, known = searched.question(question), [moment for moment in peaks if truth[moment] >= 0]
     return searched.rank(question, [Mark(m, bool(truth[m]), "", worded) for m in known[:MARKS]]).scores
 
 
-def checked(searched: Searched, truth: ByQuestion, model: str, given: argparse.Namespace) -> ByQuestion:
+def checked(searched: "Searched", truth: ByQuestion, model: str, given: argparse.Namespace) -> ByQuestion:
     settings = {"frames": 1, "max_tiles": 1, "feature_cache": given.feature_cache}
     engine, scores = load_engine(model, settings=settings), {}
     for question, known in truth.items():
@@ -97,6 +100,8 @@ def checked(searched: Searched, truth: ByQuestion, model: str, given: argparse.N
 
 def measure(given: argparse.Namespace) -> dict[str, Any]:
     """The baseline has two cut-offs from the tuning drives: the best for F1, and the least that is strict."""
+    from drive_leo.workflows.search import open_search, search
+
     sets = {name: camvid(given.data, drives, given.out / name) for name, drives in DRIVES.items()}
     suburb = given.data / "dashcam/suburb-frames"
     numbers = np.arange(len(list(suburb.glob("*.jpg")))) + 1
