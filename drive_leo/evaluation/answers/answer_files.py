@@ -219,7 +219,3 @@ def read_answer_files(
     if error := next(filter(None, unused.values()), None):
         raise error
     return files
-
-
-def read_answers(source: StrPath, answer_column: str | None = None, limit: int | None = None) -> AnswerFile:
-    return read_answer_files([source], answer_column, limit=limit)[0]
