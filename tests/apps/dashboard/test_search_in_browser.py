@@ -60,8 +60,11 @@ def test_search_watch_ask_and_mark(visit, searched, predictor, tmp_path):
         assert on_disk(page, served) == {name: ("Yes", "user")}
         expect(page.locator(".leo-events > button").first).to_contain_text("Saved: Yes")
 
-        timeline = page.locator('.leo-timelines [data-value="drive.avi"]')
-        timeline.click(position={"x": timeline.bounding_box()["width"] * 9.5 / 24, "y": 9})
+        # Each ranking draws the timelines anew, so one is found and measured in a single step.
+        shows(page, apart, "a red van", apart.marks(read_scenes(served.labels), "a red van"))
+        timeline = '.leo-timelines [data-value="drive.avi"]'
+        width = page.evaluate("(line) => document.querySelector(line).offsetWidth", timeline)
+        page.locator(timeline).click(position={"x": width * 9.5 / 24, "y": 9})
         expect(page.locator("#event-player .leo-title")).to_contain_text("from 0:07 to 0:11")
         page.wait_for_function("(v = document.querySelector('#event-player video')).paused && v.currentTime")
         expect(page.locator("#event-player .leo-now")).to_have_text("Best")
