@@ -27,9 +27,6 @@ ReferenceColumn = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="The column with the references, in a file that holds its own."),
 ]
-Overwrite = Annotated[
-    bool, typer.Option("--overwrite", help="Replace files that were edited, or came from elsewhere.")
-]
 AllowMissing = Annotated[bool, typer.Option("--allow-missing", help="Count a question with no row as wrong.")]
 AllowDuplicates = Annotated[
     bool, typer.Option("--allow-duplicates", help="Score the first row of an id that has several.")
@@ -82,7 +79,7 @@ def score(
         Path | None,
         typer.Option(metavar="FILE.json", help="Keep the result, a row a question, for `report`."),
     ] = None,
-    overwrite: Overwrite = False,
+    overwrite: options.Overwrite = False,
     resamples: Resamples = 2000,
     seed: Seed = 0,
     as_json: options.AsJson = False,
@@ -151,7 +148,7 @@ def report(
         ),
     ] = None,
     failures: Annotated[int, typer.Option(min=0, help="How many failed scenes to show, with frames.")] = 40,
-    overwrite: Overwrite = False,
+    overwrite: options.Overwrite = False,
     *,
     marking: options.Values,
 ) -> None:
@@ -191,7 +188,7 @@ def submission(
         bool, typer.Option("--allow-missing", help="Give a question with no row an empty answer.")
     ] = False,
     allow_duplicates: AllowDuplicates = False,
-    overwrite: Overwrite = False,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Write predictions as the DriveLM challenge's submission file."""
     given: options.Values = locals() | {"authors": authors or ()}
