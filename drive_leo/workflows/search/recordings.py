@@ -3,7 +3,7 @@
 import os
 import time
 from bisect import bisect_right
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -194,12 +194,7 @@ class Recording:
             path = camera.files[0].unchanged()
             yield from self._decoder(camera)(path, list(map(camera.own_time, times)), side)
 
-        if camera.shown_at:
-            for file in filter(None, map(camera.image_at, times)):
-                yield from _or_fault(map(image, [file]), 1)
-        else:
-            with closing(decoded()) as pictures:
-                yield from _or_fault(pictures, len(times))
+        yield from _each_time(camera, times, image, decoded)
 
     def frame_folder(self, camera: Camera, max_side: int | None) -> str:
         """Its name follows the video's content, so that scene files stay right while that does."""
@@ -229,12 +224,7 @@ class Recording:
             with closing(video.save_frames_or_damage(path, own, target, max_side, decoder)) as frames:
                 yield from (frame.path if isinstance(frame, Frame) else frame for frame in frames)
 
-        if camera.shown_at:
-            for file in filter(None, map(camera.image_at, times)):
-                yield from _or_fault(map(image, [file]), 1)
-        else:
-            with closing(saved()) as paths:
-                yield from _or_fault(paths, len(times))
+        yield from _each_time(camera, times, image, saved)
 
     def scenes(self, clip: Clip, folder: Path) -> Generator[Scene | DriveLeoError, None, None]:
         """Each moment's scene, with frames saved under `folder`. It does without bad earlier ones."""
@@ -271,3 +261,18 @@ def _or_fault(results: Iterator[Made], count: int) -> Iterator[Made | DriveLeoEr
         raise
     except DriveLeoError as error:
         yield from [error] * (count - given)
+
+
+def _each_time(
+    camera: Camera,
+    times: Sequence[float],
+    of_image: Callable[[File], Made],
+    of_video: Callable[[], Generator[Made | DriveLeoError, None, None]],
+) -> Iterator[Made | DriveLeoError]:
+    """An image's fault costs its own time, and a video's all that are left."""
+    if camera.shown_at:
+        for file in filter(None, map(camera.image_at, times)):
+            yield from _or_fault(map(of_image, [file]), 1)
+    else:
+        with closing(of_video()) as made:
+            yield from _or_fault(made, len(times))
