@@ -13,6 +13,14 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def clock(seconds: float) -> str:
+    """`1:23`, `−1:23.5` or `1:01:23`, to a millisecond as frames are named, so that `--at` takes it."""
+    minutes, rest = divmod(round(abs(seconds), 3), 60)
+    hours, minutes = divmod(int(minutes), 60)
+    text = f"{hours}:{minutes:02d}:{rest:06.3f}" if hours else f"{minutes}:{rest:06.3f}"
+    return ("−" if round(seconds, 3) < 0 else "") + text.rstrip("0").rstrip(".")
+
+
 def notify(message: str) -> None:
     with tqdm.get_lock():
         # Not tqdm.write, which would also draw the bars that are still waiting to appear, and leave them.

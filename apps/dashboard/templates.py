@@ -6,18 +6,11 @@ from typing import Any
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
-from drive_leo.progress import counted
+from drive_leo.progress import clock, counted
 
 
 def asset(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
-
-
-def clock(seconds: float) -> str:
-    """To the millisecond, as frames are named, so that a time on the page can be given to `--at`."""
-    minutes, thousandths = divmod(round(abs(seconds) * 1000), 60_000)
-    hours = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else minutes
-    return f"{'−' * (seconds < 0)}{hours}:{thousandths / 1000:06.3f}".rstrip("0").removesuffix(".")
 
 
 _TEMPLATES = Environment(

@@ -13,9 +13,10 @@ from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.answers.shapes import read_boxes, read_path, reference_boxes, reference_path
 from drive_leo.media import preview
 from drive_leo.media.images import image_size
+from drive_leo.progress import clock
 from drive_leo.scenes import Frame, Scene
 
-from ..templates import clock, render
+from ..templates import render
 from .media import MEDIUM, Media
 from .paths import Line, plot
 

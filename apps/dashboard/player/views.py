@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from drive_leo.media import preview
-from drive_leo.progress import counted
+from drive_leo.progress import clock, counted
 from drive_leo.scenes import Frame, Scene
 
 from ..replay.uploads import Upload
-from ..templates import clock, render
+from ..templates import render
 from .media import LARGE, MEDIUM, SMALL, Media
 from .state import Gauges, gauges
 

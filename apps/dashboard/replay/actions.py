@@ -6,7 +6,7 @@ from pydantic import Field
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.media import preview
-from drive_leo.progress import counted
+from drive_leo.progress import clock, counted
 from drive_leo.scenes import Scene
 
 from ..action import Action, Reply
@@ -14,7 +14,7 @@ from ..player import views
 from ..player.drawings import drawings
 from ..player.media import MEDIUM, SMALL
 from ..subjects import Subject, stamp
-from ..templates import clock, render
+from ..templates import render
 from ..workspace import Workspace
 from .uploads import SentFile
 

@@ -17,11 +17,11 @@ from pydantic import BaseModel, NonNegativeInt
 from drive_leo.data_prep.common.paths import in_time_order
 from drive_leo.errors import DriveLeoError
 from drive_leo.media import preview, video
+from drive_leo.progress import clock
 from drive_leo.scenes import Frame, Scene, frames_from_images
 from drive_leo.storage.files import file_digest, writing_to
 
 from ..background import Loading
-from ..templates import clock
 
 MAX_MEGABYTES = 1000
 MAX_MINUTES = 10

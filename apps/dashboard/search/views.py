@@ -6,6 +6,7 @@ from functools import partial
 
 from drive_leo.media import preview
 from drive_leo.predictions import Key
+from drive_leo.progress import clock
 from drive_leo.scenes import Question
 from drive_leo.workflows.search.events import spread
 
@@ -13,7 +14,7 @@ from ..action import Reply
 from ..player.media import MEDIUM, Media
 from ..player.views import Clip, Still
 from ..saving.actions import shown
-from ..templates import clock, render
+from ..templates import render
 from .footage import MOST_AROUND, Footage, Ranking, Stretch
 
 _STILLS = 5

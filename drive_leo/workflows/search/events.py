@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from drive_leo.progress import counted
+from drive_leo.progress import clock, counted
 from drive_leo.workflows.search.library import Library
 
 Scores = NDArray[np.float64]
@@ -168,14 +168,6 @@ def _around(places: range, library: Library) -> slice:
 def spread(places: "range | NDArray[np.intp]", count: int) -> list[int]:
     """Up to `count` of the places, evenly spaced from the first to the last."""
     return [int(places[round(at)]) for at in np.linspace(0, len(places) - 1, min(count, len(places)))]
-
-
-def clock(seconds: float) -> str:
-    """`1:23`, `−1:23.5` or `1:01:23`, to a millisecond."""
-    minutes, rest = divmod(round(abs(seconds), 3), 60)
-    hours, minutes = divmod(int(minutes), 60)
-    text = f"{hours}:{minutes:02d}:{rest:06.3f}" if hours else f"{minutes}:{rest:06.3f}"
-    return ("−" if round(seconds, 3) < 0 else "") + text.rstrip("0").rstrip(".")
 
 
 def probability(value: float) -> str:

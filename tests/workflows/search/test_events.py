@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from drive_leo.workflows.search.events import clock, find_events, probability
+from drive_leo.progress import clock
+from drive_leo.workflows.search.events import find_events, probability
 from drive_leo.workflows.search.library import Library
 from drive_leo.workflows.search.phrases import as_phrase, as_question, doubt_about
 from drive_leo.workflows.search.recordings import Clip, Recording

@@ -13,8 +13,8 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from drive_leo.progress import counted, track
-from drive_leo.workflows.search.events import Event, Finding, clock, log_odds, probability, spread
+from drive_leo.progress import clock, counted, track
+from drive_leo.workflows.search.events import Event, Finding, log_odds, probability, spread
 from drive_leo.workflows.search.library import Library
 from drive_leo.workflows.search.reports.results import Result, video_name
 
