@@ -7,6 +7,7 @@ bits, as those that were trained in fp32 do, stays as it is.
 
 import ctypes
 import platform
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -28,6 +29,8 @@ _MOST_PACKERS, _PART_ELEMENTS = 8, 2**23
 _GELUS = {"GELUTanh": "tanh", "GELUActivation": "none"}
 _PLAIN_MLPS = ("SmolVLMVisionMLP", "InternVLVisionMLP", "SiglipMLP", "CLIPMLP")
 """transformers' encoders' that are `fc1`, `activation_fn` and `fc2`."""
+
+_packer = threading.local()
 
 Product = Callable[[Tensor], Tensor]
 
@@ -64,12 +67,18 @@ def _by_onednn(weight: Tensor, bias: Tensor | None, gelu: str = "") -> Product:
     return lambda inputs: multiply(inputs.contiguous(), packed, bias, then, [], gelu)
 
 
+def _widened(part: Tensor) -> Tensor:
+    """In this thread's one buffer, which ends with it. Fresh pages would cost more than the copy."""
+    buffer: Tensor = vars(_packer).setdefault("buffer", torch.empty(0, dtype=torch.float32))
+    return buffer.resize_(part.shape).copy_(part)
+
+
 def _by_fbgemm(weight: Tensor, bias: Tensor | None) -> Product:
     """It packs from fp32, so a large matrix goes in parts, and is never all widened at once."""
     parts = weight.split(max(1, _PART_ELEMENTS // weight.shape[1]))
     biases = [None] * len(parts) if bias is None else bias.split(len(parts[0]))
     pack, multiply = torch.ops.quantized.linear_prepack_fp16, torch.ops.quantized.linear_dynamic_fp16.default
-    packed = [pack(part.float(), each) for part, each in zip(parts, biases, strict=True)]
+    packed = [pack(_widened(part), each) for part, each in zip(parts, biases, strict=True)]
     if len(packed) == 1:
         return lambda inputs: multiply(inputs, packed[0])
     return lambda inputs: torch.cat([multiply(inputs, part) for part in packed], -1)
