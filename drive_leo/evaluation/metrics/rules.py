@@ -1,6 +1,7 @@
 """Verdicts that need no judge: exact `match`, and `choice` for closed questions answered in sentences."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 
@@ -33,6 +34,7 @@ CHOICE_RULE = (
     "references' own; on any other, the answer equals a reference"
 )
 
+LEAST_IN_CLASS = 3
 _BARE_LETTERS = re.compile(r"\(?[A-H]\)?(?:, ?[A-H])*\.?")
 
 Chooser = Callable[[str], str | None]
@@ -117,3 +119,18 @@ def chooses_right(question: str, references: Sequence[str], answer: str) -> bool
     """The `choice` rule."""
     picked = choices(question, references, answer)
     return (picked is not None and picked[0] == picked[1]) or matches(answer, references)
+
+
+def rival_classes(asked: Sequence[tuple[str, Sequence[str]]]) -> list[tuple[str, str] | None]:
+    """Each question's wording and right option, where that and another option of the wording both recur."""
+    wordings = [" ".join(words(question)) for question, _ in asked]
+    times = Counter(wordings)
+    classes = [
+        (wording, picked[0])
+        if times[wording] >= 2 * LEAST_IN_CLASS and (picked := choices(question, references, ""))
+        else None
+        for wording, (question, references) in zip(wordings, asked, strict=True)
+    ]
+    common = {each for each, count in Counter(classes).items() if each and count >= LEAST_IN_CLASS}
+    rivals = Counter(wording for wording, _ in common)
+    return [each if each in common and rivals[each[0]] > 1 else None for each in classes]

@@ -1,6 +1,5 @@
 """Right or wrong: the metrics that the rules give, and each question's verdict, with a judge or without."""
 
-from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -8,7 +7,6 @@ import numpy as np
 
 from drive_leo.errors import DriveLeoError
 from drive_leo.evaluation.answers.references import Reference
-from drive_leo.evaluation.answers.short_answers import words
 from drive_leo.evaluation.bootstrap import Array, Measure, mean_of
 from drive_leo.evaluation.judges.classifier import MAX_TOKENS
 from drive_leo.evaluation.metrics import geometry, number, rules
@@ -22,7 +20,6 @@ GEOMETRY_RULE = (
     f"a path is right within {NEAR_PATH} m on average, and boxes at an IoU of {geometry.IOU_NEEDED}"
 )
 ONLY_GEOMETRY = "Every reference is a path or a box; score them with l2 or box."
-_LEAST_IN_CLASS = 3
 
 
 def _is_measured(question: str, references: tuple[str, ...]) -> bool:
@@ -138,17 +135,15 @@ def _balanced(weights: Array, statistics: Array) -> Array:
 
 
 def _balanced_choice(marker: Marker) -> list[Measure]:
-    classes = []
-    for item in marker.items:
-        picked = rules.choices(item.question, item.answers, "")
-        classes.append((" ".join(words(item.question)), picked[0] if picked else None))
-    common = [c for c, count in Counter(classes).items() if c[1] and count >= _LEAST_IN_CLASS]
-    rivals = Counter(wording for wording, _ in common)
-    wordings = {wording: place for place, wording in enumerate(rivals)}
-    numbers = {c: (place, wordings[c[0]]) for place, c in enumerate(common) if rivals[c[0]] > 1}
-    if not numbers:
-        raise Unsuited(f"No closed question recurs with two right answers, {_LEAST_IN_CLASS} times each.")
-    places = [numbers.get(c, (-1, -1)) for c in classes]
+    classes = rules.rival_classes([(item.question, item.answers) for item in marker.items])
+    common = list(dict.fromkeys(filter(None, classes)))
+    if not common:
+        raise Unsuited(
+            f"No closed question recurs with two right answers, {rules.LEAST_IN_CLASS} times each."
+        )
+    wordings = {wording: place for place, (wording, _) in enumerate(common)}
+    numbers = {each: (place, wordings[each[0]]) for place, each in enumerate(common)}
+    places = [numbers[each] if each else (-1, -1) for each in classes]
     hits = (
         [bool(_choice(item, row or NO_ROW)) for item, row in zip(marker.items, run, strict=True)]
         for run in marker.runs
