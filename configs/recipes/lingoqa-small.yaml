@@ -10,6 +10,8 @@ lora_rank: 16
 lora_dropout: 0.0
 epochs: 2
 batch_size: 6
+# So short a run on lopsided answers would learn little but the commonest.
+even_answers: true
 learning_rate: 3.0e-4
 # The projectors are thousands of inputs wide, so that LoRA's rate would wreck the pretrained one.
 projector_learning_rate: 2.0e-5

@@ -3,6 +3,7 @@ version: 1
 recipe: lingoqa-small
 settings:
   max_steps: 20
+  even_answers: false
   model.max_new_tokens: 16
   model.feature_cache: runs/features
 held_out: 0.15

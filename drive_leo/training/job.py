@@ -28,6 +28,13 @@ from drive_leo.training.zero import deepspeed_config
 _FREE_TO_CHANGE = {"output", "logging_steps", "eval_steps", "save_steps", "keep_checkpoints", "report_to"}
 _FREE_TO_CHANGE |= {"signal_patience"}
 _KNOWN_BY_CONTENT = {"model", "model_settings", "data", "validation", "deepspeed", "dtype"}
+_EACH_ONCE = {
+    "epochs": 1,
+    "max_steps": None,
+    "turns": "independent",
+    "questions_per_sequence": None,
+    "even_answers": False,
+}
 _READERS = 8
 _LEAST_TO_THINK = 256
 _LONGEST = 50
@@ -176,13 +183,14 @@ def prepare_job(recipe: Recipe, ranks: int = 1, *, to_plan: bool = False) -> Tra
     sources = [(_questioned(data.path, recipe), data.weight) for data in recipe.data]
     held_out = _questioned(recipe.validation, recipe) if recipe.validation else []
     source = _source(recipe, [scene for scenes, _ in sources for scene in scenes])
-    once = {"epochs": 1, "max_steps": None, "turns": "independent", "questions_per_sequence": None}
+    plan = StepPlan(sources, recipe)
     model = source.spec.model_dump(mode="json", exclude={"feature_cache", "revisions"})
     identity = {
         **recipe.model_dump(mode="json", exclude=_FREE_TO_CHANGE | _KNOWN_BY_CONTENT),
         **{f"model.{key}": value for key, value in model.items()},
         "model": source.manifest and source.manifest.weights,
         "data": [{"fingerprint": fingerprint(scenes), "weight": weight} for scenes, weight in sources],
+        "even_answers": plan.resting > 0,
         "deepspeed": deepspeed,
         "ranks": ranks,
     }
@@ -201,9 +209,9 @@ def prepare_job(recipe: Recipe, ranks: int = 1, *, to_plan: bool = False) -> Tra
         ranks,
         source,
         [scene for scenes, _ in sources for scene in scenes],
-        StepPlan(sources, recipe),
+        plan,
         held_out,
-        StepPlan([(held_out, 1.0)], recipe.model_copy(update=once)) if held_out else None,
+        StepPlan([(held_out, 1.0)], recipe.model_copy(update=_EACH_ONCE)) if held_out else None,
         deepspeed,
         identity,
     )

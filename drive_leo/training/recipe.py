@@ -87,6 +87,7 @@ class Recipe(Strict):
     epochs: PositiveInt = 1
     max_steps: PositiveInt | None = None
     batch_size: PositiveInt = 128
+    even_answers: bool = False
     questions_per_sequence: PositiveInt | None = None
     turns: Annotated[Literal["independent", "chain", "stochastic"], AnyCase] = "independent"
     turns_beta: tuple[PositiveFloat, PositiveFloat] = (2.0, 2.0)

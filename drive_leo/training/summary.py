@@ -79,6 +79,8 @@ def write_model_card(job: TrainingJob, loaded: LoadedModel, history: History, pa
         "Steps": f"{steps:,} of {recipe.batch_size} questions, at a rate of {recipe.learning_rate:g}",
         "Prompt": f"frames {spec.frames}, {spec.tiling} tiling, {recipe.turns} turns",
     }
+    if job.plan.resting:
+        facts["Answers"] = "evened, so it gives a rare one more readily than the data does"
     if recipe.method == "grpo":
         facts["Method"] = (
             f"GRPO, in groups of {recipe.group_size}, at a temperature of {recipe.temperature:g}"

@@ -12,6 +12,7 @@ from random import Random
 
 from drive_leo.scenes import Scene
 from drive_leo.spec import NO_PARENT
+from drive_leo.training.planning.evening import Rota
 from drive_leo.training.recipe import Recipe
 
 
@@ -29,6 +30,7 @@ class Group:
 
 
 Step = tuple[Group, ...]
+Asked = tuple[Scene, Sequence[int]]
 
 
 def _chain(earlier: Sequence[int], recipe: Recipe, random: Random) -> int:
@@ -56,10 +58,16 @@ def learnt(scene: Scene) -> list[int]:
 
 
 class StepPlan:
-    """Every step but an epoch's last holds exactly `batch_size` questions. `questions` counts them all."""
+    """Every step but an epoch's last holds exactly `batch_size` questions. `questions` counts them all.
+
+    `resting` counts those of the data that each epoch leaves out, to even the answers.
+    """
 
     def __init__(self, sources: Sequence[tuple[Sequence[Scene], float]], recipe: Recipe) -> None:
-        self._sources = sources
+        self._sources = [
+            (scenes, weight, Rota(scenes, list(map(learnt, scenes)), recipe)) for scenes, weight in sources
+        ]
+        self.resting = sum(rota.resting for _, _, rota in self._sources)
         self._recipe = recipe
         self._scheme = TURN_SCHEMES[recipe.turns]
         self._latest: dict[int, list[Step]] = {}
@@ -67,7 +75,7 @@ class StepPlan:
         self.questions = 0
         while self._starts[-1] < recipe.max_steps if recipe.max_steps else len(self._starts) <= recipe.epochs:
             scenes, _ = self._draw_scenes(len(self._starts) - 1)
-            questions = sum(len(learnt(scene)) for scene in scenes)
+            questions = sum(len(asked) for _, asked in scenes)
             room = (
                 (recipe.max_steps - self._starts[-1]) * recipe.batch_size if recipe.max_steps else questions
             )
@@ -96,10 +104,11 @@ class StepPlan:
         epoch = max(bisect_right(self._starts, steps - 1) - 1, 0)
         return epoch + (steps - self._starts[epoch]) / (self._starts[epoch + 1] - self._starts[epoch])
 
-    def _draw_scenes(self, epoch: int) -> tuple[list[Scene], Random]:
+    def _draw_scenes(self, epoch: int) -> tuple[list[Asked], Random]:
         random = Random(f"{self._recipe.seed}/{epoch}")
-        drawn: list[Scene] = []
-        for scenes, weight in self._sources:
+        drawn: list[Asked] = []
+        for every, weight, rota in self._sources:
+            scenes = [each for each in zip(every, rota.asked_in(epoch), strict=True) if each[1]]
             repeats, more = divmod(max(1, round(weight * len(scenes))), len(scenes))
             drawn += [*scenes] * repeats + random.sample(scenes, more)
         return drawn, random
@@ -107,8 +116,7 @@ class StepPlan:
     def _plan_epoch(self, epoch: int) -> list[Step]:
         scenes, random = self._draw_scenes(epoch)
         groups = []
-        for scene in scenes:
-            questions = learnt(scene)
+        for scene, questions in scenes:
             order = random.sample(questions, len(questions))
             size = self._recipe.questions_per_sequence or len(order)
             groups += [(scene, sorted(order[at : at + size])) for at in range(0, len(order), size)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import NamedTuple, Self
 
 from drive_leo.model.encoders import VisionEncoder
-from drive_leo.progress import track
+from drive_leo.progress import counted, notify, track
 from drive_leo.prompts.processor import Processor, RootPlan
 from drive_leo.prompts.turns import Anchor
 from drive_leo.scenes import Scene
@@ -35,6 +35,11 @@ def check_job(job: TrainingJob, processor: Processor) -> Roots:
     """Every check of a recipe and its data that is the same on any machine."""
     check_reporting(job.recipe.report_to)
     roots = check_data(job, processor)
+    if resting := job.plan.resting:
+        notify(
+            f"note: so that guessing earns nothing, each epoch leaves out {counted(resting, 'question')} "
+            "with a wording's commonest answer, in turns; even_answers=false asks them all."
+        )
     note_shared_frames(job)
     check_metric(job)
     if job.recipe.rewards:
