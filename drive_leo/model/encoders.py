@@ -110,13 +110,12 @@ class VisionEncoder(nn.Module):
             pixels = F.interpolate(
                 pixels, (size, size), mode="bilinear", antialias=size < max(pixels.shape[2:])
             )
-        return self.normalised(pixels, self.kind.mean_and_std)
+        # With channels first, patches come out transposed, and stay so through every layer's norms and sums.
+        return self.normalised(pixels, self.kind.mean_and_std).contiguous(memory_format=torch.channels_last)
 
     def forward(self, tiles: Tiles) -> Tensor:
         """uint8 [tiles, 3, size, size] → [tiles, grid², width], in reading order."""
-        # Otherwise the patches come out transposed, and stay so through every layer's norms and sums.
-        pixels = self.pixels(tiles).contiguous(memory_format=torch.channels_last)
-        features = self.backbone(pixel_values=pixels, **self.kind.call).last_hidden_state
+        features = self.backbone(pixel_values=self.pixels(tiles), **self.kind.call).last_hidden_state
         factor = self.settings.unshuffle
         if features.ndim == 4:
             return F.pixel_unshuffle(features, factor).flatten(2).transpose(1, 2).contiguous()
