@@ -145,7 +145,7 @@ class Excerpt(StepPlan):
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self._steps = steps
-        self._starts = [0, len(steps)]
+        self._starts, self.resting = [0, len(steps)], 0
         self.questions = sum(len(group.questions) for step in steps for group in step)
 
     def __len__(self) -> int:
