@@ -25,6 +25,16 @@ ON_SCREEN = """() => ({
     answers: [...document.querySelectorAll(".leo-item h4[title] + p")].map((answer) => answer.textContent),
     field: document.querySelector("#review-answer textarea").value,
 })"""
+DELAY_ROWS = """(seconds) => {
+    const send = fetch;
+    window.fetch = (url, options) =>
+        url === "leo/rows" ? sleep(seconds).then(() => send(url, options)) : send(url, options);
+}"""
+OPEN_UNSAVED = """(share) => {
+    const rows = document.querySelectorAll(".leo-rows tbody tr:not(:has(.leo-saved))");
+    const back = document.querySelector('#review-table [aria-label="Previous page"]');
+    (rows[Math.floor(share * rows.length)] ?? back).click();
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -208,8 +218,10 @@ def test_a_save_while_the_server_is_down_is_said_and_kept(reviewing, served):
     assert on_disk(page, served) == {"s1/q7": ("a horse", "user")}
 
 
-def test_a_random_run_saves_what_was_on_screen(reviewing, served):
+@pytest.mark.parametrize("rows_late_by", [0, 0.4])
+def test_a_random_run_saves_what_was_on_screen(reviewing, served, rows_late_by):
     page, dice = reviewing("s1", "q25", latency=0), random.Random(0)
+    page.evaluate(DELAY_ROWS, rows_late_by)
     expected, history, link = {}, [], page.link
     look = lambda: SimpleNamespace(**page.evaluate(ON_SCREEN))  # noqa: E731
 
@@ -253,11 +265,16 @@ def test_a_random_run_saves_what_was_on_screen(reviewing, served):
     def wait():
         page.wait_for_timeout(dice.choice([0, 0, 20, 200]))
 
+    # The one sure way back from the list's end: a filter's late reply leaves the open row alone.
+    def open_unsaved():
+        page.evaluate(OPEN_UNSAVED, dice.random())
+
     steps = {
         accept: 6,
         correct: 5,
         undo: 2,
         wait: 2,
+        open_unsaved: 3,
         lambda: page.keyboard.press(dice.choice("nnp")): 4,
         lambda: page.locator(".leo-rows tbody tr").last.dispatch_event("click"): 1,
         lambda: page.locator("#show").get_by_text(dice.choice(["All", "Wrong", "Not reviewed"])).click(): 1,
@@ -272,7 +289,8 @@ def test_a_random_run_saves_what_was_on_screen(reviewing, served):
     on_disk(page, served)
     reviewed = served.dashboard.workspace.labels.reviewed
     held = {key: label for key, label in saved(served.labels).items() if tuple(key.split("/")) in reviewed}
-    assert held == {key: label for key, label in expected.items() if label} and len(held) > 20
+    assert held == {key: label for key, label in expected.items() if label}
+    assert len(held) > 20
 
 
 def test_rows_come_as_they_are_needed_and_the_address_keeps_the_place(reviewing, visit, served):
