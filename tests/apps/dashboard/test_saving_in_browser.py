@@ -27,8 +27,10 @@ ON_SCREEN = """() => ({
 })"""
 DELAY_ROWS = """(seconds) => {
     const send = fetch;
-    window.fetch = (url, options) =>
-        url === "leo/rows" ? sleep(seconds).then(() => send(url, options)) : send(url, options);
+    window.fetch = async (url, options) => {
+        if (url === "leo/rows") await new Promise((wake) => setTimeout(wake, seconds * 1000));
+        return send(url, options);
+    };
 }"""
 OPEN_UNSAVED = """(share) => {
     const rows = document.querySelectorAll(".leo-rows tbody tr:not(:has(.leo-saved))");
@@ -218,10 +220,11 @@ def test_a_save_while_the_server_is_down_is_said_and_kept(reviewing, served):
     assert on_disk(page, served) == {"s1/q7": ("a horse", "user")}
 
 
-@pytest.mark.parametrize("rows_late_by", [0, 0.4])
+@pytest.mark.parametrize("rows_late_by", [0, 3])
 def test_a_random_run_saves_what_was_on_screen(reviewing, served, rows_late_by):
     page, dice = reviewing("s1", "q25", latency=0), random.Random(0)
-    page.evaluate(DELAY_ROWS, rows_late_by)
+    if rows_late_by:
+        page.evaluate(DELAY_ROWS, rows_late_by)
     expected, history, link = {}, [], page.link
     look = lambda: SimpleNamespace(**page.evaluate(ON_SCREEN))  # noqa: E731
 
