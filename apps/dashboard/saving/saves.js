@@ -15,7 +15,11 @@ const saves = {
   learn(key, label, time, own = false) {
     const name = JSON.stringify(key);
     const old = this.known.get(name);
-    if (old?.time > time) return false;
+    if (old?.time > time) {
+      // Another reply overtook this save's, while the save was still what the screen showed.
+      if (own) old.change = { at: performance.now(), from: label };
+      return false;
+    }
     const news = !same(old?.label ?? null, label);
     const change = news && old && !own ? { at: performance.now(), from: old.label } : own ? null : old?.change;
     this.known.set(name, { label, time, change });

@@ -106,6 +106,20 @@ def test_a_late_reply_leaves_the_field_alone(reviewing, served):
     assert on_disk(page, served) == {"s1/q5": ("No, a 1 5", "model"), "s1/q6": ("a parked car", "user")}
 
 
+def test_news_of_ones_own_save_is_no_conflict_when_it_comes_before_the_reply(reviewing, served):
+    page, replies = reviewing(latency=0), []
+    page.evaluate("() => { performance.now = () => 0 }")  # So that every key comes within a glance.
+    page.route("**/leo/save", lambda route: replies.append((route, route.fetch())), times=1)
+    with page.expect_response(lambda got: got.url.endswith("/leo/status") and got.json()["labels"]):
+        page.keyboard.type("ca van\n")
+    page.wait_for_event("request", lambda sent: sent.url.endswith("/leo/status"))
+    ((route, reply),) = replies
+    route.fulfill(response=reply)
+    assert on_disk(page, served) == {"s1/q5": ("a van", "user")}
+    page.keyboard.type("pb")
+    assert on_disk(page, served) == {"s1/q5": ("No, b 1 5", "model")}
+
+
 def test_a_double_click_saves_one_row(reviewing, served):
     page = reviewing()
     page.keyboard.type("cone")
