@@ -3,6 +3,7 @@
 The folder holds the launcher's work, and takes each rank's result or message.
 """
 
+import atexit
 import os
 import pickle
 import sys
@@ -30,7 +31,16 @@ def _follow_the_others(launcher: int, folder: Path) -> None:
     os._exit(1)
 
 
+def _skip_shutdown(finished: threading.Event) -> None:
+    """One of Gloo's threads aborts the process if it frees a tensor while Python shuts down."""
+    if finished.is_set():
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)
+
+
 def main(folder: Path) -> None:
+    atexit.register(_skip_shutdown, finished := threading.Event())  # Early, to run after the loggers' own.
     threading.Thread(target=_follow_the_others, args=(os.getppid(), folder), daemon=True).start()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # DeepSpeed logs to standard output.
     # ZeRO-3's calls, and accelerate's.
@@ -53,6 +63,7 @@ def main(folder: Path) -> None:
     if dist.is_initialized():
         dist.barrier()
         dist.destroy_process_group()
+    finished.set()
 
 
 if __name__ == "__main__":
